@@ -1,0 +1,1 @@
+"""Distributed parameter-server training. The `dtrain` command is the public interface."""

@@ -1,0 +1,1 @@
+"""The launcher, the agents and the workspace."""

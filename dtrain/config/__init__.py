@@ -1,0 +1,1 @@
+"""Reading and checking job.conf and cluster.conf."""

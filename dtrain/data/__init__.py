@@ -1,0 +1,1 @@
+"""Stores of records, and the order in which they are read."""

@@ -1,0 +1,37 @@
+"""Errors that users read as one short message. Any other exception is a bug in dtrain."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class DtrainError(Exception):
+    exit_code = 1
+
+
+class InputError(DtrainError):
+    """A file, flag or setting is wrong."""
+
+    exit_code = 2
+
+
+class RunError(DtrainError):
+    """A job that started could not finish."""
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Prefix any InputError raised inside with the place that it concerns."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the choice nearest to a word that matched none."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.lower(), by_lower, n=1):
+        return f'Did you mean "{by_lower[nearest[0]]}"?'
+    names = list(by_lower.values())
+    return f"Choose from: {', '.join(names[:30])}{', ...' if len(names) > 30 else '.'}"

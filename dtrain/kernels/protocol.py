@@ -1,0 +1,190 @@
+"""What a back end computes. Layers and updaters do all their arithmetic through it.
+
+Arrays are C-contiguous float32, either rows of features (N, D) or channels-last images
+(N, H, W, C); N may be 0. Params are laid out as in files: a convolution's weight is
+(F, C/groups, kh, kw) and an inner product's (out, in). No kernel writes to its inputs, and
+results do not depend on the number of threads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Pair: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides over an image. Pairs are (vertical, horizontal)."""
+
+    kernel: Pair
+    stride: Pair = (1, 1)
+    pad: Pair = (0, 0)
+    dilation: Pair = (1, 1)
+    ceil_mode: bool = False
+
+    def output_size(self, height: int, width: int) -> Pair:
+        return self._positions(0, height), self._positions(1, width)
+
+    def _positions(self, axis: int, size: int) -> int:
+        stride, pad = self.stride[axis], self.pad[axis]
+        room = size + 2 * pad - self.dilation[axis] * (self.kernel[axis] - 1) - 1
+        if not self.ceil_mode:
+            return room // stride + 1
+        count = -(-room // stride) + 1
+        return count - 1 if (count - 1) * stride >= size + pad else count
+
+
+@dataclass(frozen=True)
+class Response:
+    """Local response normalisation: y = x * (k + alpha * mean of x^2 in the window) ^ -beta."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+    across_channels: bool
+
+
+@dataclass(frozen=True)
+class Update:
+    """One update of flat arrays, with g = (gradients summed in order) + decay * value."""
+
+    gradients: Sequence[Array]
+    value: Array
+    new_value: Array
+    rate: float
+    decay: float
+
+
+class Kernels(Protocol):
+    # Moving values. `axis` is 0 for rows or -1 for features; these four also take integers.
+
+    def zeros(self, shape: Sequence[int]) -> Array: ...
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array: ...
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int) -> list[Array]: ...
+
+    def add(self, terms: Sequence[Array]) -> Array:
+        """The sum, taken in order."""
+
+    def flatten(self, x: Array) -> Array:
+        """Rows of features in C,H,W order. A 2-D x comes back as it is."""
+
+    def unflatten(self, x: Array, shape: Sequence[int]) -> Array:
+        """The inverse of `flatten`, for an array that had this shape."""
+
+    def normalise(self, records: Array, mean: Array, scale: Array) -> Array:
+        """(records - mean) * scale, channels last.
+
+        `records` is uint8 or float32, (N, D) or (N, C, H, W); the others have a record's shape.
+        """
+
+    # Layers with params. A param's gradient is added to `out` or, unless `accumulate`, replaces it.
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array: ...
+
+    def linear_input_gradient(self, dy: Array, weight: Array) -> Array: ...
+
+    def linear_weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None: ...
+
+    def convolve(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array: ...
+
+    def convolve_input_gradient(
+        self, dy: Array, weight: Array, window: Window, groups: int, x_shape: Sequence[int]
+    ) -> Array: ...
+
+    def convolve_weight_gradient(
+        self, x: Array, dy: Array, window: Window, groups: int, out: Array, accumulate: bool
+    ) -> None: ...
+
+    def bias_gradient(self, dy: Array, out: Array, accumulate: bool) -> None: ...
+
+    # Pooling
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        """The maxima of the real cells, and where the first of each lies."""
+
+    def max_pool_gradient(
+        self, dy: Array, places: Array, window: Window, x_shape: Sequence[int]
+    ) -> Array: ...
+
+    def average_pool(self, x: Array, window: Window) -> Array:
+        """Padding counts as zeros; a window's overhang beyond the padding does not count."""
+
+    def average_pool_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array: ...
+
+    # Activations. NaN in gives NaN out, so that a diverged run shows in its loss.
+
+    def relu(self, x: Array, slope: float) -> Array: ...
+
+    def relu_gradient(self, y: Array, dy: Array, slope: float) -> Array: ...
+
+    def tanh(self, x: Array, inner: float, outer: float) -> Array:
+        """outer * tanh(inner * x)."""
+
+    def tanh_gradient(self, y: Array, dy: Array, inner: float, outer: float) -> Array: ...
+
+    def sigmoid(self, x: Array) -> Array: ...
+
+    def sigmoid_gradient(self, y: Array, dy: Array) -> Array: ...
+
+    def softmax(self, x: Array) -> Array: ...
+
+    def softmax_gradient(self, y: Array, dy: Array) -> Array: ...
+
+    def response_norm(self, x: Array, response: Response) -> tuple[Array, Array]:
+        """The result, and what `response_norm_gradient` needs besides x and y."""
+
+    def response_norm_gradient(
+        self, x: Array, y: Array, saved: Array, dy: Array, response: Response
+    ) -> Array: ...
+
+    def softmax_loss(
+        self, scores: Array, labels: Array, top_k: int, scale: float
+    ) -> tuple[float, int, Array]:
+        """The rows' summed loss, how many are right, and (softmax - one-hot) * scale.
+
+        Labels are int64 and in range. Of two equal scores, the higher index ranks first.
+        """
+
+    # Randomness: each draw is a hash of a 64-bit key and the draw's position.
+
+    def dropout(
+        self, x: Array, ratio: float, key: int, rows: Array, first_feature: int, features: int
+    ) -> Array:
+        """Zero values with chance `ratio` and scale up the rest; it is its own gradient.
+
+        x is a block of a larger array with `features` along its last axis: the int64 `rows`,
+        and the features from `first_feature` on. A draw depends on its place in that array.
+        """
+
+    def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:
+        """Write draws number start, start + 1, ... to a flat array."""
+
+    def fill_normal(self, out: Array, key: int, start: int, mean: float, std: float) -> None: ...
+
+    # Updaters: one pass that writes `update.new_value`, and changes the state in place.
+
+    def sgd(self, update: Update, momentum: float, history: Array | None) -> None:
+        """history = momentum * history - rate * g, added to the value; None without momentum."""
+
+    def nesterov(self, update: Update, momentum: float, history: Array) -> None:
+        """h' = momentum * h + rate * g; the value falls by (1 + momentum) * h' - momentum * h."""
+
+    def adam(
+        self,
+        update: Update,
+        betas: tuple[float, float],
+        epsilon: float,
+        count: int,
+        mean: Array,
+        square: Array,
+    ) -> None:
+        """`count` is 1 for the first update."""

@@ -1,0 +1,1 @@
+"""Nets as graphs, and their execution."""

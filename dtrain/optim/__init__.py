@@ -1,0 +1,1 @@
+"""Updaters, learning-rate schedules and initialisers."""

@@ -1,0 +1,1 @@
+"""Who computes and stores what: pure functions of the job and the cluster."""

@@ -1,0 +1,74 @@
+from dtrain.proto import cluster_pb2 as _cluster_pb2
+from dtrain.proto import layer_pb2 as _layer_pb2
+from dtrain.proto import updater_pb2 as _updater_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class AlgType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kBP: _ClassVar[AlgType]
+kBP: AlgType
+
+class JobProto(_message.Message):
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NEURALNET_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
+    UPDATER_FIELD_NUMBER: _ClassVar[int]
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    MICRO_BATCHES_FIELD_NUMBER: _ClassVar[int]
+    DISP_FREQ_FIELD_NUMBER: _ClassVar[int]
+    DISP_AFTER_FIELD_NUMBER: _ClassVar[int]
+    TEST_FREQ_FIELD_NUMBER: _ClassVar[int]
+    TEST_STEPS_FIELD_NUMBER: _ClassVar[int]
+    TEST_AFTER_FIELD_NUMBER: _ClassVar[int]
+    VALIDATE_FREQ_FIELD_NUMBER: _ClassVar[int]
+    VALIDATE_STEPS_FIELD_NUMBER: _ClassVar[int]
+    VALIDATE_AFTER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FREQ_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_AFTER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_PATH_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    neuralnet: NetProto
+    train_one_batch: AlgProto
+    updater: _updater_pb2.UpdaterProto
+    cluster: _cluster_pb2.ClusterProto
+    train_steps: int
+    seed: int
+    micro_batches: int
+    disp_freq: int
+    disp_after: int
+    test_freq: int
+    test_steps: int
+    test_after: int
+    validate_freq: int
+    validate_steps: int
+    validate_after: int
+    checkpoint_freq: int
+    checkpoint_after: int
+    checkpoint_path: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AlgProto(_message.Message):
+    __slots__ = ("alg",)
+    ALG_FIELD_NUMBER: _ClassVar[int]
+    alg: AlgType
+    def __init__(self, alg: _Optional[_Union[AlgType, str]] = ...) -> None: ...
+
+class NetProto(_message.Message):
+    __slots__ = ("layer", "partition_dim", "auto_partition")
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
+    AUTO_PARTITION_FIELD_NUMBER: _ClassVar[int]
+    layer: _containers.RepeatedCompositeFieldContainer[_layer_pb2.LayerProto]
+    partition_dim: int
+    auto_partition: bool
+    def __init__(self, layer: _Optional[_Iterable[_Union[_layer_pb2.LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., auto_partition: _Optional[bool] = ...) -> None: ...

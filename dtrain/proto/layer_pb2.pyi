@@ -1,0 +1,279 @@
+from dtrain.proto import updater_pb2 as _updater_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kRecordInput: _ClassVar[LayerType]
+    kConvolution: _ClassVar[LayerType]
+    kCConvolution: _ClassVar[LayerType]
+    kPooling: _ClassVar[LayerType]
+    kCPooling: _ClassVar[LayerType]
+    kInnerProduct: _ClassVar[LayerType]
+    kReLU: _ClassVar[LayerType]
+    kSTanh: _ClassVar[LayerType]
+    kSigmoid: _ClassVar[LayerType]
+    kActivation: _ClassVar[LayerType]
+    kDropout: _ClassVar[LayerType]
+    kSoftmax: _ClassVar[LayerType]
+    kLRN: _ClassVar[LayerType]
+    kSoftmaxLoss: _ClassVar[LayerType]
+    kSlice: _ClassVar[LayerType]
+    kConcate: _ClassVar[LayerType]
+    kSplit: _ClassVar[LayerType]
+    kBridgeSrc: _ClassVar[LayerType]
+    kBridgeDst: _ClassVar[LayerType]
+
+class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kTrain: _ClassVar[Phase]
+    kVal: _ClassVar[Phase]
+    kTest: _ClassVar[Phase]
+kRecordInput: LayerType
+kConvolution: LayerType
+kCConvolution: LayerType
+kPooling: LayerType
+kCPooling: LayerType
+kInnerProduct: LayerType
+kReLU: LayerType
+kSTanh: LayerType
+kSigmoid: LayerType
+kActivation: LayerType
+kDropout: LayerType
+kSoftmax: LayerType
+kLRN: LayerType
+kSoftmaxLoss: LayerType
+kSlice: LayerType
+kConcate: LayerType
+kSplit: LayerType
+kBridgeSrc: LayerType
+kBridgeDst: LayerType
+kTrain: Phase
+kVal: Phase
+kTest: Phase
+
+class LayerProto(_message.Message):
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
+    PARAM_FIELD_NUMBER: _ClassVar[int]
+    INCLUDE_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_ID_FIELD_NUMBER: _ClassVar[int]
+    STORE_CONF_FIELD_NUMBER: _ClassVar[int]
+    CONVOLUTION_CONF_FIELD_NUMBER: _ClassVar[int]
+    POOLING_CONF_FIELD_NUMBER: _ClassVar[int]
+    INNERPRODUCT_CONF_FIELD_NUMBER: _ClassVar[int]
+    DROPOUT_CONF_FIELD_NUMBER: _ClassVar[int]
+    ACTIVATION_CONF_FIELD_NUMBER: _ClassVar[int]
+    RELU_CONF_FIELD_NUMBER: _ClassVar[int]
+    LRN_CONF_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAXLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    SLICE_CONF_FIELD_NUMBER: _ClassVar[int]
+    CONCATE_CONF_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_CONF_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    type: LayerType
+    srclayers: _containers.RepeatedScalarFieldContainer[str]
+    param: _containers.RepeatedCompositeFieldContainer[_updater_pb2.ParamProto]
+    include: _containers.RepeatedScalarFieldContainer[Phase]
+    exclude: _containers.RepeatedScalarFieldContainer[Phase]
+    partition_dim: int
+    partition_id: int
+    store_conf: StoreProto
+    convolution_conf: ConvolutionProto
+    pooling_conf: PoolingProto
+    innerproduct_conf: InnerProductProto
+    dropout_conf: DropoutProto
+    activation_conf: ActivationProto
+    relu_conf: ReLUProto
+    lrn_conf: LRNProto
+    softmaxloss_conf: SoftmaxLossProto
+    slice_conf: SliceProto
+    concate_conf: ConcateProto
+    split_conf: SplitProto
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ...) -> None: ...
+
+class StoreProto(_message.Message):
+    __slots__ = ("backend", "path", "batchsize", "shape", "mean_value", "std_value", "mean_file", "std_file", "shuffle", "prefetching")
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    BATCHSIZE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    MEAN_VALUE_FIELD_NUMBER: _ClassVar[int]
+    STD_VALUE_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FILE_FIELD_NUMBER: _ClassVar[int]
+    STD_FILE_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    PREFETCHING_FIELD_NUMBER: _ClassVar[int]
+    backend: str
+    path: str
+    batchsize: _containers.RepeatedScalarFieldContainer[int]
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    mean_value: float
+    std_value: float
+    mean_file: str
+    std_file: str
+    shuffle: bool
+    prefetching: bool
+    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., batchsize: _Optional[_Iterable[int]] = ..., shape: _Optional[_Iterable[int]] = ..., mean_value: _Optional[float] = ..., std_value: _Optional[float] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., shuffle: _Optional[bool] = ..., prefetching: _Optional[bool] = ...) -> None: ...
+
+class ConvolutionProto(_message.Message):
+    __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term")
+    NUM_FILTERS_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_X_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_Y_FIELD_NUMBER: _ClassVar[int]
+    PAD_FIELD_NUMBER: _ClassVar[int]
+    PAD_X_FIELD_NUMBER: _ClassVar[int]
+    PAD_Y_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_X_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_Y_FIELD_NUMBER: _ClassVar[int]
+    DILATION_FIELD_NUMBER: _ClassVar[int]
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    BIAS_TERM_FIELD_NUMBER: _ClassVar[int]
+    num_filters: int
+    kernel: int
+    kernel_x: int
+    kernel_y: int
+    pad: int
+    pad_x: int
+    pad_y: int
+    stride: int
+    stride_x: int
+    stride_y: int
+    dilation: int
+    group: int
+    bias_term: bool
+    def __init__(self, num_filters: _Optional[int] = ..., kernel: _Optional[int] = ..., kernel_x: _Optional[int] = ..., kernel_y: _Optional[int] = ..., pad: _Optional[int] = ..., pad_x: _Optional[int] = ..., pad_y: _Optional[int] = ..., stride: _Optional[int] = ..., stride_x: _Optional[int] = ..., stride_y: _Optional[int] = ..., dilation: _Optional[int] = ..., group: _Optional[int] = ..., bias_term: _Optional[bool] = ...) -> None: ...
+
+class PoolingProto(_message.Message):
+    __slots__ = ("pool", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "ceil_mode", "global_pooling")
+    class PoolMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        MAX: _ClassVar[PoolingProto.PoolMethod]
+        AVG: _ClassVar[PoolingProto.PoolMethod]
+    MAX: PoolingProto.PoolMethod
+    AVG: PoolingProto.PoolMethod
+    POOL_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_X_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_Y_FIELD_NUMBER: _ClassVar[int]
+    PAD_FIELD_NUMBER: _ClassVar[int]
+    PAD_X_FIELD_NUMBER: _ClassVar[int]
+    PAD_Y_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_X_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_Y_FIELD_NUMBER: _ClassVar[int]
+    CEIL_MODE_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_POOLING_FIELD_NUMBER: _ClassVar[int]
+    pool: PoolingProto.PoolMethod
+    kernel: int
+    kernel_x: int
+    kernel_y: int
+    pad: int
+    pad_x: int
+    pad_y: int
+    stride: int
+    stride_x: int
+    stride_y: int
+    ceil_mode: bool
+    global_pooling: bool
+    def __init__(self, pool: _Optional[_Union[PoolingProto.PoolMethod, str]] = ..., kernel: _Optional[int] = ..., kernel_x: _Optional[int] = ..., kernel_y: _Optional[int] = ..., pad: _Optional[int] = ..., pad_x: _Optional[int] = ..., pad_y: _Optional[int] = ..., stride: _Optional[int] = ..., stride_x: _Optional[int] = ..., stride_y: _Optional[int] = ..., ceil_mode: _Optional[bool] = ..., global_pooling: _Optional[bool] = ...) -> None: ...
+
+class InnerProductProto(_message.Message):
+    __slots__ = ("num_output", "bias_term")
+    NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    BIAS_TERM_FIELD_NUMBER: _ClassVar[int]
+    num_output: int
+    bias_term: bool
+    def __init__(self, num_output: _Optional[int] = ..., bias_term: _Optional[bool] = ...) -> None: ...
+
+class DropoutProto(_message.Message):
+    __slots__ = ("dropout_ratio",)
+    DROPOUT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    dropout_ratio: float
+    def __init__(self, dropout_ratio: _Optional[float] = ...) -> None: ...
+
+class ActivationProto(_message.Message):
+    __slots__ = ("type",)
+    class ActivationType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        RELU: _ClassVar[ActivationProto.ActivationType]
+        SIGMOID: _ClassVar[ActivationProto.ActivationType]
+        TANH: _ClassVar[ActivationProto.ActivationType]
+        STANH: _ClassVar[ActivationProto.ActivationType]
+    RELU: ActivationProto.ActivationType
+    SIGMOID: ActivationProto.ActivationType
+    TANH: ActivationProto.ActivationType
+    STANH: ActivationProto.ActivationType
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    type: ActivationProto.ActivationType
+    def __init__(self, type: _Optional[_Union[ActivationProto.ActivationType, str]] = ...) -> None: ...
+
+class ReLUProto(_message.Message):
+    __slots__ = ("negative_slope",)
+    NEGATIVE_SLOPE_FIELD_NUMBER: _ClassVar[int]
+    negative_slope: float
+    def __init__(self, negative_slope: _Optional[float] = ...) -> None: ...
+
+class LRNProto(_message.Message):
+    __slots__ = ("local_size", "alpha", "beta", "knorm", "norm_region")
+    class NormRegion(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        ACROSS_CHANNELS: _ClassVar[LRNProto.NormRegion]
+        WITHIN_CHANNEL: _ClassVar[LRNProto.NormRegion]
+    ACROSS_CHANNELS: LRNProto.NormRegion
+    WITHIN_CHANNEL: LRNProto.NormRegion
+    LOCAL_SIZE_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    BETA_FIELD_NUMBER: _ClassVar[int]
+    KNORM_FIELD_NUMBER: _ClassVar[int]
+    NORM_REGION_FIELD_NUMBER: _ClassVar[int]
+    local_size: int
+    alpha: float
+    beta: float
+    knorm: float
+    norm_region: LRNProto.NormRegion
+    def __init__(self, local_size: _Optional[int] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., knorm: _Optional[float] = ..., norm_region: _Optional[_Union[LRNProto.NormRegion, str]] = ...) -> None: ...
+
+class SoftmaxLossProto(_message.Message):
+    __slots__ = ("topk", "scale")
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    topk: int
+    scale: float
+    def __init__(self, topk: _Optional[int] = ..., scale: _Optional[float] = ...) -> None: ...
+
+class SliceProto(_message.Message):
+    __slots__ = ("slice_dim", "num_slices", "size")
+    SLICE_DIM_FIELD_NUMBER: _ClassVar[int]
+    NUM_SLICES_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    slice_dim: int
+    num_slices: int
+    size: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, slice_dim: _Optional[int] = ..., num_slices: _Optional[int] = ..., size: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class ConcateProto(_message.Message):
+    __slots__ = ("concate_dim", "num_concates")
+    CONCATE_DIM_FIELD_NUMBER: _ClassVar[int]
+    NUM_CONCATES_FIELD_NUMBER: _ClassVar[int]
+    concate_dim: int
+    num_concates: int
+    def __init__(self, concate_dim: _Optional[int] = ..., num_concates: _Optional[int] = ...) -> None: ...
+
+class SplitProto(_message.Message):
+    __slots__ = ("num_splits",)
+    NUM_SPLITS_FIELD_NUMBER: _ClassVar[int]
+    num_splits: int
+    def __init__(self, num_splits: _Optional[int] = ...) -> None: ...

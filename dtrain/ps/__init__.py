@@ -1,0 +1,1 @@
+"""The parameter server's state machine and its client."""
