@@ -1,0 +1,103 @@
+"""From job.conf, cluster.conf and --set to one checked JobProto, and back to text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from dtrain.config.checks import problems
+from dtrain.config.paths import missing_path
+from dtrain.config.settings import apply_setting, field_path
+from dtrain.config.syntax import parse_into
+from dtrain.errors import InputError
+from dtrain.proto.cluster_pb2 import ClusterProto
+from dtrain.proto.job_pb2 import JobProto
+
+MAX_CHARACTERS = 4_000_000
+
+
+def load_job(
+    job_path: Path, cluster_path: Path | None = None, settings: Sequence[str] = ()
+) -> JobProto:
+    """Read a job. The cluster file replaces its `cluster` block, and then the settings apply."""
+    text = _read_text(job_path)
+    cluster = _read_text(cluster_path) if cluster_path else None
+    if _is_cluster(text):
+        if cluster is not None and not _is_cluster(cluster):
+            raise InputError(
+                f"{job_path} holds no job. Are the files in the wrong order? "
+                f"The cluster comes first: {job_path} {cluster_path}"
+            )
+        raise InputError(
+            f"{job_path} holds no job: it is empty or a cluster file. "
+            "Name a job file, with its neuralnet and train_steps, last."
+        )
+    job = JobProto()
+    parse_into(job, text, str(job_path))
+    if cluster is not None:
+        job.ClearField("cluster")
+        parse_into(job.cluster, cluster, str(cluster_path))
+    for setting in settings:
+        apply_setting(job, setting)
+    return _checked(job, str(job_path), str(cluster_path or job_path), settings)
+
+
+def parse_job(text: str, source: str) -> JobProto:
+    """As `load_job`, for text in memory. Errors call it `source`."""
+    job = JobProto()
+    parse_into(job, text, source)
+    return _checked(job, source, source, ())
+
+
+def job_text(job: JobProto) -> str:
+    """The job as a job.conf, without its cluster block."""
+    alone = JobProto()
+    alone.CopyFrom(job)
+    alone.ClearField("cluster")
+    return text_format.MessageToString(alone, use_short_repeated_primitives=True)
+
+
+def cluster_text(job: JobProto) -> str:
+    return text_format.MessageToString(job.cluster)
+
+
+def _read_text(path: Path) -> str:
+    not_text = InputError(f"{path} is not UTF-8 text. Name a .conf file, and save it as UTF-8.")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_CHARACTERS + 1)
+    except FileNotFoundError:
+        raise InputError(missing_path(path)) from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise not_text from None
+    if "\0" in text:
+        raise not_text
+    if len(text) > MAX_CHARACTERS:
+        raise InputError(
+            f"{path} is too long for a .conf file: over {MAX_CHARACTERS:,} characters."
+        )
+    return text
+
+
+def _is_cluster(text: str) -> bool:
+    try:
+        text_format.Parse(text, ClusterProto())
+    except text_format.ParseError:
+        return False
+    return True
+
+
+def _checked(
+    job: JobProto, job_source: str, cluster_source: str, settings: Sequence[str]
+) -> JobProto:
+    """Refuse the job's first problem, in the name of the file or setting that caused it."""
+    job.cluster.SetInParent()  # so that a job equals its own text, loaded with a cluster file
+    for field, complaint in problems(job):
+        source = cluster_source if field.startswith("cluster.") else job_source
+        for setting in settings:
+            if f"{field}.".startswith(f"{field_path(setting)}."):
+                source = f"--set {setting}"
+        raise InputError(f"{source}: {field} {complaint}")
+    return job

@@ -1,0 +1,30 @@
+"""What to say about a path that leads nowhere."""
+
+import difflib
+import os
+from pathlib import Path
+
+
+def missing_path(path: Path) -> str:
+    """That the path does not exist, with a near one if there is any."""
+    if near := _nearest(path):
+        return f'{path} does not exist. Did you mean "{near}"?'
+    start = "" if path.is_absolute() else f" Relative paths start at {Path.cwd()}."
+    return f"{path} does not exist.{start}"
+
+
+def _nearest(path: Path) -> Path | None:
+    """The existing path that results from correcting each misspelt part."""
+    found = Path()
+    for part in path.parts:
+        if os.path.lexists(found / part):
+            found /= part
+            continue
+        try:
+            names = [entry.name for entry in found.iterdir()]
+        except OSError:
+            return None
+        if not (close := difflib.get_close_matches(part, names, n=1, cutoff=0.7)):
+            return None
+        found /= close[0]
+    return found if found != path else None

@@ -1,0 +1,114 @@
+"""Protobuf text, with the parser's complaints put in terms of the user's file."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from dtrain.config.fields import Block, Field, excerpt, unknown_field, wrong_value
+from dtrain.errors import InputError
+
+_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[\w.+-]+|\S""", re.ASCII)
+_CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+
+
+class _Token(NamedTuple):
+    line: int
+    column: int
+    text: str
+
+
+@dataclass
+class _OpenBlock:
+    name: str
+    line: int
+    schema: Block
+    latest_field: Field = None
+
+
+def parse_into(message: Message, text: str, source: str) -> None:
+    try:
+        text_format.Parse(text, message)
+    except text_format.ParseError as error:
+        line, problem = _explain(error, text, message.DESCRIPTOR)
+        raise InputError(f"{source}:{line}: {problem}") from None
+
+
+def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[int, str]:
+    tokens = [
+        _Token(number, match.start() + 1, match[0])
+        for number, line in enumerate(text.split("\n"), start=1)
+        for match in _TOKEN.finditer(line)
+        if not match[0].startswith("#") and not match[0].isspace()
+    ]
+    position = (error.GetLine() or 1, error.GetColumn() or 1)
+    read = [token for token in tokens if (token.line, token.column) <= position] or tokens[:1]
+    culprit, complaint = read[-1], str(error)
+    past_the_end = (culprit.line, culprit.column + len(culprit.text)) <= position
+    left_open = complaint.endswith(('Expected "}".', 'Expected ">".'))
+    block = _innermost_block(read if past_the_end or left_open else read[:-1], schema)
+
+    if left_open:
+        return block.line, f'the "{{" of {block.name} is never closed. Add the missing "}}".'
+    if past_the_end:
+        return culprit.line, f"the file ends after {excerpt(culprit.text)}. Is it cut short?"
+    if culprit.text in _CURLY_QUOTES:
+        return culprit.line, f'{culprit.text} is a curly quote. Use straight ones: "text".'
+    if "has no field named" in complaint or "should not have multiple" in complaint:
+        return culprit.line, _misplaced(complaint, read, block) + _brace_hint(tokens, block)
+    return culprit.line, _malformed(complaint, culprit.text, block)
+
+
+def _innermost_block(tokens: list[_Token], schema: Block) -> _OpenBlock:
+    """Replay tokens that the parser accepted, to learn where it stood."""
+    stack = [_OpenBlock("", 1, schema)]
+    for token in tokens:
+        block = stack[-1]
+        field = block.latest_field
+        if token.text in ("{", "<") and field and field.message_type:
+            stack.append(_OpenBlock(field.name, token.line, field.message_type))
+        elif token.text in ("}", ">") and len(stack) > 1:
+            stack.pop()
+        else:
+            block.latest_field = block.schema.fields_by_name.get(token.text, field)
+    return stack[-1]
+
+
+def _misplaced(complaint: str, read: list[_Token], block: _OpenBlock) -> str:
+    name = read[-1].text
+    if "should not have multiple" in complaint:
+        field_name = complaint.rsplit('"', 2)[1].rpartition(".")[2]
+        return f"{field_name} is given twice. Keep one."
+    if name == "cluster" and block.schema.name == "ClusterProto" and not block.name:
+        return 'a cluster file has its fields at the top level. Remove the "cluster { }".'
+    if name[0].isdigit():
+        return (
+            f"{excerpt(name)} follows no field. Write numbers as 1000 or 0.5, with no comma or "
+            "space inside, and lists as [1, 2]."
+        )
+    return unknown_field(name, block.schema, block.name)
+
+
+def _brace_hint(tokens: list[_Token], block: _OpenBlock) -> str:
+    surplus = sum((token.text == "{") - (token.text == "}") for token in tokens)
+    if surplus > 0 and block.name:
+        return f' A "}}" is missing: does {block.name}, opened in line {block.line}, lack it?'
+    return ' The file also has more "}" than "{".' if surplus < 0 else ""
+
+
+def _malformed(complaint: str, text: str, block: _OpenBlock) -> str:
+    field = block.latest_field
+    if not field or "Expected identifier" in complaint or "extensions" in complaint:
+        if text == "}":
+            return 'this "}" closes nothing. Remove it, or add the missing "{" above.'
+        hint = " Comments start with #." if text in "/;%" else ""
+        return f"expected the name of a field, not {excerpt(text)}.{hint}"
+    if complaint.endswith('Expected ":".'):
+        return f'expected ":" after {field.name}, not {excerpt(text)}. Write {field.name}: VALUE.'
+    if complaint.endswith('Expected ",".'):
+        return f'expected "," or "]" in the list for {field.name}, not {excerpt(text)}.'
+    if not field.message_type and (text == "}" or text in block.schema.fields_by_name):
+        return f"{field.name} has no value before {excerpt(text)}. Text needs quotes."
+    return wrong_value(field, text)

@@ -1,0 +1,58 @@
+"""Caffe's Datum: one labelled array as bytes."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+
+from dtrain.errors import InputError
+from dtrain.proto.records_pb2 import Datum
+
+_NOT_A_DATUM = "it is not a Caffe Datum. Rebuild the store with one Datum in each value."
+
+
+class Record(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+    content: bytes
+    label: int
+
+
+def decode_datum(value: bytes) -> Record:
+    try:
+        datum = Datum.FromString(value)
+    except DecodeError:
+        raise InputError(_NOT_A_DATUM) from None
+    if datum.encoded:
+        raise InputError("it is an encoded image. Rebuild the store with raw pixels.")
+    if content := datum.data:
+        dtype, count = "uint8", len(content)
+    elif count := len(datum.float_data):
+        dtype, content = "float32", np.asarray(datum.float_data, np.float32).tobytes()
+    else:
+        raise InputError(_NOT_A_DATUM)
+    shape = (datum.channels or 1, datum.height or 1, datum.width or 1)
+    if not (datum.channels or datum.height or datum.width):
+        shape = (count, 1, 1)
+    if math.prod(shape) != count or min(shape) < 0:
+        raise InputError(
+            f"it claims shape {list(shape)} but has {count} values. Rebuild the store."
+        )
+    return Record(shape[:1] if shape[0] == count else shape, dtype, content, datum.label)
+
+
+def encode_datum(values: NDArray[Any], label: int) -> bytes:
+    if values.ndim not in (1, 3) or not values.size or values.dtype not in (np.uint8, np.float32):
+        raise InputError(
+            "a record must be uint8 or float32 of shape [C, H, W] or [D], "
+            f"not {values.dtype} of shape {list(values.shape)}."
+        )
+    channels, height, width = (*values.shape, 1, 1)[:3]
+    datum = Datum(channels=channels, height=height, width=width, label=int(label))
+    if values.dtype == np.uint8:
+        datum.data = values.tobytes()
+    else:
+        datum.float_data.extend(values.ravel().tolist())
+    return datum.SerializeToString()

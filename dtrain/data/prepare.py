@@ -1,0 +1,118 @@
+"""Training and test stores from well-known data sets, or from the bundled sample."""
+
+import hashlib
+import http.client
+import shutil
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.config.paths import missing_path
+from dtrain.data.idx import decode_idx
+from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.staging import staged
+from dtrain.errors import InputError, RunError, located, suggest
+
+SAMPLE = Path(__file__).with_name("sample")
+
+# The files of images and of labels that make each store.
+STORES = {
+    "train": ("train-images-idx3-ubyte", "train-labels-idx1-ubyte"),
+    "test": ("t10k-images-idx3-ubyte", "t10k-labels-idx1-ubyte"),
+}
+DOWNLOAD_TIMEOUT = 30.0
+_MAX_DOWNLOAD_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class DataSet:
+    url: str
+    published_md5: dict[str, str]
+
+
+DATA_SETS = {
+    "fashion-mnist": DataSet(
+        "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
+        {
+            "train-images-idx3-ubyte": "8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+            "train-labels-idx1-ubyte": "25c81989df183df01b3e8a0aad5dffbe",
+            "t10k-images-idx3-ubyte": "bef4ecab320f06d8554ea6380940ec79",
+            "t10k-labels-idx1-ubyte": "bb300cfdad3c16e7a12a480ee83cd310",
+        },
+    ),
+    "mnist": DataSet(
+        "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        {
+            "train-images-idx3-ubyte": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+            "train-labels-idx1-ubyte": "d53e105ee54ea40749a09fcbcd1e9432",
+            "t10k-images-idx3-ubyte": "9fb629c4189551a2d022fa330f9573f3",
+            "t10k-labels-idx1-ubyte": "ec29112dd5afa0611ce80d1b7f02629c",
+        },
+    ),
+}
+
+
+def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[str], None]) -> None:
+    """Make `folder`/train and `folder`/test from the IDX files in `source`, or by download."""
+    if name not in DATA_SETS:
+        raise InputError(f'unknown data set "{name}". {suggest(name, DATA_SETS)}')
+
+    def load(stem: str, dimensions: int) -> NDArray[np.uint8]:
+        if source is None:
+            return decode_idx(_download(DATA_SETS[name], stem, progress), dimensions)
+        return _read(_find(source, stem), dimensions)
+
+    with staged(folder, list(STORES)) as scratch:
+        for store, (images_stem, labels_stem) in STORES.items():
+            images, labels = load(images_stem, 3), load(labels_stem, 1)
+            if len(images) != len(labels):
+                raise InputError(
+                    f"{source}: {images_stem} has {len(images):,} images, but {labels_stem} has "
+                    f"{len(labels):,} labels. Take both from one data set."
+                )
+            progress(f"Writing {len(images):,} records to {folder / store}")
+            write_lmdb(scratch / store, zip(images[:, None], labels.tolist(), strict=True))
+
+
+def write_sample(folder: Path) -> None:
+    """As `prepare`, from the bundled part of Fashion-MNIST, with its licence."""
+    with staged(folder, ["LICENSE.txt"]) as scratch:
+        shutil.copyfile(SAMPLE / "LICENSE.txt", scratch / "LICENSE.txt")
+        prepare("fashion-mnist", folder, SAMPLE, lambda line: None)
+
+
+def _find(source: Path, stem: str) -> Path:
+    spellings = (stem, stem.replace("-idx", ".idx"))
+    for path in (source / f"{name}{suffix}" for name in spellings for suffix in (".gz", "")):
+        if path.is_file():
+            return path
+    if not source.exists():
+        raise InputError(missing_path(source))
+    raise InputError(f"{source} has no {stem} or {stem}.gz. Name the folder of the four IDX files.")
+
+
+def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    with located(str(path)):
+        try:
+            return decode_idx(path.read_bytes(), dimensions)
+        except OSError as error:
+            raise InputError(f"{error.strerror}.") from None
+
+
+def _download(data_set: DataSet, stem: str, progress: Callable[[str], None]) -> bytes:
+    url = f"{data_set.url}{stem}.gz"
+    way_out = "Fetch the four IDX files another way, and name their folder with --from."
+    progress(f"Downloading {url}")
+    try:
+        with urllib.request.urlopen(url, timeout=DOWNLOAD_TIMEOUT) as response:
+            content: bytes = response.read(_MAX_DOWNLOAD_BYTES)
+    except (OSError, http.client.HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        raise RunError(f"cannot download {url}: {cause}. {way_out}") from None
+    if hashlib.md5(content, usedforsecurity=False).hexdigest() != data_set.published_md5[stem]:
+        raise RunError(f"{url} does not have its published checksum. {way_out}")
+    return content

@@ -1,0 +1,25 @@
+"""Rebuild dtrain/data/sample/ from Debian's dataset-fashion-mnist, or another copy of its files."""
+
+import argparse
+import gzip
+from pathlib import Path
+
+from dtrain.data.idx import decode_idx, encode_idx
+from dtrain.data.prepare import SAMPLE, STORES
+
+RECORDS = {"train": 5000, "test": 1000}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", nargs="?", type=Path, default="/usr/share/datasets/fashion-mnist")
+    source = parser.parse_args().source
+    for store, stems in STORES.items():
+        for stem, dimensions in zip(stems, (3, 1), strict=True):
+            whole = decode_idx((source / f"{stem}.gz").read_bytes(), dimensions)
+            part = encode_idx(whole[: RECORDS[store]])
+            (SAMPLE / f"{stem}.gz").write_bytes(gzip.compress(part, mtime=0))
+
+
+if __name__ == "__main__":
+    main()
