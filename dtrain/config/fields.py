@@ -64,7 +64,7 @@ def _wrong_string(field: Field, value: str) -> str:
     if not value.startswith(('"', "'")):
         return f'{field.name} takes text in quotes, as in {field.name}: "text".'
     if len(value) < 2 or value[-1] != value[0]:
-        return f"the text for {field.name} lacks its closing quote: {excerpt(value)}"
+        return f"the text for {field.name} lacks its closing straight quote: {excerpt(value)}"
     return f"the text for {field.name} has a bad escape. Write / or \\\\ in place of a lone \\."
 
 

@@ -1,6 +1,7 @@
 """From job.conf, cluster.conf and --set to one checked JobProto, and back to text."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from google.protobuf import text_format
@@ -22,12 +23,12 @@ def load_job(
     """Read a job. The cluster file replaces its `cluster` block, and then the settings apply."""
     text = _read_text(job_path)
     cluster = _read_text(cluster_path) if cluster_path else None
+    if cluster is not None and _is_job(cluster):
+        raise InputError(
+            f"{cluster_path} is a job, not a cluster. Are the files in the wrong order? "
+            f"The cluster comes first: {job_path} {cluster_path}"
+        )
     if _is_cluster(text):
-        if cluster is not None and not _is_cluster(cluster):
-            raise InputError(
-                f"{job_path} holds no job. Are the files in the wrong order? "
-                f"The cluster comes first: {job_path} {cluster_path}"
-            )
         raise InputError(
             f"{job_path} holds no job: it is empty or a cluster file. "
             "Name a job file, with its neuralnet and train_steps, last."
@@ -79,6 +80,13 @@ def _read_text(path: Path) -> str:
             f"{path} is too long for a .conf file: over {MAX_CHARACTERS:,} characters."
         )
     return text
+
+
+def _is_job(text: str) -> bool:
+    job = JobProto()
+    with suppress(text_format.ParseError):
+        text_format.Parse(text, job)
+    return job.HasField("neuralnet")
 
 
 def _is_cluster(text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from google.protobuf import text_format
+from google.protobuf import text_encoding, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
@@ -84,6 +84,8 @@ def _replace(block: Message, field: Field, value: str) -> None:
     parsed = type(block)()
     if field.message_type and value.startswith(("{", "[")):
         parse_into(parsed, f"{field.name}: {value}", "value")
+        if any(other != field for other, _ in parsed.ListFields()):
+            raise InputError(f"text follows the end of {field.name}. Use one --set for each field.")
     else:
         for item in _list_items(value) if field.is_repeated else [value]:
             parsed.MergeFrom(_with_value(type(block)(), field, item))
@@ -100,7 +102,7 @@ def _list_items(value: str) -> list[str]:
 def _with_value(empty: Message, field: Field, value: str) -> Message:
     text = value
     if field.type == FieldDescriptor.TYPE_STRING and not value.startswith(('"', "'")):
-        text = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'  # the shell took the quotes
+        text = f'"{text_encoding.CEscape(value.encode(), as_utf8=False)}"'  # the shell ate quotes
     try:
         text_format.Parse(f"{field.name}: {text}", empty)
     except text_format.ParseError:

@@ -10,8 +10,13 @@ from google.protobuf.message import Message
 from dtrain.config.fields import Block, Field, excerpt, unknown_field, wrong_value
 from dtrain.errors import InputError
 
-_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[\w.+-]+|\S""", re.ASCII)
+_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[\w.+-]+|\S""")
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
+_HINTS = {
+    "/": " Comments start with #.",
+    ";": " Comments start with #.",
+    '"': " Names take no quotes.",
+}
 
 
 class _Token(NamedTuple):
@@ -41,7 +46,7 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
         _Token(number, match.start() + 1, match[0])
         for number, line in enumerate(text.split("\n"), start=1)
         for match in _TOKEN.finditer(line)
-        if not match[0].startswith("#") and not match[0].isspace()
+        if not match[0].startswith("#")
     ]
     position = (error.GetLine() or 1, error.GetColumn() or 1)
     read = [token for token in tokens if (token.line, token.column) <= position] or tokens[:1]
@@ -52,6 +57,8 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
 
     if left_open:
         return block.line, f'the "{{" of {block.name} is never closed. Add the missing "}}".'
+    if past_the_end and culprit.text == ":" and block.latest_field:
+        return culprit.line, f"{block.latest_field.name} has no value. Give one, or remove it."
     if past_the_end:
         return culprit.line, f"the file ends after {excerpt(culprit.text)}. Is it cut short?"
     if culprit.text in _CURLY_QUOTES:
@@ -103,12 +110,12 @@ def _malformed(complaint: str, text: str, block: _OpenBlock) -> str:
     if not field or "Expected identifier" in complaint or "extensions" in complaint:
         if text == "}":
             return 'this "}" closes nothing. Remove it, or add the missing "{" above.'
-        hint = " Comments start with #." if text in "/;%" else ""
-        return f"expected the name of a field, not {excerpt(text)}.{hint}"
+        return f"expected the name of a field, not {excerpt(text)}.{_HINTS.get(text[0], '')}"
     if complaint.endswith('Expected ":".'):
         return f'expected ":" after {field.name}, not {excerpt(text)}. Write {field.name}: VALUE.'
     if complaint.endswith('Expected ",".'):
         return f'expected "," or "]" in the list for {field.name}, not {excerpt(text)}.'
     if not field.message_type and (text == "}" or text in block.schema.fields_by_name):
-        return f"{field.name} has no value before {excerpt(text)}. Text needs quotes."
+        hint = ", in quotes" if field.type == field.TYPE_STRING else ""
+        return f"{field.name} has no value before {excerpt(text)}. Give one{hint}."
     return wrong_value(field, text)

@@ -1,6 +1,7 @@
 """Caffe's Datum: one labelled array as bytes."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,14 +34,18 @@ def decode_datum(value: bytes) -> Record:
         dtype, content = "float32", np.asarray(datum.float_data, np.float32).tobytes()
     else:
         raise InputError(_NOT_A_DATUM)
-    shape = (datum.channels or 1, datum.height or 1, datum.width or 1)
-    if not (datum.channels or datum.height or datum.width):
-        shape = (count, 1, 1)
+    shape = _shape(datum.channels, datum.height, datum.width, count)
+    return Record(shape, dtype, content, datum.label)
+
+
+@lru_cache(maxsize=64)
+def _shape(channels: int, height: int, width: int, count: int) -> tuple[int, ...]:
+    if channels == height == width == 0:
+        return (count,)
+    shape = (channels or 1, height or 1, width or 1)
     if math.prod(shape) != count or min(shape) < 0:
-        raise InputError(
-            f"it claims shape {list(shape)} but has {count} values. Rebuild the store."
-        )
-    return Record(shape[:1] if shape[0] == count else shape, dtype, content, datum.label)
+        raise InputError(f"it has shape {list(shape)} but {count} values. Rebuild the store.")
+    return (count,) if shape[0] == count else shape
 
 
 def encode_datum(values: NDArray[Any], label: int) -> bytes:
