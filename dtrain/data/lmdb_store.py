@@ -81,6 +81,8 @@ class LmdbStore:
         parts, lengths = [], array("H")
         try:
             with self._env.begin() as transaction:
+                # An unfinished download can end in zeros. Seeking there raises; stepping aborts.
+                transaction.cursor().last()
                 keys = transaction.cursor().iternext(keys=True, values=False)
                 while some := list(islice(keys, _KEYS_AT_ONCE)):
                     parts.append(b"".join(some))

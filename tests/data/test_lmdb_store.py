@@ -142,6 +142,15 @@ def test_a_truncated_store_is_refused(kept):
         assert "already open" not in str(caught.value)
 
 
+def test_a_store_that_ends_in_zeros_is_refused():
+    write_lmdb(Path("store"), numbered(300, 800))
+    size = Path("store/data.mdb").stat().st_size
+    os.truncate("store/data.mdb", size // 2)
+    os.truncate("store/data.mdb", size)
+    with pytest.raises(InputError, match="copy or build it again"):
+        open_store("lmdb", "store")
+
+
 @pytest.mark.parametrize(
     ("backend", "path", "message"),
     [
