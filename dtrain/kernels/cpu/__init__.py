@@ -1,0 +1,13 @@
+"""The CPU back end: Numba kernels, compiled once per host. See docs/kernels.md."""
+
+from collections.abc import Callable
+
+from dtrain.kernels.cpu.backend import CpuKernels
+from dtrain.kernels.cpu.cache import cached_build
+from dtrain.kernels.cpu.library import Library
+from dtrain.kernels.protocol import Kernels
+
+
+def load_kernels(threads: int = 1, on_compile: Callable[[], None] = lambda: None) -> Kernels:
+    """Load the kernels from the cache. If this process has to fill it, `on_compile` hears first."""
+    return CpuKernels(Library(cached_build(on_compile), threads))

@@ -1,0 +1,239 @@
+"""The kernel protocol on the CPU: allocate the result, then hand the work to machine code."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import accumulate as running_totals
+from typing import Any
+
+import numpy as np
+
+from dtrain.kernels.cpu import linear, pooling
+from dtrain.kernels.cpu.convolution import DirectConvolution, plan_convolution
+from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
+from dtrain.kernels.cpu.product import transpose
+from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.protocol import Array, Response, Update, Window
+
+
+class CpuKernels:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    # Moving values
+
+    def zeros(self, shape: Sequence[int]) -> Array:
+        return np.zeros(shape, np.float32)
+
+    def concatenate(self, parts: Sequence[Array], axis: int) -> Array:
+        return np.concatenate(parts, axis)
+
+    def split(self, x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
+        return [part.copy() for part in np.split(x, list(running_totals(sizes))[:-1], axis)]
+
+    def add(self, terms: Sequence[Array]) -> Array:
+        if terms[0].dtype.kind != "f":
+            return reduce(np.add, terms[1:], terms[0].copy())
+        total = empty(*terms[0].shape)
+        self._library.map("add", total.size, address_table(terms, total.size), len(terms), total)
+        return total
+
+    def flatten(self, x: Array) -> Array:
+        if x.ndim == 2:
+            return x
+        batch, height, width, channels = x.shape
+        rows = self._transposed(x, batch, height * width, channels)
+        return rows.reshape(batch, channels * height * width)
+
+    def unflatten(self, x: Array, shape: Sequence[int]) -> Array:
+        if len(shape) == 2:
+            return x
+        batch, height, width, channels = shape
+        return self._transposed(x, batch, channels, height * width).reshape(shape)
+
+    def _transposed(self, x: Array, count: int, rows: int, columns: int) -> Array:
+        require_size(count * rows * columns, x)
+        if rows == 1 or columns == 1:
+            return x.copy()
+        y = empty(count, columns, rows)
+        transpose(self._library, x, (count, rows, columns), y)
+        return y
+
+    def normalise(self, records: Array, mean: Array, scale: Array) -> Array:
+        y, size = empty(*records.shape), math.prod(records.shape[1:])
+        require_size(size, mean, scale)
+        sources = (None, records) if records.dtype == np.uint8 else (records, None)
+        self._library.run("normalise", len(y), y.size, *sources, size, mean, scale, y)
+        if y.ndim == 2:
+            return y
+        batch, channels, height, width = y.shape
+        shape = batch, height, width, channels
+        return y.reshape(shape) if channels == 1 else self.unflatten(y, shape)
+
+    # Layers with params
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        return linear.forward(self._library, x, weight, bias)
+
+    def linear_input_gradient(self, dy: Array, weight: Array) -> Array:
+        return linear.input_gradient(self._library, dy, weight)
+
+    def linear_weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
+        linear.weight_gradient(self._library, x, dy, out, accumulate)
+
+    def convolve(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array:
+        plan = self._convolution(x.shape, len(weight), window, groups)
+        return plan.forward(self._library, x, weight, bias)
+
+    def convolve_input_gradient(
+        self, dy: Array, weight: Array, window: Window, groups: int, x_shape: Sequence[int]
+    ) -> Array:
+        plan = self._convolution(x_shape, len(weight), window, groups)
+        return plan.input_gradient(self._library, dy, weight)
+
+    def convolve_weight_gradient(
+        self, x: Array, dy: Array, window: Window, groups: int, out: Array, accumulate: bool
+    ) -> None:
+        plan = self._convolution(x.shape, dy.shape[3], window, groups)
+        plan.weight_gradient(self._library, x, dy, out, accumulate)
+
+    def _convolution(
+        self, x_shape: Sequence[int], filters: int, window: Window, groups: int
+    ) -> DirectConvolution:
+        return plan_convolution(tuple(x_shape), filters, window, groups, self._library.threads)
+
+    def bias_gradient(self, dy: Array, out: Array, accumulate: bool) -> None:
+        rows, columns = math.prod(dy.shape[:-1]), dy.shape[-1]
+        require_size(columns, out)
+        if not accumulate:
+            out.fill(0)
+        # Threads that shared lines of a narrow dy would only slow each other.
+        work = dy.size if columns >= 256 else 0
+        self._library.run("add_rows", ceil_div(columns, LANES), work, dy, rows, columns, out)
+
+    # Pooling
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        return pooling.max_pool(self._library, x, window)
+
+    def max_pool_gradient(
+        self, dy: Array, places: Array, window: Window, x_shape: Sequence[int]
+    ) -> Array:
+        return pooling.max_pool_gradient(self._library, dy, places, window, x_shape)
+
+    def average_pool(self, x: Array, window: Window) -> Array:
+        return pooling.links(pooling.image_size(x.shape), window).average(self._library, x)
+
+    def average_pool_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array:
+        links = pooling.links(pooling.image_size(x_shape), window, backwards=True)
+        return links.average(self._library, dy)
+
+    # Activations
+
+    def _map(self, name: str, inputs: Sequence[Array], *constants: float) -> Array:
+        y = empty(*inputs[0].shape)
+        require_size(y.size, *inputs)
+        self._library.map(name, y.size, *inputs, *constants, y)
+        return y
+
+    def relu(self, x: Array, slope: float) -> Array:
+        return self._map("leak", (x, x), slope)
+
+    def relu_gradient(self, y: Array, dy: Array, slope: float) -> Array:
+        return self._map("leak", (y, dy), slope)
+
+    def tanh(self, x: Array, inner: float, outer: float) -> Array:
+        return self._map("tanh", (x,), inner, outer)
+
+    def tanh_gradient(self, y: Array, dy: Array, inner: float, outer: float) -> Array:
+        square = -inner / outer if outer else 0.0
+        return self._map("quadratic_gradient", (y, dy), square, 0.0, inner * outer)
+
+    def sigmoid(self, x: Array) -> Array:
+        return self._map("sigmoid", (x,))
+
+    def sigmoid_gradient(self, y: Array, dy: Array) -> Array:
+        return self._map("quadratic_gradient", (y, dy), -1.0, 1.0, 0.0)
+
+    def softmax(self, x: Array) -> Array:
+        y, rows = empty(*x.shape), math.prod(x.shape[:-1])
+        self._library.run("softmax", rows, x.size, x, x.shape[-1], 1.0, y, None, False, None, None)
+        return y
+
+    def softmax_gradient(self, y: Array, dy: Array) -> Array:
+        require_size(y.size, dy)
+        dx, rows = empty(*y.shape), math.prod(y.shape[:-1])
+        self._library.run("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
+        return dx
+
+    def response_norm(self, x: Array, response: Response) -> tuple[Array, Array]:
+        return pooling.response_norm(self._library, x, response)
+
+    def response_norm_gradient(
+        self, x: Array, y: Array, saved: Array, dy: Array, response: Response
+    ) -> Array:
+        return pooling.response_norm_gradient(self._library, x, y, saved, dy, response)
+
+    def softmax_loss(
+        self, scores: Array, labels: Array, top_k: int, scale: float
+    ) -> tuple[float, int, Array]:
+        rows, classes = scores.shape
+        require_size(rows, labels)
+        gradient, losses = empty(rows, classes), np.empty(rows, np.float32)
+        ranks = np.empty(rows, np.int64)
+        arguments = scores, classes, scale, gradient, labels, True, losses, ranks
+        self._library.run("softmax", rows, scores.size, *arguments)
+        return sum(losses.tolist(), 0.0), int(np.count_nonzero(ranks < top_k)), gradient
+
+    # Randomness
+
+    def dropout(
+        self, x: Array, ratio: float, key: int, rows: Array, first_feature: int, features: int
+    ) -> Array:
+        require_size(len(x), rows)
+        y, scale = empty(*x.shape), 1 / (1 - ratio) if ratio < 1 else 0.0
+        block = x, math.prod(x.shape[1:-1]), x.shape[-1]
+        place = rows, first_feature, features
+        self._library.run("dropout", len(x), x.size, *block, key % 2**64, *place, ratio, scale, y)
+        return y
+
+    def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:
+        self._library.map("fill_uniform", out.size, out, key % 2**64, start, low, high - low)
+
+    def fill_normal(self, out: Array, key: int, start: int, mean: float, std: float) -> None:
+        self._library.map("fill_normal", out.size, out, key % 2**64, start, mean, std)
+
+    # Updaters
+
+    def _update(
+        self, name: str, update: Update, constants: Sequence[Any], *state: Array | None
+    ) -> None:
+        size = update.value.size
+        require_size(size, update.new_value, *state)
+        if not update.gradients:
+            raise ValueError("an update needs at least one gradient")
+        gradients = address_table(update.gradients, size), len(update.gradients)
+        values = update.value, update.new_value
+        self._library.map(name, size, *gradients, *values, update.decay, *constants, *state)
+
+    def sgd(self, update: Update, momentum: float, history: Array | None) -> None:
+        self._update("sgd", update, (update.rate, momentum), history)
+
+    def nesterov(self, update: Update, momentum: float, history: Array) -> None:
+        self._update("nesterov", update, (update.rate, momentum), history)
+
+    def adam(
+        self,
+        update: Update,
+        betas: tuple[float, float],
+        epsilon: float,
+        count: int,
+        mean: Array,
+        square: Array,
+    ) -> None:
+        rate = update.rate / (1 - betas[0] ** count)
+        root_correction = 1 / math.sqrt(1 - betas[1] ** count)
+        constants = rate, 1 - betas[0], 1 - betas[1], root_correction, epsilon
+        self._update("adam", update, constants, mean, square)

@@ -1,0 +1,82 @@
+"""Turn every kernel into one piece of object code that runs without Numba or Python."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+from numba import njit, types
+
+from dtrain.kernels.cpu import target
+from dtrain.kernels.cpu.native.language import F32, I32, I64, KERNELS, OPTIONS, annotations, call
+
+MODULES = ("activations", "draws", "layout", "products", "updaters", "windows")
+X86_FLUSH_BITS = 0x8040  # MXCSR: flush to zero, denormals are zero
+ARM_FLUSH_BIT = 1 << 24  # FPCR.FZ
+
+
+def compile_kernels() -> tuple[dict[str, str], bytes]:
+    """Each kernel's argument codes, and object code with an entry `dtrain_NAME` for each."""
+    for name in MODULES:
+        importlib.import_module(f"{__package__}.{name}")
+    machine = target.target_machine()
+    linked = llvm.parse_assembly("")
+    linked.triple, linked.data_layout = target.TRIPLE, str(machine.target_data)
+    signatures = {}
+    for function in KERNELS:
+        kinds, codes = zip(*annotations(function).values(), strict=True)
+        signatures[function.__name__] = "".join(codes[2:])
+        linked.link_in(_compile(function, kinds))
+    linked.verify()
+    return signatures, machine.emit_object(linked)
+
+
+def _compile(function: Callable[..., None], kinds: tuple[Any, ...]) -> llvm.ModuleRef:
+    dispatcher = njit(types.void(*kinds), **OPTIONS)(function)
+    module = llvm.parse_assembly(dispatcher.inspect_llvm(kinds))
+    entry = ir.Module()
+    entry.triple, entry.data_layout = module.triple, module.data_layout
+    _emit_entry(entry, f"dtrain_{function.__name__}", dispatcher.overloads[kinds])
+    module.link_in(llvm.parse_assembly(str(entry)))
+    return module
+
+
+def _emit_entry(module: ir.Module, name: str, compiled: Any) -> None:
+    """void entry(int64 *arguments, int64 first, int64 last)"""
+    context, kinds = compiled.target_context, compiled.signature.args
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64]), name)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    words, *values = entry.args
+    for index, kind in enumerate(kinds[2:]):
+        word = builder.load(builder.gep(words, [I64(index)]))
+        if isinstance(kind, types.CPointer):
+            word = builder.inttoptr(word, context.get_value_type(kind))
+        elif kind == types.float32:
+            word = builder.fptrunc(builder.bitcast(word, ir.DoubleType()), F32)
+        values.append(word)
+    body = context.declare_function(module, compiled.fndesc)
+    with _denormals_flushed(builder):
+        context.call_conv.call_function(builder, body, types.void, kinds, values)
+    builder.ret_void()
+
+
+@contextmanager
+def _denormals_flushed(builder: ir.IRBuilder) -> Iterator[None]:
+    """Denormals cost a hundred cycles each. The caller's thread gets its own mode back."""
+    void = ir.VoidType()
+    if target.IS_X86:
+        saved, flushing = builder.alloca(I32), builder.alloca(I32)
+        call(builder, "llvm.x86.sse.stmxcsr", void, saved)
+        builder.store(builder.or_(builder.load(saved), I32(X86_FLUSH_BITS)), flushing)
+        call(builder, "llvm.x86.sse.ldmxcsr", void, flushing)
+        yield
+        call(builder, "llvm.x86.sse.ldmxcsr", void, saved)
+    elif target.IS_ARM:
+        saved = call(builder, "llvm.aarch64.get.fpcr", I64)
+        call(builder, "llvm.aarch64.set.fpcr", void, builder.or_(saved, I64(ARM_FLUSH_BIT)))
+        yield
+        call(builder, "llvm.aarch64.set.fpcr", void, saved)
+    else:
+        yield

@@ -1,0 +1,215 @@
+"""Operators and primitives on vectors of LANES floats.
+
+A load or store takes the count of floats left in its run and touches no more than those. So an
+edge goes through the same arithmetic as the middle, and gets the same bits.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+
+from dtrain.kernels.cpu.native.language import (
+    F32,
+    I8,
+    I32,
+    I64,
+    MASK_TYPE,
+    VECTOR,
+    VECTOR_TYPE,
+    Bytes,
+    Float,
+    Floats,
+    Int,
+    Ints,
+    Mask,
+    Vector,
+    call,
+    lanes_of,
+    primitive,
+    splat,
+    teach,
+)
+from dtrain.kernels.cpu.target import HAS_AVX512, LANES
+
+INT_VECTOR = ir.VectorType(I32, LANES)
+SUFFIX = f"v{LANES}f32"
+OPERANDS = [(VECTOR_TYPE, VECTOR_TYPE), (VECTOR_TYPE, types.Number), (types.Number, VECTOR_TYPE)]
+
+
+def _teach_arithmetic(instruction: str, *operators: Any) -> None:
+    def emit(builder: ir.IRBuilder, left: Vector, right: Vector) -> Vector:
+        return getattr(builder, instruction)(left, right)
+
+    for each in operators:
+        teach(each, emit, OPERANDS)
+
+
+def _teach_comparison(symbol: str, comparison: Any) -> None:
+    def emit(builder: ir.IRBuilder, left: Vector, right: Vector) -> Mask:
+        compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        return compare(symbol, left, right)
+
+    teach(comparison, emit, OPERANDS)
+
+
+def _either(builder: ir.IRBuilder, left: Mask, right: Mask) -> Mask:
+    return builder.or_(left, right)
+
+
+_teach_arithmetic("fadd", operator.add, operator.iadd)
+_teach_arithmetic("fsub", operator.sub, operator.isub)
+_teach_arithmetic("fmul", operator.mul, operator.imul)
+_teach_arithmetic("fdiv", operator.truediv)
+_teach_comparison("<", operator.lt)
+_teach_comparison(">", operator.gt)
+_teach_comparison("==", operator.eq)
+_teach_comparison("!=", operator.ne)
+teach(operator.or_, _either, [(MASK_TYPE, MASK_TYPE)])
+
+
+# Arithmetic
+
+
+@primitive
+def full(builder: ir.IRBuilder, value: Vector) -> Vector:
+    return value
+
+
+@primitive
+def where(builder: ir.IRBuilder, mask: Mask, chosen: Vector, otherwise: Vector) -> Vector:
+    return builder.select(mask, chosen, otherwise)
+
+
+@primitive
+def fma(builder: ir.IRBuilder, left: Vector, right: Vector, addend: Vector) -> Vector:
+    return call(builder, f"llvm.fmuladd.{SUFFIX}", VECTOR, left, right, addend)
+
+
+@primitive
+def sqrt(builder: ir.IRBuilder, x: Vector) -> Vector:
+    return call(builder, f"llvm.sqrt.{SUFFIX}", VECTOR, x)
+
+
+@primitive
+def lane_sum(builder: ir.IRBuilder, x: Vector) -> Float:
+    return call(builder, f"llvm.vector.reduce.fadd.{SUFFIX}", F32, F32(0), x)
+
+
+@primitive
+def lane_max(builder: ir.IRBuilder, x: Vector) -> Float:
+    return call(builder, f"llvm.vector.reduce.fmax.{SUFFIX}", F32, x)
+
+
+@primitive
+def first_lanes(builder: ir.IRBuilder, count: Int) -> Mask:
+    count = builder.select(builder.icmp_signed("<", count, I64(LANES)), count, I64(LANES))
+    limit = splat(builder, builder.trunc(count, I32))
+    return builder.icmp_signed("<", lanes_of(I32, list(range(LANES))), limit)
+
+
+# Memory
+
+
+def _vector_at(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, of: ir.Type) -> ir.Value:
+    place = builder.gep(pointer, [index], source_etype=of)
+    return builder.bitcast(place, ir.VectorType(of, LANES).as_pointer())
+
+
+def _masked_load(builder: ir.IRBuilder, place: ir.Value, mask: ir.Value, of: ir.Type) -> ir.Value:
+    vector = ir.VectorType(of, LANES)
+    name = f"llvm.masked.load.v{LANES}{of.intrinsic_name}.p0"
+    return call(builder, name, vector, place, I32(1), mask, vector(None))
+
+
+def _load(builder: ir.IRBuilder, place: ir.Value, count: ir.Value, of: ir.Type) -> ir.Value:
+    if HAS_AVX512:  # masks are free there; elsewhere a branch keeps them to the edges
+        return _masked_load(builder, place, first_lanes(builder, count), of)
+    vector, loaded = ir.VectorType(of, LANES), []
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), True) as (whole, edge):
+        with whole:
+            loaded.append((builder.load(place, align=1, typ=vector), builder.block))
+        with edge:
+            mask = first_lanes(builder, count)
+            loaded.append((_masked_load(builder, place, mask, of), builder.block))
+    result = builder.phi(vector)
+    for value, block in loaded:
+        result.add_incoming(value, block)
+    return result
+
+
+@primitive
+def load(builder: ir.IRBuilder, source: Floats, index: Int, count: Int) -> Vector:
+    """Lanes beyond `count` are zero."""
+    return _load(builder, _vector_at(builder, source, index, F32), count, F32)
+
+
+@primitive
+def load_bytes(builder: ir.IRBuilder, source: Bytes, index: Int, count: Int) -> Vector:
+    return builder.uitofp(_load(builder, _vector_at(builder, source, index, I8), count, I8), VECTOR)
+
+
+@primitive
+def load_between(builder: ir.IRBuilder, source: Floats, index: Int, low: Int, high: Int) -> Vector:
+    """Only the lanes from `low` up to `high`; the others are zero."""
+    mask = builder.and_(first_lanes(builder, high), builder.not_(first_lanes(builder, low)))
+    return _masked_load(builder, _vector_at(builder, source, index, F32), mask, F32)
+
+
+@primitive
+def gather(builder: ir.IRBuilder, source: Floats, offsets: Ints, index: Int) -> Vector:
+    """source[offsets[index]], source[offsets[index + 1]], ..."""
+    result = VECTOR(None)
+    for lane in range(LANES):
+        offset = element(builder, offsets, builder.add(index, I64(lane)), I64)
+        result = builder.insert_element(result, element(builder, source, offset, F32), I32(lane))
+    return result
+
+
+@primitive
+def store(builder: ir.IRBuilder, target: Floats, index: Int, count: Int, value: Vector) -> None:
+    place = _vector_at(builder, target, index, F32)
+
+    def store_masked() -> None:
+        mask = first_lanes(builder, count)
+        call(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, place, I32(1), mask)
+
+    if HAS_AVX512:
+        store_masked()
+        return
+    with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), True) as (whole, edge):
+        with whole:
+            builder.store(value, place, align=1)
+        with edge:
+            store_masked()
+
+
+@primitive
+def prefetch(builder: ir.IRBuilder, source: Floats, index: Int) -> None:
+    """Ask for a line to be brought to the level 2 cache. A hint, so any address will do."""
+    place = builder.bitcast(advance(builder, source, index), I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
+
+
+# Pointers
+
+
+def element(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, of: ir.Type) -> ir.Value:
+    return builder.load(builder.gep(pointer, [index], source_etype=of), typ=of)
+
+
+@primitive
+def advance(builder: ir.IRBuilder, pointer: Floats, count: Int) -> Floats:
+    return builder.gep(pointer, [count], source_etype=F32)
+
+
+@primitive
+def floats_at(builder: ir.IRBuilder, address: Int) -> Floats:
+    return builder.inttoptr(address, F32.as_pointer())
+
+
+@primitive
+def is_given(builder: ir.IRBuilder, pointer: Floats) -> Int:
+    """Whether the caller passed an array rather than None."""
+    return builder.zext(builder.icmp_unsigned("!=", builder.ptrtoint(pointer, I64), I64(0)), I64)

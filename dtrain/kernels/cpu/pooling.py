@@ -1,0 +1,114 @@
+"""Pooling and response normalisation, as links between the pixels of two images."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dtrain.kernels.cpu.library import Library, empty, require_size
+from dtrain.kernels.cpu.product import PLANS_KEPT
+from dtrain.kernels.protocol import Array, Pair, Response, Window
+
+
+class Links(NamedTuple):
+    """Target pixel p draws on the pixels `sources[starts[p]:starts[p + 1]]`."""
+
+    source_size: Pair
+    target_size: Pair
+    starts: Array
+    sources: Array
+    labels: Array  # which cell of its window each link is
+    weights: Array  # one over its window's area
+
+    def follow(
+        self, library: Library, name: str, x: Array, per_link: Array, *extra: Array
+    ) -> Array:
+        batch, channels = len(x), x.shape[3]
+        sources, targets = math.prod(self.source_size), math.prod(self.target_size)
+        require_size(batch * sources * channels, x)
+        y = empty(batch, *self.target_size, channels)
+        tables = self.starts, self.sources, sources, targets, channels
+        work = batch * len(self.sources) * channels
+        library.run(name, batch, work, *tables, x, per_link, y, *extra)
+        return y
+
+    def average(self, library: Library, x: Array) -> Array:
+        return self.follow(library, "weighted_pool", x, self.weights)
+
+
+@lru_cache(PLANS_KEPT)
+def links(size: Pair, window: Window, backwards: bool = False, same_size: bool = False) -> Links:
+    """From an image to its windows, or back. With `same_size`, every pixel has a whole window."""
+    out_size = size if same_size else window.output_size(*size)
+    rows, columns = (
+        np.add.outer(
+            np.arange(out_size[axis]) * window.stride[axis] - window.pad[axis],
+            np.arange(window.kernel[axis]) * window.dilation[axis],
+        )
+        for axis in (0, 1)
+    )
+    rows, columns = rows[:, None, :, None], columns[None, :, None, :]
+    by_window = (math.prod(out_size), math.prod(window.kernel))
+    is_real = (rows >= 0) & (rows < size[0]) & (columns >= 0) & (columns < size[1])
+    counts = (rows < size[0] + window.pad[0]) & (columns < size[1] + window.pad[1]) | same_size
+    windows, cells = np.nonzero(is_real.reshape(by_window))
+    pixels = (rows * size[1] + columns)[is_real]
+    areas = counts.reshape(by_window).sum(axis=1)[windows]
+
+    sources, targets = (windows, pixels) if backwards else (pixels, windows)
+    source_size, target_size = (out_size, size) if backwards else (size, out_size)
+    order = np.argsort(targets, kind="stable")
+    starts = np.searchsorted(targets[order], np.arange(math.prod(target_size) + 1))
+    labels, weights = cells[order].astype(np.float32), (1 / areas[order]).astype(np.float32)
+    return Links(source_size, target_size, starts, sources[order], labels, weights)
+
+
+def image_size(shape: Sequence[int]) -> Pair:
+    return shape[1], shape[2]
+
+
+def max_pool(library: Library, x: Array, window: Window) -> tuple[Array, Array]:
+    forward = links(image_size(x.shape), window)
+    places = empty(len(x), *forward.target_size, x.shape[3])
+    return forward.follow(library, "max_pool", x, forward.labels, places), places
+
+
+def max_pool_gradient(
+    library: Library, dy: Array, places: Array, window: Window, x_shape: Sequence[int]
+) -> Array:
+    require_size(dy.size, places)
+    backward = links(image_size(x_shape), window, backwards=True)
+    return backward.follow(library, "max_pool_gradient", dy, backward.labels, places)
+
+
+def response_norm(library: Library, x: Array, response: Response) -> tuple[Array, Array]:
+    y = empty(*x.shape)
+    library.map("square", x.size, x, y)
+    energy = _window_mean(library, y, response, backwards=False)
+    library.map("damp", x.size, x, energy, response.k, response.alpha, response.beta, y)
+    return y, energy
+
+
+def response_norm_gradient(
+    library: Library, x: Array, y: Array, energy: Array, dy: Array, response: Response
+) -> Array:
+    require_size(x.size, y, energy, dy)
+    dx, constants = empty(*x.shape), (response.k, response.alpha, response.beta)
+    library.map("damp_energy_gradient", x.size, y, dy, energy, *constants, dx)
+    square_gradient = _window_mean(library, dx, response, backwards=True)
+    library.map("damp", x.size, dy, energy, *constants, dx)
+    library.map("add_square_gradient", x.size, x, square_gradient, dx)
+    return dx
+
+
+def _window_mean(library: Library, x: Array, response: Response, backwards: bool) -> Array:
+    size, before = response.size, (response.size - 1) // 2
+    if not response.across_channels:
+        window = Window((size, size), pad=(before, before))
+        return links(image_size(x.shape), window, backwards, same_size=True).average(library, x)
+    mean, pixels = empty(*x.shape), math.prod(x.shape[:-1])
+    before = size - 1 - before if backwards else before
+    library.run("channel_mean", pixels, x.size, x, x.shape[-1], before, size, mean)
+    return mean

@@ -1,0 +1,167 @@
+"""One matrix product, addressed through tables, serves linear layers and direct convolution:
+
+    c[c_rows[i] + j] = sum over k of a[a_rows[i] + a_depths[k]] * b[k, j]
+
+`a` is read where it lies, a float at a time, so the tables can spell a transposition or a sliding
+window. `b` is read in vectors, from a packed copy: panels of as many columns as a tile holds.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from dtrain.kernels.cpu.library import Library, ceil_div, empty
+from dtrain.kernels.cpu.target import LANES, TILE_ROWS
+from dtrain.kernels.protocol import Array
+
+PLANS_KEPT = 256
+PANEL_BLOCK_FLOATS = 4096
+"""How much of a panel stays in the level 1 cache while the rows of a block pass over it."""
+
+
+def offsets(*axes: tuple[int, int]) -> Array:
+    """The offsets that nested loops visit, given each one's count and stride, outermost first."""
+    table = np.zeros(1, np.int64)
+    for count, stride in axes:
+        table = np.add.outer(table, np.arange(count, dtype=np.int64) * stride).ravel()
+    return table
+
+
+class Panel(NamedTuple):
+    column: int
+    columns: int
+    packed_column: int
+    width: int  # `columns`, rounded up to whole vectors
+    a_offset: int
+    c_offset: int
+
+
+class Panels:
+    """The columns of b: runs of `length`, each with its own offsets into a and c, cut evenly."""
+
+    def __init__(self, length: int, runs: Iterable[tuple[int, int]] = ((0, 0),)) -> None:
+        vectors = ceil_div(length, LANES)
+        parts = ceil_div(vectors, len(TILE_ROWS))
+        widths = [(vectors + part) // parts * LANES for part in reversed(range(parts))]
+        self.each: list[Panel] = []
+        self.columns = self.width = 0
+        for a_offset, c_offset in runs:
+            start = 0
+            for width in widths:
+                columns = min(width, length - start)
+                panel = Panel(self.columns, columns, self.width, width, a_offset, c_offset + start)
+                self.each.append(panel)
+                self.columns += columns
+                self.width += width
+                start += columns
+        self.count = len(self.each)
+        self.table = np.array(self.each, np.int64)
+        self.tile_width = widths[0]
+        self.tile_rows = TILE_ROWS[widths[0] // LANES - 1]
+
+    def pack_rows(self, library: Library, b: Array) -> Array:
+        depth = b.size // self.columns
+        packed = empty(depth * self.width)
+        arguments = b, self.columns, packed, depth, self.table, self.count
+        library.run("pack_rows", depth, packed.size, *arguments)
+        return packed
+
+    def pack_columns(self, library: Library, transposed: Array) -> Array:
+        depth = transposed.size // self.columns
+        packed = empty(depth * self.width)
+        library.run("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
+        return packed
+
+    def pack_scattered(
+        self, library: Library, b: Array, depth: int, pitch: int, at: Array
+    ) -> Array:
+        """`at` comes from `with_filler`, and says where each column lies in row 0."""
+        packed = empty(depth * self.width)
+        arguments = b, pitch, at, packed, depth, self.table, self.count
+        library.run("pack_scattered", depth, packed.size, *arguments)
+        return packed
+
+    def with_filler(self, columns: Array) -> Array:
+        """Spread a value per column over the packed width."""
+        picks = [p.column + np.minimum(np.arange(p.width), p.columns - 1) for p in self.each]
+        return columns[np.concatenate(picks)]
+
+
+class Prefetch(NamedTuple):
+    """Where in a streamed array a tile starts to prefetch, and how far it moves with each k."""
+
+    start: int = 0
+    per_row: int = 0
+    per_depth: int = 0
+    per_panel: int = 0
+    step: int = 0
+
+
+class Product:
+    """A product of one shape. Only `depth_block` affects the order of the sums."""
+
+    def __init__(
+        self,
+        a_rows: Array,
+        a_depths: Array,
+        c_rows: Array,
+        panels: Panels,
+        row_block: int,
+        depth_block: int | None = None,
+        whole_rows: bool = False,
+        prefetch: Prefetch | None = None,
+    ) -> None:
+        """With `whole_rows`, one thread does all the panels of a block of rows."""
+        rows, depth = len(a_rows), len(a_depths)
+        depth_block = depth_block or PANEL_BLOCK_FLOATS // panels.tile_width
+        depth_block = ceil_div(depth, max(1, round(depth / depth_block)))
+        panel_block = panels.count if whole_rows else 1
+        self.panels = panels
+        self._tasks = ceil_div(rows, row_block) * (panels.count // panel_block)
+        self._work = rows * depth * panels.width // LANES
+        self._plan = (
+            *(a_rows, a_depths, c_rows, panels.table),
+            *(rows, depth, panels.count),
+            *(row_block, depth_block, panel_block),
+            *(prefetch or Prefetch()),
+        )
+
+    def run(
+        self,
+        library: Library,
+        a: Array,
+        packed: Array,
+        c: Array,
+        bias: Array | None = None,
+        accumulate: bool = False,
+        streamed: Array | None = None,
+    ) -> None:
+        operands = a, packed, c, bias, accumulate, packed if streamed is None else streamed
+        library.run("multiply", self._tasks, self._work, *operands, *self._plan)
+
+
+def row_block(rows: int, most: int, unit: int, threads: int) -> int:
+    """Even blocks of about `most` rows at most, in whole units, and as many for each thread."""
+    blocks = ceil_div(ceil_div(rows, most), threads) * threads
+    return ceil_div(ceil_div(rows, blocks), unit) * unit
+
+
+def transpose(
+    library: Library,
+    source: Array,
+    shape: tuple[int, int, int],
+    target: Array,
+    addend: Array | None = None,
+) -> None:
+    """Transpose the corners of matrices: `shape` is their count, rows and the columns to take.
+
+    The addend is one row for every target row, or the target itself.
+    """
+    count, rows, columns = shape
+    if not target.size:
+        return
+    pitch = source.size // (count * rows)
+    addend_pitch = rows if addend is target else 0
+    arguments = source, rows, columns, pitch, target, addend, addend_pitch
+    library.run("transpose", count * ceil_div(columns, LANES), target.size, *arguments)

@@ -1,0 +1,199 @@
+"""Calls of every kernel on awkward shapes. A case runs on any back end and returns its results."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dtrain.kernels.protocol import Array, Kernels, Response, Update, Window
+
+KEY = 0xFEDCBA9876543210
+
+
+class Inputs:
+    """Seeded arrays, the same for each back end. `place` chooses where they lie."""
+
+    def __init__(self, place: Callable[[Array], Array] = np.copy) -> None:
+        self.random, self.place = np.random.default_rng(0), place
+
+    def writable(self, *shape: int) -> Array:
+        return self.place(self.random.standard_normal(shape, np.float32))
+
+    def __call__(self, *shape: int) -> Array:
+        return self.fixed(self.random.standard_normal(shape, np.float32))
+
+    def fixed(self, values: Array) -> Array:
+        placed = self.place(values)
+        placed.flags.writeable = False
+        return placed
+
+
+def linear(batch: int, inputs: int, outputs: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    x, weight, dy = new(batch, inputs), new(outputs, inputs), new(batch, outputs)
+    results = [kernels.linear(x, weight, bias) for bias in (new(outputs), None)]
+    for accumulate in False, True:
+        results += [new.writable(outputs, inputs), new.writable(outputs)]
+        kernels.linear_weight_gradient(x, dy, results[-2], accumulate)
+        kernels.bias_gradient(dy, results[-1], accumulate)
+    return [*results, kernels.linear_input_gradient(dy, weight)]
+
+
+def convolution(
+    shape: tuple[int, ...], filters: int, window: Window, groups: int, kernels: Kernels, new: Inputs
+) -> list[Array]:
+    x, weight = new(*shape), new(filters, shape[3] // groups, *window.kernel)
+    results = [kernels.convolve(x, weight, bias, window, groups) for bias in (new(filters), None)]
+    dy = new(*results[0].shape)
+    for accumulate in False, True:
+        results += [new.writable(*weight.shape), new.writable(filters)]
+        kernels.convolve_weight_gradient(x, dy, window, groups, results[-2], accumulate)
+        kernels.bias_gradient(dy, results[-1], accumulate)
+    return [*results, kernels.convolve_input_gradient(dy, weight, window, groups, shape)]
+
+
+def pooling(shape: tuple[int, ...], window: Window, kernels: Kernels, new: Inputs) -> list[Array]:
+    x = new.fixed(np.round(2 * new(*shape)) - 3)  # with ties, and mostly below the padding's zero
+    y, places = kernels.max_pool(x, window)
+    dy = new(*y.shape)
+    return [
+        y,
+        kernels.max_pool_gradient(dy, places, window, shape),
+        kernels.average_pool(x, window),
+        kernels.average_pool_gradient(dy, window, shape),
+    ]
+
+
+def response_norm(
+    shape: tuple[int, ...], response: Response, kernels: Kernels, new: Inputs
+) -> list[Array]:
+    x, dy = new(*shape), new(*shape)
+    y, saved = kernels.response_norm(x, response)
+    return [y, kernels.response_norm_gradient(x, y, saved, dy, response)]
+
+
+def activations(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
+    x, y, dy = new.fixed(4 * new(*shape)), new(*shape), new(*shape)
+    return [
+        *(kernels.relu(x, slope) for slope in (0.0, 0.1)),
+        *(kernels.relu_gradient(y, dy, slope) for slope in (0.0, 0.1)),
+        kernels.tanh(x, 0.66, 1.7),
+        kernels.tanh_gradient(y, dy, 0.66, 1.7),
+        kernels.sigmoid(x),
+        kernels.sigmoid_gradient(y, dy),
+        kernels.softmax(x),
+        kernels.softmax_gradient(y, dy),
+    ]
+
+
+def loss(rows: int, classes: int, top_k: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    scores = new.fixed(np.round(new(rows, classes)) * 3 + 200)
+    labels = new.fixed(new.random.integers(classes, size=rows))
+    return [np.asarray(result) for result in kernels.softmax_loss(scores, labels, top_k, 0.25)]
+
+
+def moves(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
+    x, record = new(*shape), shape[1:]
+    octets = new.fixed(new.random.integers(256, size=shape, dtype=np.uint8))
+    flat = kernels.flatten(x)
+    return [
+        flat,
+        kernels.unflatten(new(*flat.shape), shape),
+        kernels.zeros(shape),
+        kernels.add([x]),
+        kernels.add([x, new(*shape), new(*shape)]),
+        kernels.add([octets.astype(np.int64)] * 2),
+        *(kernels.concatenate([x, new(*shape)], axis) for axis in (0, -1)),
+        *kernels.split(x, [1, 0, shape[-1] - 1], -1),
+        *(kernels.normalise(records, new(*record), new(*record)) for records in (x, octets)),
+    ]
+
+
+def draws(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
+    x, rows = new(*shape), new.fixed(new.random.integers(10**6, size=shape[0]))
+    uniform, normal = new.writable(x.size), new.writable(x.size)
+    kernels.fill_uniform(uniform, KEY, 2**33 + 5, -0.5, 2.0)
+    kernels.fill_normal(normal, KEY, 7, 1.0, 3.0)
+    dropped = [kernels.dropout(x, ratio, KEY, rows, 3, shape[-1] + 9) for ratio in (0.0, 0.3)]
+    return [uniform, normal, *dropped]
+
+
+def updaters(size: int, terms: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    gradients, value = [new(size) for _ in range(terms)], new(size)
+    updates = [Update(gradients, value, new.writable(size), 0.1, 0.01) for _ in range(4)]
+    state = [new.writable(size), new.writable(size), new.writable(size), new.place(new(size) ** 2)]
+    kernels.sgd(updates[0], 0.0, None)
+    kernels.sgd(updates[1], 0.9, state[0])
+    kernels.nesterov(updates[2], 0.9, state[1])
+    kernels.adam(updates[3], (0.9, 0.999), 1e-3, 3, state[2], state[3])
+    return [update.new_value for update in updates] + state
+
+
+def random_convolution(seed: int) -> tuple[tuple[int, ...], int, Window, int]:
+    random = np.random.default_rng(seed)
+
+    def pair(low: int, high: int) -> tuple[int, int]:
+        return int(random.integers(low, high + 1)), int(random.integers(low, high + 1))
+
+    window = Window(pair(1, 4), pair(1, 3), pair(0, 3), pair(1, 2))
+    groups, (channels, filters) = int(random.choice([1, 1, 2, 3])), pair(1, 40)
+    return (1 + seed % 3, *pair(7, 12), channels * groups), filters * groups, window, groups
+
+
+CONVOLUTIONS = [
+    ((5, 28, 28, 1), 20, Window((5, 5)), 1),
+    ((7, 12, 12, 20), 50, Window((5, 5)), 1),
+    ((3, 16, 16, 3), 32, Window((5, 5), pad=(2, 2)), 1),
+    ((9, 8, 8, 64), 150, Window((3, 3), pad=(1, 1)), 1),
+    ((2, 9, 7, 128), 16, Window((1, 1), stride=(2, 2)), 1),
+    ((2, 6, 6, 8), 8, Window((3, 3), pad=(1, 1)), 8),
+    ((1, 1, 1, 1), 1, Window((1, 1)), 1),
+    ((0, 6, 6, 3), 4, Window((3, 3), pad=(1, 1)), 1),
+    *map(random_convolution, range(24)),
+]
+POOLINGS = [
+    ((40, 24, 24, 20), Window((2, 2), (2, 2))),
+    ((2, 8, 9, 50), Window((3, 3), (2, 2), ceil_mode=True)),
+    ((2, 8, 7, 3), Window((3, 2), (2, 3), (1, 1), ceil_mode=True)),
+    ((3, 7, 7, 1), Window((3, 3), (1, 1), (1, 1))),
+    ((2, 9, 9, 33), Window((2, 2), (4, 3))),
+    ((2, 5, 6, 16), Window((5, 6))),
+    ((0, 4, 4, 3), Window((2, 2), (2, 2))),
+]
+RESPONSES = [
+    (shape, Response(size, 0.7, 0.75, 1.5, across))
+    for shape, size in [
+        ((2, 5, 4, 37), 5),
+        ((1, 3, 2, 2), 7),
+        ((2, 4, 5, 16), 4),
+        ((0, 2, 2, 3), 3),
+    ]
+    for across in (True, False)
+]
+LINEARS = [(32, 800, 500), (1, 1, 1), (3, 50, 10), (17, 33, 97), (150, 130, 201), (50, 7, 3)]
+SHAPES = [
+    (1, 1),
+    (3, 10),
+    (5, 67),
+    (0, 4),
+    (0, 2, 2, 3),
+    (2, 3, 5, 1),
+    (3, 1, 4, 5),
+    (30, 20, 21, 37),
+]
+
+Case = Callable[[Kernels, Inputs], list[Array]]
+CASES: dict[str, Case] = {
+    f"{function.__name__}-{index}": partial(function, *arguments)
+    for function, settings in [
+        (linear, [*LINEARS, (0, 5, 4), (3, 5, 0), (3, 0, 5)]),
+        (convolution, CONVOLUTIONS),
+        (pooling, POOLINGS),
+        (response_norm, RESPONSES),
+        (activations, [(shape,) for shape in SHAPES]),
+        (moves, [(shape,) for shape in SHAPES]),
+        (draws, [(shape,) for shape in SHAPES]),
+        (loss, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 9), (0, 10, 1), (500, 1000, 5)]),
+        (updaters, [(0, 1), (1, 1), (37, 2), (1000, 5), (500_001, 2)]),
+    ]
+    for index, arguments in enumerate(settings)
+}

@@ -1,0 +1,133 @@
+"""Every CPU kernel against the reference, on any number of threads, and within its arrays."""
+
+import ctypes
+import mmap
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+from dtrain.kernels.cpu import backend, convolution, library, linear, load_kernels, pooling, product
+from dtrain.kernels.protocol import Array, Kernels, Update, Window
+from tests.kernels.cases import CASES, Inputs
+from tests.kernels.reference import ReferenceKernels
+
+every_case = pytest.mark.parametrize("name", CASES)
+
+
+@pytest.fixture(scope="module")
+def kernels() -> Kernels:
+    return load_kernels()
+
+
+def assert_same_bits(results: list[Array], expected: list[Array]) -> None:
+    assert [result.tobytes() for result in results] == [each.tobytes() for each in expected]
+
+
+@every_case
+def test_matches_the_reference(kernels: Kernels, name: str) -> None:
+    results, answers = CASES[name](kernels, Inputs()), CASES[name](ReferenceKernels(), Inputs())
+    for result, answer in zip(results, answers, strict=True):
+        assert result.shape == answer.shape
+        assert result.flags.c_contiguous
+        assert result.ndim == 0 or result.dtype in (np.float32, np.int64)
+        np.testing.assert_allclose(result, answer, 0, 5e-6 * np.abs(answer).max(initial=1))
+
+
+@every_case
+def test_threads_do_not_change_a_bit(
+    kernels: Kernels, name: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr(library, "WORK_PER_THREAD", 1)
+    expected = CASES[name](kernels, Inputs())
+    for threads in 2, 5:
+        assert_same_bits(CASES[name](load_kernels(threads), Inputs()), expected)
+
+
+def test_callers_can_share_the_kernels() -> None:
+    shared = load_kernels(2)
+
+    def run(name: str) -> list[Array]:
+        return CASES[name](shared, Inputs())
+
+    names = ["convolution-1", "linear-0", "moves-7"] * 4
+    with ThreadPoolExecutor(4) as pool:
+        for name, results in zip(names, pool.map(run, names), strict=True):
+            assert_same_bits(results, run(name))
+
+
+def fenced(values: Array, at_end: bool) -> Array:
+    """A copy that touches a page which cannot be read or written."""
+    page = mmap.PAGESIZE
+    size = -(-values.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * page), np.uint8)
+    for fence in 0, page + size:
+        start = ctypes.c_void_p(memory.ctypes.data + fence)
+        assert ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(page), 0) == 0
+    offset = page + (size - values.nbytes) * at_end
+    copy = np.ndarray(values.shape, values.dtype, memory, offset)
+    copy[...] = values
+    return copy
+
+
+@every_case
+@pytest.mark.parametrize("at_end", [False, True])
+def test_stays_within_its_arrays(
+    kernels: Kernels, name: str, at_end: bool, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """Results and scratch are fenced too, and start as NaN, which shows any use before a write."""
+
+    def empty(*shape: int) -> Array:
+        return fenced(np.full(shape, np.nan, np.float32), at_end)
+
+    expected = CASES[name](kernels, Inputs())
+    for module in backend, convolution, linear, pooling, product:
+        monkeypatch.setattr(module, "empty", empty)
+    assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
+
+
+def test_activations_are_accurate_at_every_magnitude(kernels: Kernels) -> None:
+    magnitudes = np.geomspace(1e-20, 1e30, 20_000, dtype=np.float32)
+    x, reference = np.stack([magnitudes, -magnitudes]), ReferenceKernels()
+    np.testing.assert_allclose(kernels.tanh(x, 1, 1), reference.tanh(x, 1, 1), 1e-6)
+    np.testing.assert_allclose(kernels.sigmoid(x), reference.sigmoid(x), 1e-6, 1e-37)
+
+
+def test_nan_reaches_the_loss(kernels: Kernels) -> None:
+    x = np.array([[1, np.nan, 3, 2]], np.float32)
+    for y in kernels.relu(x, 0), kernels.tanh(x, 1, 1), kernels.sigmoid(x):
+        assert np.array_equal(np.isnan(y), np.isnan(x))
+    assert np.isnan(kernels.max_pool(x.reshape(1, 2, 2, 1), Window((2, 2)))[0]).all()
+    for label in 1, 2:
+        loss, right, _ = kernels.softmax_loss(x, np.array([label]), 1, 1)
+        assert np.isnan(loss)
+        assert right == 0
+
+
+def test_denormals_are_flushed_only_inside_kernels(kernels: Kernels) -> None:
+    tiny = np.full((1, 3), 1e-40, np.float32)
+    assert not kernels.add([tiny, tiny]).any()
+    assert (tiny + tiny).all()
+
+
+def test_updates_do_not_depend_on_the_chunks(kernels: Kernels) -> None:
+    def update_in_chunks(*cuts: int) -> list[Array]:
+        arrays = np.abs(Inputs()(10, 100))
+        for first, second, value, *outputs in np.split(arrays, cuts, axis=1):
+            updates = [Update([first, second], value, new, 0.1, 0.01) for new in outputs[:3]]
+            kernels.sgd(updates[0], 0.9, outputs[3])
+            kernels.nesterov(updates[1], 0.9, outputs[4])
+            kernels.adam(updates[2], (0.9, 0.99), 1e-8, 2, outputs[5], outputs[6])
+        return [arrays]
+
+    assert_same_bits(update_in_chunks(1, 18, 51), update_in_chunks())
+
+
+def test_arrays_that_do_not_fit_are_refused(kernels: Kernels) -> None:
+    x = np.ones((4, 6), np.float32)
+    for wrong in x.astype(np.float64), x[:, ::2]:
+        with pytest.raises(TypeError, match="C-contiguous float32"):
+            kernels.relu(wrong, 0)
+    with pytest.raises(ValueError, match="expected 20 values"):
+        kernels.linear(x, np.ones((3, 5), np.float32), None)
