@@ -13,8 +13,8 @@ import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.datum import Record, decode_datum
-from dtrain.errors import InputError
+from dtrain.data.datum import BatchDecoder
+from dtrain.errors import InputError, located
 
 _KEYS_AT_ONCE = 1 << 16
 
@@ -31,7 +31,9 @@ class LmdbStore:
         try:
             self._check_length(data_file)
             self._index_keys()
-            self._first = self._decode(0, self._fetch([0])[0])
+            [first] = self._fetch([0])
+            with located(self.describe(0)):
+                self._decoder = BatchDecoder(first)
             # Entries that are not records, such as "__len__", usually sort last.
             self.read(np.array([len(self) - 1]))
         except BaseException:
@@ -40,26 +42,20 @@ class LmdbStore:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._first.shape
+        return self._decoder.shape
 
     def __len__(self) -> int:
         return len(self._key_starts) - 1
 
     def read(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        wanted, first = indices.tolist(), self._first
-        content, labels = bytearray(), []
+        wanted, content, labels = indices.tolist(), bytearray(), []
         for index, value in zip(wanted, self._fetch(wanted), strict=True):
-            record = self._decode(index, value)
-            if record.shape != first.shape or record.dtype != first.dtype:
-                raise InputError(
-                    f"{self.describe(index)} is {record.dtype} of shape {list(record.shape)}, but "
-                    f"the first is {first.dtype} of shape {list(first.shape)}. "
-                    "Rebuild the store with records of one size and type."
-                )
-            content += record.content
-            labels.append(record.label)
-        values = np.frombuffer(content, first.dtype).reshape(len(wanted), math.prod(first.shape))
-        return values, np.array(labels, np.int64)
+            try:
+                labels.append(self._decoder.append(value, content))
+            except InputError as error:
+                raise InputError(f"{self.describe(index)}: {error}") from None
+        values = np.frombuffer(content, self._decoder.dtype)
+        return values.reshape(len(wanted), math.prod(self.shape)), np.array(labels, np.int64)
 
     def describe(self, index: int) -> str:
         return f'record {index} (key "{repr(self._key(index))[2:-1]}") of {self._path}'
@@ -103,12 +99,6 @@ class LmdbStore:
                 return [transaction.get(self._key(index), b"") for index in indices]
         except lmdb.Error as error:
             raise self._unreadable(error) from None
-
-    def _decode(self, index: int, value: bytes) -> Record:
-        try:
-            return decode_datum(value)
-        except InputError as error:
-            raise InputError(f"{self.describe(index)}: {error}") from None
 
     def _unreadable(self, error: lmdb.Error) -> InputError:
         cause = str(error).rpartition(": ")[2]

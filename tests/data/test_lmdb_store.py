@@ -74,6 +74,19 @@ def test_records_follow_the_byte_order_of_any_keys():
     assert read_all()[1].tolist() == [0, 1, 2, 3, 4]
 
 
+def test_one_record_spelt_in_several_ways():
+    spellings = [
+        PIXELS,
+        PIXELS,
+        PIXELS + b"\x38\x00",
+        PIXELS[-2:] + PIXELS[:-2],
+        PIXELS + b"\x40\x01",
+    ]
+    write_values({bytes([index]): value for index, value in enumerate(spellings)})
+    values, labels = read_all()
+    assert (values.tolist(), labels.tolist()) == ([[1, 2, 3, 4, 5, 6]] * 5, [7] * 5)
+
+
 def test_reading_writes_nothing_and_ignores_a_huge_map():
     write_values({b"0": PIXELS}, map_size=1 << 40, lock=False)
     Path("store/data.mdb").chmod(0o444)
@@ -114,6 +127,7 @@ def test_a_store_that_changed_on_disk_is_opened_again():
     [
         (b"\x80\x04not a datum", "not a Caffe Datum"),
         (b"", "not a Caffe Datum"),
+        (PIXELS[:-4], "not a Caffe Datum"),
         (PIXELS + b"\x38\x01", "encoded image"),
         (PIXELS + b"\x08\x03", r"shape \[3, 2, 3\] but 6 values"),
         (TURNED, r"shape \[1, 3, 2\], but the first is uint8 of shape \[1, 2, 3\]"),
