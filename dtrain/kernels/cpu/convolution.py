@@ -6,8 +6,16 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import LINE_FLOATS, Library, empty, require_size
-from dtrain.kernels.cpu.product import PLANS_KEPT, Panels, Product, offsets, row_block, transpose
+from dtrain.kernels.cpu.library import LINE_FLOATS, Library, ceil_div, empty, require_size
+from dtrain.kernels.cpu.product import (
+    L1_BLOCK,
+    PLANS_KEPT,
+    Panels,
+    Product,
+    offsets,
+    row_block,
+    transpose,
+)
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array, Window
 
@@ -82,8 +90,7 @@ class DirectConvolution:
         if dy.size:
             product = self._weight_gradient
             transposed = empty(self.depth, self._transposed_pitch)
-            packed = product.panels.pack_rows(library, dy)
-            product.run(library, self._pad(library, x), packed, transposed)
+            product.run(library, self._pad(library, x), dy, transposed)
             shape = (1, self.depth, self.filters)
             transpose(library, transposed, shape, out, out if accumulate else None)
         elif not accumulate:
@@ -124,7 +131,7 @@ class DirectConvolution:
 
     @property
     def _transposed_pitch(self) -> int:
-        return (-(-self.filters // LINE_FLOATS) | 1) * LINE_FLOATS
+        return (ceil_div(self.filters, LINE_FLOATS) | 1) * LINE_FLOATS
 
     @cached_property
     def _forward(self) -> Product:
@@ -147,6 +154,8 @@ class DirectConvolution:
             row_block=row_block(
                 self.depth, 2 * ROW_BLOCK, self._filter_panels.tile_rows, self.threads
             ),
+            panel_floats=L1_BLOCK,
+            packs_b=True,
         )
 
     @cached_property
@@ -185,7 +194,7 @@ class DirectConvolution:
             panels=panels,
             # Windows overlap, so a task takes whole images and all the panels.
             row_block=row_block(self.batch * pixels, max(ROW_BLOCK, pixels), pixels, self.threads),
-            whole_rows=True,
+            panel_block=panels.count,
         )
         return product, panels.with_filler(weights)
 

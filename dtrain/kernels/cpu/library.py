@@ -21,7 +21,11 @@ WORK_PER_THREAD = 200_000
 """The least work that is worth waking a thread for, in units as long as copying a float."""
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
-_ARRAY_TYPES = {"F": np.dtype(np.float32), "I": np.dtype(np.int64), "B": np.dtype(np.uint8)}
+_ARRAY_TYPES: dict[str, np.dtype[Any]] = {
+    "F": np.dtype(np.float32),
+    "I": np.dtype(np.int64),
+    "B": np.dtype(np.uint8),
+}
 _FLOAT = _ARRAY_TYPES["F"]
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address

@@ -10,6 +10,7 @@ import numpy as np
 
 from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
 from dtrain.kernels.cpu.product import (
+    L2_BLOCK,
     PLANS_KEPT,
     Panels,
     Prefetch,
@@ -23,8 +24,8 @@ from dtrain.kernels.protocol import Array
 ROW_BLOCK = 96
 BAND = 32
 """Rows of the weight that the input gradient walks side by side."""
-FORWARD_DEPTH = 100000
-GRADIENT_ROWS = 24
+BAND_LENGTH = 4096
+BAND_AHEAD = 48
 
 
 def forward(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
@@ -71,6 +72,7 @@ def _through_weight(
 def _forward(batch: int, outputs: int, inputs: int) -> Product:
     panels = Panels(batch)
     tile = panels.tile_rows
+    # A batch of several panels would leave the cache between one tile of rows and the next.
     rows = tile if panels.count == 1 else ROW_BLOCK
     return Product(
         a_rows=offsets((outputs, inputs)),
@@ -78,7 +80,6 @@ def _forward(batch: int, outputs: int, inputs: int) -> Product:
         c_rows=offsets((outputs, panels.width)),
         panels=panels,
         row_block=rows,
-        depth_block=FORWARD_DEPTH if panels.count == 1 else None,
         prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_depth=tile, step=tile),
     )
 
@@ -91,23 +92,23 @@ def _input_gradient(batch: int, outputs: int, inputs: int, threads: int) -> Prod
         a_depths=offsets((outputs, inputs)),
         c_rows=offsets((inputs, panels.width)),
         panels=panels,
-        row_block=row_block(inputs, 4096, panels.tile_rows, threads),
-        depth_block=BAND,
-        prefetch=Prefetch(start=64, per_row=1, per_depth=inputs, step=inputs),
+        row_block=row_block(inputs, BAND_LENGTH, panels.tile_rows, threads),
+        panel_floats=BAND * panels.tile_width,
+        prefetch=Prefetch(start=BAND_AHEAD, per_row=1, per_depth=inputs, step=inputs),
     )
 
 
 @lru_cache(PLANS_KEPT)
 def _weight_gradient(batch: int, outputs: int, inputs: int) -> Product:
     panels = Panels(inputs)
-    tile = panels.tile_rows * panels.tile_width
+    rows = panels.tile_rows
+    step = ceil_div(rows * panels.tile_width, batch)
     return Product(
         a_rows=offsets((outputs, 1)),
         a_depths=offsets((batch, outputs)),
         c_rows=offsets((outputs, inputs)),
         panels=panels,
-        row_block=GRADIENT_ROWS,
-        prefetch=Prefetch(
-            start=GRADIENT_ROWS * inputs, per_row=inputs, per_panel=tile, step=ceil_div(tile, batch)
-        ),
+        row_block=rows if batch * inputs <= 2 * L2_BLOCK else ROW_BLOCK,
+        panel_block=panels.count,
+        prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_column=rows, step=step),
     )

@@ -16,8 +16,8 @@ from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array
 
 PLANS_KEPT = 256
-PANEL_BLOCK_FLOATS = 4096
-"""How much of a panel stays in the level 1 cache while the rows of a block pass over it."""
+L1_BLOCK, L2_BLOCK = 4096, 65536
+"""How many floats of a panel can stay in each cache while the rows of a block pass over them."""
 
 
 def offsets(*axes: tuple[int, int]) -> Array:
@@ -63,8 +63,8 @@ class Panels:
     def pack_rows(self, library: Library, b: Array) -> Array:
         depth = b.size // self.columns
         packed = empty(depth * self.width)
-        arguments = b, self.columns, packed, depth, self.table, self.count
-        library.run("pack_rows", depth, packed.size, *arguments)
+        arguments = b, self.columns, packed, depth, self.table
+        library.run("pack_rows", self.count, packed.size, *arguments)
         return packed
 
     def pack_columns(self, library: Library, transposed: Array) -> Array:
@@ -85,7 +85,7 @@ class Panels:
     def with_filler(self, columns: Array) -> Array:
         """Spread a value per column over the packed width."""
         picks = [p.column + np.minimum(np.arange(p.width), p.columns - 1) for p in self.each]
-        return columns[np.concatenate(picks)]
+        return np.take(columns, np.concatenate(picks))
 
 
 class Prefetch(NamedTuple):
@@ -94,12 +94,12 @@ class Prefetch(NamedTuple):
     start: int = 0
     per_row: int = 0
     per_depth: int = 0
-    per_panel: int = 0
+    per_column: int = 0
     step: int = 0
 
 
 class Product:
-    """A product of one shape. Only `depth_block` affects the order of the sums."""
+    """A product of one shape. Its blocks of rows do not affect the order of the sums."""
 
     def __init__(
         self,
@@ -108,20 +108,24 @@ class Product:
         c_rows: Array,
         panels: Panels,
         row_block: int,
-        depth_block: int | None = None,
-        whole_rows: bool = False,
+        panel_floats: int = L2_BLOCK,
+        panel_block: int = 1,
+        packs_b: bool = False,
         prefetch: Prefetch | None = None,
     ) -> None:
-        """With `whole_rows`, one thread does all the panels of a block of rows."""
+        """A task takes `row_block` rows through `panel_block` panels, `panel_floats` at a time.
+
+        With `packs_b`, `run` takes a plain matrix and packs each piece as it goes, which spares a
+        large b a trip to memory.
+        """
         rows, depth = len(a_rows), len(a_depths)
-        depth_block = depth_block or PANEL_BLOCK_FLOATS // panels.tile_width
-        depth_block = ceil_div(depth, max(1, round(depth / depth_block)))
-        panel_block = panels.count if whole_rows else 1
+        depth_block = ceil_div(depth, max(1, round(depth * panels.tile_width / panel_floats)))
         self.panels = panels
-        self._tasks = ceil_div(rows, row_block) * (panels.count // panel_block)
-        self._work = rows * depth * panels.width // LANES
+        self._b_pitch = panels.columns if packs_b else 0
+        self._tasks = ceil_div(rows, row_block) * ceil_div(panels.count, panel_block)
+        self._work = rows * depth * panels.width // (2 * LANES)
         self._plan = (
-            *(a_rows, a_depths, c_rows, panels.table),
+            *(np.pad(a_rows, (0, max(TILE_ROWS)), "edge"), a_depths, c_rows, panels.table),
             *(rows, depth, panels.count),
             *(row_block, depth_block, panel_block),
             *(prefetch or Prefetch()),
@@ -131,13 +135,13 @@ class Product:
         self,
         library: Library,
         a: Array,
-        packed: Array,
+        b: Array,
         c: Array,
         bias: Array | None = None,
         accumulate: bool = False,
         streamed: Array | None = None,
     ) -> None:
-        operands = a, packed, c, bias, accumulate, packed if streamed is None else streamed
+        operands = a, b, self._b_pitch, c, bias, accumulate, streamed
         library.run("multiply", self._tasks, self._work, *operands, *self._plan)
 
 

@@ -13,6 +13,7 @@ from dtrain.kernels.cpu.native.vectors import (
     lane_sum,
     load,
     store,
+    stream,
     where,
 )
 from dtrain.kernels.cpu.target import LANES
@@ -24,8 +25,8 @@ def leak(
 ) -> None:
     """x where `signs` is positive and slope * x elsewhere: both ReLU and its gradient."""
     for i in range(first * LANES, last * LANES, LANES):
-        value = load(x, i, size - i)
-        store(y, i, size - i, where(load(signs, i, size - i) > 0.0, value, value * slope))
+        value = stream(x, i, size - i)
+        store(y, i, size - i, where(stream(signs, i, size - i) > 0.0, value, value * slope))
 
 
 @kernel

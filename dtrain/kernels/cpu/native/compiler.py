@@ -21,6 +21,8 @@ def compile_kernels() -> tuple[dict[str, str], bytes]:
     """Each kernel's argument codes, and object code with an entry `dtrain_NAME` for each."""
     for name in MODULES:
         importlib.import_module(f"{__package__}.{name}")
+    # The inner loops of pooling and of sums run only a few times: unrolling them adds overhead.
+    llvm.set_option("", "--unroll-runtime=false")
     machine = target.target_machine()
     linked = llvm.parse_assembly("")
     linked.triple, linked.data_layout = target.TRIPLE, str(machine.target_data)

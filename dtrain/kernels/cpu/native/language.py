@@ -72,7 +72,7 @@ def primitive(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def teach(name: Any, emit: Callable[..., Any], patterns: list[tuple[Any, ...]]) -> None:
-    """Have Numba compile calls of `name`, on arguments that fit one of `patterns`, with `emit`."""
+    """Have Numba compile calls of `name`, on arguments that fit a pattern, with `emit`."""
     wanted = {argument: notes[0] for argument, notes in annotations(emit).items()}
     result = wanted.pop("return", types.void)
 

@@ -10,6 +10,7 @@ from dtrain.kernels.cpu.native.vectors import (
     load,
     load_bytes,
     store,
+    stream,
 )
 from dtrain.kernels.cpu.target import LANES
 
@@ -109,9 +110,9 @@ def normalise(
 
 @helper
 def load_sum(addresses: Ints, terms: Int, index: Int, count: Int) -> Vector:
-    total = load(floats_at(addresses[0]), index, count)
+    total = stream(floats_at(addresses[0]), index, count)
     for term in range(1, terms):
-        total += load(floats_at(addresses[term]), index, count)
+        total += stream(floats_at(addresses[term]), index, count)
     return total
 
 

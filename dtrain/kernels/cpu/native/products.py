@@ -3,12 +3,29 @@
 `dtrain.kernels.cpu.product` explains the tables. A panel's entry is PANEL_FIELDS integers.
 """
 
-from dtrain.kernels.cpu.native.language import Floats, Int, Ints, kernel
+from dtrain.kernels.cpu.native.language import Floats, Int, Ints, helper, kernel
 from dtrain.kernels.cpu.native.tiles import multiply_tile, transpose_tile
-from dtrain.kernels.cpu.native.vectors import advance, floats_at, gather, is_given, load, store
+from dtrain.kernels.cpu.native.vectors import (
+    advance,
+    floats_at,
+    gather,
+    is_given,
+    load,
+    stack_floats,
+    store,
+)
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 
 COLUMN, COLUMNS, PACKED_COLUMN, WIDTH, A_OFFSET, C_OFFSET, PANEL_FIELDS = range(7)
+
+
+@helper
+def _copy_rows(
+    source: Floats, pitch: Int, packed: Floats, width: Int, rows: Int, columns: Int
+) -> None:
+    for k in range(rows):
+        for j in range(0, width, LANES):
+            store(packed, k * width + j, LANES, load(source, k * pitch + j, columns - j))
 
 
 @kernel
@@ -17,6 +34,7 @@ def multiply(
     last: Int,
     a: Floats,
     b: Floats,
+    b_pitch: Int,
     c: Floats,
     bias: Floats,
     accumulate: Int,
@@ -34,62 +52,63 @@ def multiply(
     ahead_start: Int,
     ahead_per_row: Int,
     ahead_per_depth: Int,
-    ahead_per_panel: Int,
+    ahead_per_column: Int,
     ahead_step: Int,
 ) -> None:
-    """A task is a block of rows by a block of panels."""
+    """A task is a block of rows by a block of panels.
+
+    Given a `b_pitch`, b is not packed yet: each piece is packed as it is needed, on the stack.
+    """
+    scratch = stack_floats(depth_block * panels[WIDTH] if b_pitch else 0)
     for task in range(first, last):
-        block, part = divmod(task, panel_count // panel_block)
+        block, part = divmod(task, (panel_count + panel_block - 1) // panel_block)
         top = block * row_block
         bottom = min(top + row_block, rows)
-        for panel in range(part * panel_block, (part + 1) * panel_block):
-            entry = panel * PANEL_FIELDS
-            width, c_offset = panels[entry + WIDTH], panels[entry + C_OFFSET]
-            k = 0
-            while k < depth:
-                ahead = ahead_start + k * ahead_per_depth + panel * ahead_per_panel
+        for band in range((depth + depth_block - 1) // depth_block):
+            k = band * depth_block
+            count = min(depth_block, depth - k)
+            for panel in range(part * panel_block, min((part + 1) * panel_block, panel_count)):
+                entry = panel * PANEL_FIELDS
+                width, columns = panels[entry + WIDTH], panels[entry + COLUMNS]
+                column, c_offset = panels[entry + COLUMN], panels[entry + C_OFFSET]
+                if b_pitch:
+                    packed = scratch
+                    source = advance(b, k * b_pitch + column)
+                    _copy_rows(source, b_pitch, packed, width, count, columns)
+                else:
+                    packed = advance(b, panels[entry + PACKED_COLUMN] * depth + k * width)
+                ahead = ahead_start + k * ahead_per_depth + column * ahead_per_column
                 row = top
                 while row < bottom:
                     multiply_tile(
                         advance(a, panels[entry + A_OFFSET]),
                         a_rows,
                         a_depths,
-                        advance(b, panels[entry + PACKED_COLUMN] * depth + k * width),
+                        packed,
                         advance(c, c_offset),
                         c_rows,
                         advance(bias, c_offset * is_given(bias)),
-                        accumulate | k,
+                        accumulate | band,
                         row,
                         bottom,
                         k,
-                        min(depth_block, depth - k),
-                        panels[entry + COLUMNS],
+                        count,
+                        columns,
                         advance(streamed, ahead + row * ahead_per_row),
                         ahead_step,
                     )
                     row += TILE_ROWS[width // LANES - 1]
-                k += depth_block
 
 
 @kernel
 def pack_rows(
-    first: Int,
-    last: Int,
-    source: Floats,
-    pitch: Int,
-    packed: Floats,
-    depth: Int,
-    panels: Ints,
-    panel_count: Int,
+    first: Int, last: Int, source: Floats, pitch: Int, packed: Floats, depth: Int, panels: Ints
 ) -> None:
-    """b[k, j] = source[k, j]. A task is one k."""
-    for k in range(first, last):
-        for entry in range(0, panel_count * PANEL_FIELDS, PANEL_FIELDS):
-            width, columns = panels[entry + WIDTH], panels[entry + COLUMNS]
-            start = k * pitch + panels[entry + COLUMN]
-            target = panels[entry + PACKED_COLUMN] * depth + k * width
-            for j in range(0, width, LANES):
-                store(packed, target + j, LANES, load(source, start + j, columns - j))
+    """b[k, j] = source[k, j]. A task is one panel."""
+    for entry in range(first * PANEL_FIELDS, last * PANEL_FIELDS, PANEL_FIELDS):
+        start = advance(source, panels[entry + COLUMN])
+        target = advance(packed, panels[entry + PACKED_COLUMN] * depth)
+        _copy_rows(start, pitch, target, panels[entry + WIDTH], depth, panels[entry + COLUMNS])
 
 
 @kernel

@@ -44,7 +44,8 @@ def multiply_tile(
 
     The sum is added to c if `accumulate`, or else to bias[j] if there is one. It covers as many
     rows from `first_row` as TILE_ROWS allows for this many columns, and none from `last_row` on.
-    The rows of b are padded to whole vectors. Each k prefetches `ahead` and steps it on.
+    It computes a whole tile regardless, so `a_rows` and the rows of b must be padded to one.
+    Unless `ahead_step` is zero, each k prefetches `ahead` and steps it on.
     """
     a_rows, c_rows = (builder.gep(t, [first_row], source_etype=I64) for t in (a_rows, c_rows))
     a_depths = builder.gep(a_depths, [first_depth], source_etype=I64)
@@ -92,20 +93,28 @@ def _emit_product(builder: ir.IRBuilder, height: int, vectors: int, *arguments: 
             for row in sums:
                 builder.store(initial, row[j])
 
-    # Rows beyond the last redo the first, and are not stored.
-    sources = [
-        advance(builder, a, element(builder, a_rows, builder.select(real, I64(i), I64(0)), I64))
-        for i, real in enumerate(is_real)
-    ]
-    with cgutils.for_range(builder, depth) as loop:
-        offset = element(builder, a_depths, loop.index, I64)
-        b_row = advance(builder, b, builder.mul(loop.index, I64(vectors * LANES)))
+    sources = [advance(builder, a, element(builder, a_rows, I64(i), I64)) for i in range(height)]
+
+    def add_term(k: ir.Value) -> None:
+        offset = element(builder, a_depths, k, I64)
+        b_row = advance(builder, b, builder.mul(k, I64(vectors * LANES)))
         rights = [load(builder, b_row, start, I64(LANES)) for start in starts]
-        prefetch(builder, ahead, builder.mul(loop.index, ahead_step))
         for source, row in zip(sources, sums, strict=True):
             left = splat(builder, element(builder, source, offset, F32))
             for right, total in zip(rights, row, strict=True):
                 builder.store(fma(builder, left, right, builder.load(total)), total)
+
+    def add_pairs(streaming: bool) -> None:
+        with cgutils.for_range(builder, builder.lshr(depth, I64(1))) as loop:
+            even = builder.shl(loop.index, I64(1))
+            for k in even, builder.add(even, I64(1)):
+                if streaming:
+                    prefetch(builder, ahead, builder.mul(k, ahead_step))
+                add_term(k)
+
+    _branch(builder, builder.icmp_signed("!=", ahead_step, I64(0)), add_pairs)
+    with builder.if_then(builder.trunc(depth, ir.IntType(1))):
+        add_term(builder.sub(depth, I64(1)))
 
     def write_rows(add: bool) -> None:
         for i, row in enumerate(sums):
@@ -118,11 +127,15 @@ def _emit_product(builder: ir.IRBuilder, height: int, vectors: int, *arguments: 
                 for start, count, value in zip(starts, counts, values, strict=True):
                     store(builder, target, start, count, value)
 
-    with builder.if_else(accumulate) as (adding, replacing):
-        with adding:
-            write_rows(add=True)
-        with replacing:
-            write_rows(add=False)
+    _branch(builder, accumulate, write_rows)
+
+
+def _branch(builder: ir.IRBuilder, condition: ir.Value, emit: Callable[[bool], None]) -> None:
+    """Emit code twice, once for each value of a condition."""
+    with builder.if_else(condition) as sides:
+        for side, value in zip(sides, (True, False), strict=True):
+            with side:
+                emit(value)
 
 
 @primitive

@@ -2,7 +2,15 @@
 
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, kernel
 from dtrain.kernels.cpu.native.layout import load_sum
-from dtrain.kernels.cpu.native.vectors import fma, is_given, load, sqrt, store
+from dtrain.kernels.cpu.native.vectors import (
+    STREAM_AHEAD,
+    fma,
+    is_given,
+    prefetch,
+    sqrt,
+    store,
+    stream,
+)
 from dtrain.kernels.cpu.target import LANES
 
 
@@ -22,10 +30,11 @@ def sgd(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        old = load(value, i, left)
+        prefetch(new_value, i + STREAM_AHEAD)
+        old = stream(value, i, left)
         step = fma(old, decay, load_sum(gradients, terms, i, left)) * -rate
         if is_given(history):
-            step = fma(load(history, i, left), momentum, step)
+            step = fma(stream(history, i, left), momentum, step)
             store(history, i, left, step)
         store(new_value, i, left, old + step)
 
@@ -46,9 +55,10 @@ def nesterov(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        old = load(value, i, left)
+        prefetch(new_value, i + STREAM_AHEAD)
+        old = stream(value, i, left)
         step = fma(old, decay, load_sum(gradients, terms, i, left)) * rate
-        velocity = fma(load(history, i, left), momentum, step)
+        velocity = fma(stream(history, i, left), momentum, step)
         store(history, i, left, velocity)
         store(new_value, i, left, old - fma(velocity, momentum, step))
 
@@ -74,7 +84,8 @@ def adam(
     """A share is 1 - beta: how far an average moves towards the new gradient."""
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        old, mean, square = load(value, i, left), load(means, i, left), load(squares, i, left)
+        prefetch(new_value, i + STREAM_AHEAD)
+        old, mean, square = stream(value, i, left), stream(means, i, left), stream(squares, i, left)
         gradient = fma(old, decay, load_sum(gradients, terms, i, left))
         mean = fma(gradient - mean, mean_share, mean)
         square = fma(gradient * gradient - square, square_share, square)

@@ -31,9 +31,10 @@ from dtrain.kernels.cpu.native.language import (
     splat,
     teach,
 )
-from dtrain.kernels.cpu.target import HAS_AVX512, LANES
+from dtrain.kernels.cpu.target import LANES
 
 INT_VECTOR = ir.VectorType(I32, LANES)
+STREAM_AHEAD = 512
 SUFFIX = f"v{LANES}f32"
 OPERANDS = [(VECTOR_TYPE, VECTOR_TYPE), (VECTOR_TYPE, types.Number), (types.Number, VECTOR_TYPE)]
 
@@ -124,8 +125,6 @@ def _masked_load(builder: ir.IRBuilder, place: ir.Value, mask: ir.Value, of: ir.
 
 
 def _load(builder: ir.IRBuilder, place: ir.Value, count: ir.Value, of: ir.Type) -> ir.Value:
-    if HAS_AVX512:  # masks are free there; elsewhere a branch keeps them to the edges
-        return _masked_load(builder, place, first_lanes(builder, count), of)
     vector, loaded = ir.VectorType(of, LANES), []
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), True) as (whole, edge):
         with whole:
@@ -170,19 +169,12 @@ def gather(builder: ir.IRBuilder, source: Floats, offsets: Ints, index: Int) -> 
 @primitive
 def store(builder: ir.IRBuilder, target: Floats, index: Int, count: Int, value: Vector) -> None:
     place = _vector_at(builder, target, index, F32)
-
-    def store_masked() -> None:
-        mask = first_lanes(builder, count)
-        call(builder, f"llvm.masked.store.{SUFFIX}.p0", ir.VoidType(), value, place, I32(1), mask)
-
-    if HAS_AVX512:
-        store_masked()
-        return
     with builder.if_else(builder.icmp_signed(">=", count, I64(LANES)), True) as (whole, edge):
         with whole:
             builder.store(value, place, align=1)
         with edge:
-            store_masked()
+            mask, name = first_lanes(builder, count), f"llvm.masked.store.{SUFFIX}.p0"
+            call(builder, name, ir.VoidType(), value, place, I32(1), mask)
 
 
 @primitive
@@ -190,6 +182,13 @@ def prefetch(builder: ir.IRBuilder, source: Floats, index: Int) -> None:
     """Ask for a line to be brought to the level 2 cache. A hint, so any address will do."""
     place = builder.bitcast(advance(builder, source, index), I8.as_pointer())
     call(builder, "llvm.prefetch.p0", ir.VoidType(), place, I32(0), I32(2), I32(1))
+
+
+@primitive
+def stream(builder: ir.IRBuilder, source: Floats, index: Int, count: Int) -> Vector:
+    """A load from a long array. The hardware's own prefetcher stops at the end of each page."""
+    prefetch(builder, source, builder.add(index, I64(STREAM_AHEAD)))
+    return load(builder, source, index, count)
 
 
 # Pointers
@@ -202,6 +201,14 @@ def element(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, of: ir.Ty
 @primitive
 def advance(builder: ir.IRBuilder, pointer: Floats, count: Int) -> Floats:
     return builder.gep(pointer, [count], source_etype=F32)
+
+
+@primitive
+def stack_floats(builder: ir.IRBuilder, count: Int) -> Floats:
+    """Scratch that lasts until the kernel returns."""
+    room = builder.alloca(F32, count)
+    room.align = 64
+    return room
 
 
 @primitive
