@@ -8,7 +8,16 @@ from functools import partial
 import numpy as np
 import pytest
 
-from dtrain.kernels.cpu import backend, convolution, library, linear, load_kernels, pooling, product
+from dtrain.kernels.cpu import (
+    backend,
+    convolution,
+    depthwise,
+    library,
+    linear,
+    load_kernels,
+    pooling,
+    product,
+)
 from dtrain.kernels.protocol import Array, Kernels, Update, Window
 from tests.kernels.cases import CASES, Inputs
 from tests.kernels.reference import ReferenceKernels
@@ -82,7 +91,7 @@ def test_stays_within_its_arrays(
         return fenced(np.full(shape, np.nan, np.float32), at_end)
 
     expected = CASES[name](kernels, Inputs())
-    for module in backend, convolution, linear, pooling, product:
+    for module in backend, convolution, depthwise, linear, pooling, product:
         monkeypatch.setattr(module, "empty", empty)
     assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
 

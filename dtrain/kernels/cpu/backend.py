@@ -2,18 +2,30 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import accumulate as running_totals
-from typing import Any
 
 import numpy as np
 
 from dtrain.kernels.cpu import linear, pooling
-from dtrain.kernels.cpu.convolution import DirectConvolution, plan_convolution
+from dtrain.kernels.cpu.convolution import DirectConvolution
+from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
-from dtrain.kernels.cpu.product import transpose
+from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.protocol import Array, Response, Update, Window
+
+Convolution = DirectConvolution | DepthwiseConvolution
+
+
+@lru_cache(PLANS_KEPT)
+def plan_convolution(
+    x_shape: tuple[int, ...], filters: int, window: Window, groups: int, threads: int
+) -> Convolution:
+    """The algorithm for a shape, with its tables."""
+    if groups == filters == x_shape[3]:
+        return DepthwiseConvolution(x_shape, window)
+    return DirectConvolution(x_shape, filters, window, groups, threads)
 
 
 class CpuKernels:
@@ -101,7 +113,7 @@ class CpuKernels:
 
     def _convolution(
         self, x_shape: Sequence[int], filters: int, window: Window, groups: int
-    ) -> DirectConvolution:
+    ) -> Convolution:
         return plan_convolution(tuple(x_shape), filters, window, groups, self._library.threads)
 
     def bias_gradient(self, dy: Array, out: Array, accumulate: bool) -> None:
@@ -208,7 +220,7 @@ class CpuKernels:
     # Updaters
 
     def _update(
-        self, name: str, update: Update, constants: Sequence[Any], *state: Array | None
+        self, name: str, update: Update, constants: Sequence[float], *state: Array | None
     ) -> None:
         size = update.value.size
         require_size(size, update.new_value, *state)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from dtrain.kernels.cpu.library import LINE_FLOATS, Library, ceil_div, empty, require_size
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
-    PLANS_KEPT,
+    L2_BLOCK,
     Panels,
     Product,
     offsets,
@@ -21,14 +21,6 @@ from dtrain.kernels.protocol import Array, Window
 
 ROW_BLOCK = 288
 WHOLE_TILES = math.lcm(*TILE_ROWS)
-
-
-@lru_cache(PLANS_KEPT)
-def plan_convolution(
-    x_shape: tuple[int, ...], filters: int, window: Window, groups: int, threads: int
-) -> "DirectConvolution":
-    """The algorithm for a shape, with its tables."""
-    return DirectConvolution(x_shape, filters, window, groups, threads)
 
 
 class DirectConvolution:
@@ -70,13 +62,15 @@ class DirectConvolution:
         require_size(self.filters * self.depth, weight)
         require_size(self.y_size, dy)
         padded = empty(self.batch, *self.padded_size, self.channels)
-        padded.fill(0)
+        is_written_once = self.window.kernel == self.window.stride == (1, 1) and dy.size > 0
+        if not is_written_once:
+            padded.fill(0)
         if dy.size:
             product, columns = self._input_gradient
             packed = product.panels.pack_scattered(
                 library, weight, self.group_filters, self.depth, columns
             )
-            product.run(library, dy, packed, padded, accumulate=True)
+            product.run(library, dy, packed, padded, accumulate=not is_written_once)
         if not self.is_padded:
             return padded
         top, left = self.window.pad
@@ -146,15 +140,19 @@ class DirectConvolution:
 
     @cached_property
     def _weight_gradient(self) -> Product:
+        panels = self._filter_panels
+        rows = row_block(self.depth, 2 * ROW_BLOCK, panels.tile_rows, self.threads)
         return Product(
             a_rows=self._taps,
             a_depths=self._corners,
             c_rows=offsets((self.depth, self._transposed_pitch)),
-            panels=self._filter_panels,
-            row_block=row_block(
-                self.depth, 2 * ROW_BLOCK, self._filter_panels.tile_rows, self.threads
-            ),
+            panels=panels,
+            row_block=rows,
             panel_floats=L1_BLOCK,
+            # As many as leave the sums in the cache: x and dy pass through once for each task.
+            panel_block=max(
+                1, min(panels.count // self.threads, L2_BLOCK // (rows * panels.tile_width))
+            ),
             packs_b=True,
         )
 

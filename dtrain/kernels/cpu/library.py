@@ -17,6 +17,8 @@ from dtrain.kernels.protocol import Array
 LINE_FLOATS = 16
 """Floats in a cache line."""
 
+ALIGNED_FROM = 1024
+
 WORK_PER_THREAD = 200_000
 """The least work that is worth waking a thread for, in units as long as copying a float."""
 
@@ -27,19 +29,20 @@ _ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "B": np.dtype(np.uint8),
 }
 _FLOAT = _ARRAY_TYPES["F"]
+
+# `array.ctypes.data` takes microseconds; NumPy's C ABI keeps that address after the header.
 _DATA_FIELD = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
 
 
-def address(array: Array) -> int:
-    """`array.ctypes.data` at a tenth of the cost, read from where NumPy's C ABI keeps it."""
-    return _word_at(id(array) + _DATA_FIELD).value
-
-
 def empty(*shape: int) -> Array:
-    """Uninitialised floats that start on a cache line, so that vectors do not straddle two."""
-    room = np.empty(math.prod(shape) + LINE_FLOATS, _FLOAT)
-    return np.ndarray(shape, _FLOAT, room, -address(room) % (4 * LINE_FLOATS))
+    """Uninitialised floats. A large array starts on a cache line, so no vector straddles two."""
+    size = math.prod(shape)
+    if size < ALIGNED_FROM:
+        return np.empty(shape, _FLOAT)
+    room = np.empty(size + LINE_FLOATS, _FLOAT)
+    skipped = -_word_at(id(room) + _DATA_FIELD).value % (4 * LINE_FLOATS)
+    return np.ndarray(shape, _FLOAT, room, skipped)
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -51,7 +54,7 @@ def _checked_address(array: Array | None, dtype: np.dtype[Any]) -> int:
         return 0
     if array.dtype != dtype or not array.flags.c_contiguous:
         raise TypeError(f"expected C-contiguous {dtype}, not {array.dtype} by {array.strides}")
-    return address(array)
+    return _word_at(id(array) + _DATA_FIELD).value
 
 
 class _Entry:

@@ -19,19 +19,23 @@ class Links(NamedTuple):
     target_size: Pair
     starts: Array
     sources: Array
-    labels: Array  # which cell of its window each link is
+    cells: Array  # which cell of its window each link is
+    labels: Array  # the same, as floats
     weights: Array  # one over its window's area
 
+    @property
+    def tables(self) -> tuple[Array, Array, int, int]:
+        """The arguments that every kernel over links starts with."""
+        return self.starts, self.sources, math.prod(self.source_size), math.prod(self.target_size)
+
     def follow(
-        self, library: Library, name: str, x: Array, per_link: Array, *extra: Array
+        self, library: Library, name: str, x: Array, per_link: Array, *extra: Array | None
     ) -> Array:
         batch, channels = len(x), x.shape[3]
-        sources, targets = math.prod(self.source_size), math.prod(self.target_size)
-        require_size(batch * sources * channels, x)
+        require_size(batch * math.prod(self.source_size) * channels, x)
         y = empty(batch, *self.target_size, channels)
-        tables = self.starts, self.sources, sources, targets, channels
         work = batch * len(self.sources) * channels
-        library.run(name, batch, work, *tables, x, per_link, y, *extra)
+        library.run(name, batch, work, *self.tables, channels, x, per_link, y, *extra)
         return y
 
     def average(self, library: Library, x: Array) -> Array:
@@ -61,8 +65,9 @@ def links(size: Pair, window: Window, backwards: bool = False, same_size: bool =
     source_size, target_size = (out_size, size) if backwards else (size, out_size)
     order = np.argsort(targets, kind="stable")
     starts = np.searchsorted(targets[order], np.arange(math.prod(target_size) + 1))
-    labels, weights = cells[order].astype(np.float32), (1 / areas[order]).astype(np.float32)
-    return Links(source_size, target_size, starts, sources[order], labels, weights)
+    cells, weights = cells[order], (1 / areas[order]).astype(np.float32)
+    labels = cells.astype(np.float32)
+    return Links(source_size, target_size, starts, sources[order], cells, labels, weights)
 
 
 def image_size(shape: Sequence[int]) -> Pair:

@@ -10,9 +10,18 @@ from llvmlite import ir
 from numba import njit, types
 
 from dtrain.kernels.cpu import target
-from dtrain.kernels.cpu.native.language import F32, I32, I64, KERNELS, OPTIONS, annotations, call
+from dtrain.kernels.cpu.native.language import (
+    F32,
+    I8,
+    I32,
+    I64,
+    KERNELS,
+    OPTIONS,
+    annotations,
+    call,
+)
 
-MODULES = ("activations", "draws", "layout", "products", "updaters", "windows")
+MODULES = ("activations", "depthwise", "draws", "layout", "products", "updaters", "windows")
 X86_FLUSH_BITS = 0x8040  # MXCSR: flush to zero, denormals are zero
 ARM_FLUSH_BIT = 1 << 24  # FPCR.FZ
 
@@ -70,11 +79,17 @@ def _denormals_flushed(builder: ir.IRBuilder) -> Iterator[None]:
     void = ir.VoidType()
     if target.IS_X86:
         saved, flushing = builder.alloca(I32), builder.alloca(I32)
-        call(builder, "llvm.x86.sse.stmxcsr", void, saved)
+
+        def transfer(instruction: str, slot: ir.Value) -> None:
+            call(
+                builder, f"llvm.x86.sse.{instruction}", void, builder.bitcast(slot, I8.as_pointer())
+            )
+
+        transfer("stmxcsr", saved)
         builder.store(builder.or_(builder.load(saved), I32(X86_FLUSH_BITS)), flushing)
-        call(builder, "llvm.x86.sse.ldmxcsr", void, flushing)
+        transfer("ldmxcsr", flushing)
         yield
-        call(builder, "llvm.x86.sse.ldmxcsr", void, saved)
+        transfer("ldmxcsr", saved)
     elif target.IS_ARM:
         saved = call(builder, "llvm.aarch64.get.fpcr", I64)
         call(builder, "llvm.aarch64.set.fpcr", void, builder.or_(saved, I64(ARM_FLUSH_BIT)))
