@@ -1,0 +1,13 @@
+"""The layers. Importing a module here registers its types."""
+
+from dtrain.layers import (  # noqa: F401
+    activation,
+    connection,
+    convolution,
+    dropout,
+    inner_product,
+    inputs,
+    loss,
+    normalisation,
+    pooling,
+)

@@ -1,0 +1,69 @@
+from typing import ClassVar
+
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import (
+    Context,
+    FeatureSplit,
+    Forward,
+    Gradients,
+    Layer,
+    register,
+    require_at_least,
+)
+from dtrain.layers.shapes import Shape
+from dtrain.proto.layer_pb2 import ActivationProto
+
+TANH_SCALES = {ActivationProto.TANH: (1.0, 1.0), ActivationProto.STANH: (0.66666667, 1.7159047)}
+
+
+@register("kActivation")
+class Activation(Layer):
+    """A function of each value alone, whose derivative follows from its result."""
+
+    conf_field: ClassVar[str | None] = "activation_conf"
+    splits_features = FeatureSplit.SAME
+    function: ActivationProto.ActivationType | None = None
+    slope = 0.0
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        self.function = self.function or self.conf.activation_conf.type
+        return {}
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        if self.function in TANH_SCALES:
+            y = context.kernels.tanh(x, *TANH_SCALES[self.function])
+        elif self.function == ActivationProto.SIGMOID:
+            y = context.kernels.sigmoid(x)
+        else:
+            y = context.kernels.relu(x, self.slope)
+        return [y], y
+
+    def backward(self, context: Context, y: Array, dy: Array) -> Gradients:
+        if self.function in TANH_SCALES:
+            return [context.kernels.tanh_gradient(y, dy, *TANH_SCALES[self.function])]
+        if self.function == ActivationProto.SIGMOID:
+            return [context.kernels.sigmoid_gradient(y, dy)]
+        return [context.kernels.relu_gradient(y, dy, self.slope)]
+
+
+@register("kReLU")
+class ReLU(Activation):
+    conf_field = "relu_conf"
+    function = ActivationProto.RELU
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        self.slope = self.conf.relu_conf.negative_slope
+        require_at_least(0, negative_slope=self.slope)
+        return {}
+
+
+@register("kSTanh")
+class ScaledTanh(Activation):
+    conf_field = None
+    function = ActivationProto.STANH
+
+
+@register("kSigmoid")
+class Sigmoid(Activation):
+    conf_field = None
+    function = ActivationProto.SIGMOID

@@ -1,0 +1,144 @@
+"""The layer contract, and the registry that maps a conf's `type` to a class."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Kernels
+from dtrain.layers.shapes import Rows, Shape
+from dtrain.proto.layer_pb2 import LayerProto, LayerType
+
+Forward: TypeAlias = tuple[Sequence[Array], Any]
+Gradients: TypeAlias = Sequence[Array | None]
+
+
+class FeatureSplit(Enum):
+    """What a worker needs in order to compute some of a layer's output features."""
+
+    NONE = auto()  # The features cannot be computed apart.
+    SAME = auto()  # The same features of the sources.
+    ALL = auto()  # All features of the sources, and the matching rows of each param.
+
+
+class Param(NamedTuple):
+    """A worker's rows of a param. `gradient` is None in forward passes, and if it is frozen."""
+
+    value: Array
+    gradient: Array | None = None
+    accumulate: bool = False
+
+
+class Score(NamedTuple):
+    """A loss layer's sums over some rows."""
+
+    loss: float = 0.0
+    correct: int = 0
+    rows: int = 0
+
+    def plus(self, other: "Score") -> "Score":
+        return Score(self.loss + other.loss, self.correct + other.correct, self.rows + other.rows)
+
+
+class Link(Protocol):
+    """One end of a bridge, for one micro-batch. Sending never waits for the receiver."""
+
+    def send(self, tensor: Array) -> None: ...
+
+    def receive(self, shape: Shape) -> Array: ...
+
+
+@dataclass(slots=True)
+class Context:
+    """Which block of the whole a call computes, and what it computes with."""
+
+    kernels: Kernels
+    seed: int
+    training: bool
+    rows: Sequence[Array]  # For each output, its rows' indices in the global batch.
+    total_rows: int  # In the whole of the first source.
+    first_feature: int = 0
+    wants_gradient: Sequence[bool] = ()  # For each source.
+    link: Link | None = None
+    step: int = 0  # Counts updates in training, and batches in a test.
+    params: Sequence[Param] = field(default_factory=list)
+    score: Score | None = None  # Set by a loss.
+
+
+class Layer:
+    """The mathematics of one layer.
+
+    One object serves every worker, micro-batch and batch size, so it keeps nothing of a pass:
+    `forward` returns what `backward` will need. Both must work on zero rows.
+    A subclass names one argument for each source, which `*Any, **Any` lets it do.
+    """
+
+    conf_field: ClassVar[str | None] = None
+    source_counts: ClassVar[range] = range(1, 2)
+    splits_rows: bool = True
+    splits_features: FeatureSplit = FeatureSplit.NONE
+
+    def __init__(self, conf: LayerProto) -> None:
+        self.conf = conf
+        self.name = conf.name
+
+    @property
+    def type_name(self) -> str:
+        return LayerType.Name(self.conf.type)
+
+    def setup(self, *shapes: Any, **_: Any) -> dict[str, tuple[int, ...]]:
+        """Check the conf, once, and give each param's shape by its role, such as "weight"."""
+        return {}
+
+    def reshape(self, *shapes: Any, **_: Any) -> list[Shape]:
+        """The outputs' shapes for sources of these shapes. It allocates nothing."""
+        return [shapes[0]]
+
+    def output_rows(self, outputs: int, /, *sources: Any, **_: Any) -> list[Rows]:
+        """Which rows of each output come from these rows of the sources."""
+        first = sources[0]
+        for other in sources[1:]:
+            if other.total != first.total:
+                raise InputError(
+                    f"its sources have {first.total} and {other.total} rows in one batch. "
+                    "Give them the same batchsize and number of records."
+                )
+            if not np.array_equal(other.indices, first.indices):
+                raise InputError(
+                    "it pairs rows that lie in different micro-batches. Set micro_batches: 1."
+                )
+        return [first] * outputs
+
+    def flops(self, *shapes: Any, **_: Any) -> int:
+        """Roughly the arithmetic of one row's forward pass."""
+        return math.prod(shapes[0])
+
+    def forward(self, context: Context, /, *xs: Any, **_: Any) -> Forward:
+        """The outputs, and whatever `backward` needs."""
+        raise NotImplementedError
+
+    def backward(self, context: Context, saved: Any, /, *dys: Any, **_: Any) -> Gradients:
+        """Write the params' gradients, and return the sources'."""
+        raise NotImplementedError
+
+
+LAYERS: dict[str, type[Layer]] = {}
+L = TypeVar("L", bound=type[Layer])
+
+
+def register(*type_names: str) -> Callable[[L], L]:
+    def add(layer: L) -> L:
+        LAYERS.update(dict.fromkeys(type_names, layer))
+        return layer
+
+    return add
+
+
+def require_at_least(least: int, **fields: float) -> None:
+    for name, value in fields.items():
+        if not least <= value < math.inf:
+            raise InputError(f"{name} is {value:g}. Set it to {least} or more.")

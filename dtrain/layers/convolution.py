@@ -1,0 +1,66 @@
+import math
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Window
+from dtrain.layers.base import (
+    Context,
+    FeatureSplit,
+    Forward,
+    Gradients,
+    Layer,
+    register,
+    require_at_least,
+)
+from dtrain.layers.shapes import Shape
+from dtrain.layers.window import read_pair, require_image, slide
+
+
+@register("kConvolution", "kCConvolution")
+class Convolution(Layer):
+    conf_field = "convolution_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.convolution_conf
+        require_image(shape)
+        require_at_least(1, num_filters=conf.num_filters, group=conf.group, dilation=conf.dilation)
+        self.filters, self.groups = conf.num_filters, conf.group
+        if shape[-1] % self.groups or self.filters % self.groups:
+            raise InputError(
+                f"group is {self.groups}. Make it divide both the {shape[-1]} input channels "
+                f"and the {self.filters} filters."
+            )
+        self.splits_features = FeatureSplit.ALL if self.groups == 1 else FeatureSplit.NONE
+        self.window = Window(
+            read_pair(conf, "kernel", 1),
+            read_pair(conf, "stride", 1),
+            read_pair(conf, "pad", 0),
+            (conf.dilation, conf.dilation),
+        )
+        weight = (self.filters, shape[-1] // self.groups, *self.window.kernel)
+        return {"weight": weight, "bias": weight[:1]} if conf.bias_term else {"weight": weight}
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(*slide(self.window, shape), self.filters)]
+
+    def flops(self, shape: Shape) -> int:
+        taps = math.prod(self.window.kernel) * shape[-1] // self.groups
+        return 2 * taps * math.prod(self.reshape(shape)[0])
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        weight, *bias = (param.value for param in context.params)
+        y = context.kernels.convolve(x, weight, bias[0] if bias else None, self.window, self.groups)
+        return [y], x
+
+    def backward(self, context: Context, x: Array, dy: Array) -> Gradients:
+        kernels, (weight, *bias) = context.kernels, context.params
+        if weight.gradient is not None:
+            kernels.convolve_weight_gradient(
+                x, dy, self.window, self.groups, weight.gradient, weight.accumulate
+            )
+        if bias and bias[0].gradient is not None:
+            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
+        if not context.wants_gradient[0]:
+            return [None]
+        return [
+            kernels.convolve_input_gradient(dy, weight.value, self.window, self.groups, x.shape)
+        ]

@@ -1,0 +1,58 @@
+"""Layers that scale each value by its neighbours."""
+
+import math
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Response
+from dtrain.layers.base import (
+    Context,
+    FeatureSplit,
+    Forward,
+    Gradients,
+    Layer,
+    register,
+    require_at_least,
+)
+from dtrain.layers.shapes import Shape
+from dtrain.layers.window import require_image
+from dtrain.proto.layer_pb2 import LRNProto
+
+
+@register("kSoftmax")
+class Softmax(Layer):
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(math.prod(shape),)]
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        y = context.kernels.softmax(context.kernels.flatten(x))
+        return [y], (y, x.shape)
+
+    def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
+        y, shape = saved
+        return [context.kernels.unflatten(context.kernels.softmax_gradient(y, dy), shape)]
+
+
+@register("kLRN")
+class LocalResponseNorm(Layer):
+    conf_field = "lrn_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.lrn_conf
+        require_image(shape)
+        require_at_least(0, alpha=conf.alpha, beta=conf.beta)
+        if conf.local_size < 1 or conf.local_size % 2 == 0:
+            raise InputError(f"local_size is {conf.local_size}. Make it odd and positive.")
+        if not conf.knorm > 0:
+            raise InputError(f"knorm is {conf.knorm:g}. Make it positive.")
+        across = conf.norm_region == LRNProto.ACROSS_CHANNELS
+        self.splits_features = FeatureSplit.NONE if across else FeatureSplit.SAME
+        k = conf.knorm if across else 1.0
+        self.response = Response(conf.local_size, conf.alpha, conf.beta, k, across)
+        return {}
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        y, saved = context.kernels.response_norm(x, self.response)
+        return [y], (x, y, saved)
+
+    def backward(self, context: Context, saved: tuple[Array, Array, Array], dy: Array) -> Gradients:
+        return [context.kernels.response_norm_gradient(*saved, dy, self.response)]

@@ -1,0 +1,40 @@
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Window
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.shapes import Shape
+from dtrain.layers.window import read_pair, require_image, slide
+from dtrain.proto.layer_pb2 import PoolingProto
+
+
+@register("kPooling", "kCPooling")
+class Pooling(Layer):
+    conf_field = "pooling_conf"
+    splits_features = FeatureSplit.SAME
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.pooling_conf
+        require_image(shape)
+        kernel, pad = read_pair(conf, "kernel", 1), read_pair(conf, "pad", 0)
+        if pad[0] >= kernel[0] or pad[1] >= kernel[1]:
+            raise InputError("some windows would hold only padding. Make pad less than kernel.")
+        self.sliding = Window(kernel, read_pair(conf, "stride", 1), pad, ceil_mode=conf.ceil_mode)
+        self.is_global, self.is_max = conf.global_pooling, conf.pool == PoolingProto.MAX
+        return {}
+
+    def window(self, shape: Shape) -> Window:
+        return Window((shape[-3], shape[-2])) if self.is_global else self.sliding
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(*slide(self.window(shape), shape), shape[-1])]
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        if not self.is_max:
+            return [context.kernels.average_pool(x, self.window(x.shape))], (x.shape, None)
+        y, places = context.kernels.max_pool(x, self.window(x.shape))
+        return [y], (x.shape, places)
+
+    def backward(self, context: Context, saved: tuple[Shape, Array], dy: Array) -> Gradients:
+        shape, places = saved
+        if not self.is_max:
+            return [context.kernels.average_pool_gradient(dy, self.window(shape), shape)]
+        return [context.kernels.max_pool_gradient(dy, places, self.window(shape), shape)]

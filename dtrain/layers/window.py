@@ -1,0 +1,33 @@
+"""The geometry that convolution and pooling share."""
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Pair, Window
+from dtrain.layers.base import require_at_least
+from dtrain.layers.shapes import Shape, show_shape
+from dtrain.proto.layer_pb2 import ConvolutionProto, PoolingProto
+
+
+def read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> Pair:
+    given = {field.name for field, _ in conf.ListFields()}
+    fields = (name, name) if name in given else (f"{name}_y", f"{name}_x")
+    require_at_least(least, **{field: getattr(conf, field) for field in fields})
+    return getattr(conf, fields[0]), getattr(conf, fields[1])
+
+
+def require_image(shape: Shape) -> None:
+    if len(shape) != 3:
+        raise InputError(
+            f"it needs images, but its source gives {show_shape(shape)} flat features. "
+            "Put it before any inner product, or give the input a shape of [C, H, W]."
+        )
+
+
+def slide(window: Window, shape: Shape) -> Pair:
+    """The output's height and width."""
+    size = window.output_size(*shape[:2])
+    if min(size) < 1:
+        raise InputError(
+            f"its {window.kernel[0]}x{window.kernel[1]} kernel does not fit its source's "
+            f"{shape[0]}x{shape[1]} images. Use a smaller kernel or more pad."
+        )
+    return size

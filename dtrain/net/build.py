@@ -1,0 +1,125 @@
+"""From layer confs to a checked graph with shapes."""
+
+from collections.abc import Callable, Sequence
+
+from dtrain.errors import InputError, located
+from dtrain.layers.base import LAYERS, Layer, require_at_least
+from dtrain.layers.connection import Concate, Slice
+from dtrain.layers.inputs import LABELS, RecordInput, Survey
+from dtrain.layers.loss import Loss
+from dtrain.net.graph import Graph, Node, Tensor
+from dtrain.net.order import layers_of, sources_first
+from dtrain.proto.layer_pb2 import LayerProto, LayerType
+
+Surveyor = Callable[[RecordInput], Survey]
+
+
+def build_graph(confs: Sequence[LayerProto], phase: str, survey: Surveyor) -> Graph:
+    builder = _Builder(layers_of(confs, phase), Graph(phase, {}), survey)
+    for conf in builder.ordered:
+        with located(f'layer "{conf.name}"'):
+            builder.add(conf)
+    if not builder.graph.losses:
+        raise InputError(f"the {phase} net has no loss. End it with a kSoftmaxLoss layer.")
+    return builder.graph
+
+
+class _Builder:
+    def __init__(self, confs: dict[str, LayerProto], graph: Graph, survey: Surveyor) -> None:
+        self.confs, self.graph, self.survey = confs, graph, survey
+        self.ordered = sources_first(confs)
+        self.ancestry: dict[str, set[str]] = {}
+        for conf in self.ordered:
+            self.ancestry[conf.name] = {conf.name}.union(
+                *map(self.ancestry.__getitem__, conf.srclayers)
+            )
+        # Each layer's readers as (name, position in srclayers), in the order of the file.
+        self.readers: dict[str, list[tuple[str, int]]] = {name: [] for name in confs}
+        for conf in confs.values():
+            for position, source in enumerate(conf.srclayers):
+                if not self._only_names_labels(conf, position):
+                    self.readers[source].append((conf.name, position))
+
+    def _only_names_labels(self, conf: LayerProto, position: int) -> bool:
+        """Whether a loss names a layer that its scores came through, and so takes no part of it."""
+        is_loss = conf.HasField("type") and issubclass(LAYERS[LayerType.Name(conf.type)], Loss)
+        return is_loss and position == 1 and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
+
+    def add(self, conf: LayerProto) -> None:
+        if not conf.HasField("type"):
+            raise InputError("it has no type. Add one, such as type: kInnerProduct.")
+        if conf.partition_dim not in (0, 1, -1):
+            raise InputError(f"partition_dim is {conf.partition_dim}. Use 0, 1 or -1.")
+        require_at_least(0, partition_id=conf.partition_id)
+        layer = LAYERS[LayerType.Name(conf.type)](conf)
+        counts = layer.source_counts
+        if len(conf.srclayers) not in counts:
+            wanted = f"at least {counts[0]}" if len(counts) > 2 else " or ".join(map(str, counts))
+            raise InputError(
+                f"it has {len(conf.srclayers)} srclayers. Give a {layer.type_name} {wanted}."
+            )
+        sources = [
+            self._source(conf, position)
+            for position in range(len(conf.srclayers))
+            if not self._only_names_labels(conf, position)
+        ]
+        if isinstance(layer, RecordInput):
+            layer.survey = self.survey(layer)
+        if isinstance(layer, Slice):
+            self._count_parts(layer)
+        if isinstance(layer, Loss):
+            sources = [sources[0], self._labels(sources[-1], through=conf.srclayers[-1])]
+        self._add_node(conf.name, layer, sources)
+        if isinstance(layer, Loss):
+            label_path = self.graph.ancestry(sources[1].node)
+            for reader in self.graph.inputs:
+                if reader.name in label_path:
+                    reader.classes = min(reader.classes, layer.classes)
+
+    def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
+        shapes = [self.graph.shape(source) for source in sources]
+        param_shapes = layer.setup(*shapes)
+        outputs = tuple(layer.reshape(*shapes))
+        self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
+
+    def _source(self, conf: LayerProto, position: int) -> Tensor:
+        source = self.graph.nodes[conf.srclayers[position]]
+        if not source.shapes:
+            raise InputError(f'it reads from "{source.name}", a loss. Read that layer\'s source.')
+        if isinstance(source.layer, Slice):
+            return Tensor(source.name, self.readers[source.name].index((conf.name, position)))
+        return Tensor(source.name)
+
+    def _count_parts(self, layer: Slice) -> None:
+        readers = len(self.readers[layer.name])
+        if not layer.sizes and not layer.conf.slice_conf.HasField("num_slices"):
+            layer.parts = max(readers, 1)
+        if readers > layer.parts:
+            raise InputError(
+                f"it makes {layer.parts} parts for {readers} readers. Make more parts, or put a "
+                "kSplit behind one."
+            )
+
+    def _labels(self, tensor: Tensor, through: str) -> Tensor:
+        """The labels of a tensor's rows, from the input layer that is behind `through`."""
+        node = self.graph.nodes[tensor.node]
+        while node.sources and not _moves_rows(node.layer):
+            tensor = next(
+                (source for source in node.sources if through in self.ancestry[source.node]),
+                node.sources[0],
+            )
+            node = self.graph.nodes[tensor.node]
+        if not node.sources:
+            return Tensor(node.name, LABELS)
+        # Labels follow their rows through a twin of each layer that cuts or joins batches.
+        name = f"{node.name}/labels of {through}"
+        if name not in self.graph.nodes:
+            conf = LayerProto(name=name, type=node.layer.conf.type)
+            conf.slice_conf.num_slices = len(node.shapes)
+            sources = [self._labels(source, through) for source in node.sources]
+            self._add_node(name, type(node.layer)(conf), sources)
+        return Tensor(name, tensor.port)
+
+
+def _moves_rows(layer: Layer) -> bool:
+    return isinstance(layer, Slice | Concate) and layer.axis == 0

@@ -1,0 +1,91 @@
+"""One phase's net as a graph of whole tensors, before any worker is thought of."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from dtrain.errors import located
+from dtrain.layers.base import Layer
+from dtrain.layers.inputs import RecordInput
+from dtrain.layers.loss import Loss
+from dtrain.layers.shapes import Rows, Shape, even_share
+
+
+class Tensor(NamedTuple):
+    """An output of a node."""
+
+    node: str
+    port: int = 0
+
+
+@dataclass
+class Node:
+    name: str
+    layer: Layer
+    sources: tuple[Tensor, ...]
+    shapes: tuple[Shape, ...]  # Of its outputs.
+    param_shapes: Mapping[str, tuple[int, ...]]  # By role.
+    params: tuple[str, ...] = ()  # By name, once sharing is resolved.
+
+
+# The rows that each input layer reads in one pass, in the order of `Graph.inputs`.
+BatchSizes = tuple[int, ...]
+
+
+@dataclass
+class Graph:
+    phase: str
+    nodes: dict[str, Node]  # Sources come before their readers.
+
+    def shape(self, tensor: Tensor) -> Shape:
+        return self.nodes[tensor.node].shapes[tensor.port]
+
+    def source_shapes(self, node: Node) -> list[Shape]:
+        return [self.shape(source) for source in node.sources]
+
+    @property
+    def inputs(self) -> list[RecordInput]:
+        return [node.layer for node in self.nodes.values() if isinstance(node.layer, RecordInput)]
+
+    @property
+    def losses(self) -> list[str]:
+        return [node.name for node in self.nodes.values() if isinstance(node.layer, Loss)]
+
+    def ancestry(self, *names: str) -> set[str]:
+        """These nodes, and all that they read from, however indirectly."""
+        found = set(names)
+        for node in reversed(self.nodes.values()):
+            if node.name in found:
+                found.update(source.node for source in node.sources)
+        return found
+
+    @property
+    def full_batch(self) -> BatchSizes:
+        return tuple(layer.batch_size for layer in self.inputs)
+
+    def batches(self, steps: int) -> Iterator[BatchSizes]:
+        """The passes of one test: `steps` full batches or, for -1, every record once."""
+        if steps >= 0:
+            yield from (self.full_batch for _ in range(steps))
+            return
+        left = [layer.survey.records for layer in self.inputs]
+        while any(left):
+            yield (sizes := tuple(map(min, left, self.full_batch)))
+            left = [count - size for count, size in zip(left, sizes, strict=True)]
+
+    def rows(self, sizes: BatchSizes, micro_batch: int, micro_batches: int) -> dict[Tensor, Rows]:
+        """The rows of every tensor that belong to one micro-batch."""
+        rows: dict[Tensor, Rows] = {}
+        input_sizes = iter(sizes)
+        for node in self.nodes.values():
+            sources = [rows[source] for source in node.sources]
+            if isinstance(node.layer, RecordInput):
+                size = next(input_sizes)
+                share = even_share(size, micro_batches, micro_batch)
+                sources = [Rows(np.arange(share.start, share.stop, dtype=np.int64), size)]
+            with located(f'layer "{node.name}"'):
+                outputs = node.layer.output_rows(len(node.shapes), *sources)
+            rows.update((Tensor(node.name, port), found) for port, found in enumerate(outputs))
+        return rows

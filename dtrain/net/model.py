@@ -1,0 +1,159 @@
+"""A job's nets for all phases, and the params that they share."""
+
+import math
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from dtrain.errors import InputError, located, suggest
+from dtrain.layers.inputs import RecordInput
+from dtrain.net.build import Surveyor, build_graph
+from dtrain.net.graph import Graph, Node
+from dtrain.optim.initialisers import check_init
+from dtrain.proto import updater_pb2
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.updater_pb2 import ParamGenProto, ParamProto
+
+FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class ParamSpec:
+    """A whole param. It is always cut along its first axis, into rows."""
+
+    name: str
+    shape: tuple[int, ...]
+    init: ParamGenProto
+    lr_scale: float
+    wd_scale: float
+
+    @property
+    def row_size(self) -> int:
+        return math.prod(self.shape[1:])
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * FLOAT_BYTES
+
+    @property
+    def frozen(self) -> bool:
+        return self.lr_scale == 0
+
+
+@dataclass(frozen=True)
+class Model:
+    graphs: dict[str, Graph]  # By phase; only those that the job runs.
+    params: dict[str, ParamSpec]
+
+    def notices(self) -> list[str]:
+        """What the job says of layers that will have no effect."""
+        nodes = [node for graph in self.graphs.values() for node in graph.nodes.values()]
+        used = set().union(*(graph.ancestry(*graph.losses) for graph in self.graphs.values()))
+        idle = [
+            f'layer "{n.name}" leads to no loss, so it is not run.'
+            for n in nodes
+            if n.name not in used
+        ]
+        stray = [
+            f'layer "{node.name}": {field.name} has no effect on a {node.layer.type_name}.'
+            for node in nodes
+            for field, _ in node.layer.conf.ListFields()
+            if field.name.endswith("_conf") and field.name != node.layer.conf_field
+            if node.layer.conf.srclayers or not node.sources  # Not the twins that carry labels.
+        ]
+        return list(dict.fromkeys(idle + stray))
+
+
+def evaluation_steps(job: JobProto) -> dict[str, int]:
+    """The batches in one round of each evaluation that the job asks for, in the order they run."""
+    steps = {"validate": job.validate_steps, "test": job.test_steps}
+    return {phase: count for phase, count in steps.items() if count}
+
+
+def build_model(job: JobProto, survey: Surveyor = RecordInput.take_survey) -> Model:
+    """Build and check every net. Only `survey` touches files."""
+    rounds = {"train": 1, **evaluation_steps(job)}
+    graphs = {phase: build_graph(job.neuralnet.layer, phase, survey) for phase in rounds}
+    train = graphs["train"]
+    params = _own_params(train)
+    aliases = {
+        conf.name: conf.share_from
+        for node in train.nodes.values()
+        for conf in node.layer.conf.param
+        if conf.name and conf.share_from
+    }
+    for phase, graph in graphs.items():
+        for node in graph.nodes.values():
+            with located(f'layer "{node.name}" of the {phase} net'):
+                node.params = _resolve(node, train.nodes.get(node.name, node), params, aliases)
+        for sizes in set(graph.batches(min(rounds[phase], 1))):
+            for micro_batch in range(job.micro_batches):
+                graph.rows(sizes, micro_batch, job.micro_batches)
+    return Model(graphs, params)
+
+
+def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
+    """Each param's role, name and conf."""
+    confs = node.layer.conf.param
+    if len(confs) > len(node.param_shapes):
+        roles = ", ".join(node.param_shapes) or "none"
+        raise InputError(f"it lists {len(confs)} params, but has {roles}. Remove the others.")
+    pairs = zip_longest(node.param_shapes, confs, fillvalue=None)
+    return [
+        (role, (conf and conf.name) or f"{node.name}.{role}", conf or ParamProto())
+        for role, conf in pairs
+        if role
+    ]
+
+
+def _own_params(train: Graph) -> dict[str, ParamSpec]:
+    params: dict[str, ParamSpec] = {}
+    for node in train.nodes.values():
+        with located(f'layer "{node.name}"'):
+            for role, name, conf in _param_confs(node):
+                if conf.share_from:
+                    continue
+                if name in params:
+                    raise InputError(
+                        f'another param is named "{name}". Rename one, or tie them with '
+                        f'share_from: "{name}".'
+                    )
+                with located(f'param "{name}"'):
+                    params[name] = _spec(name, role, node.param_shapes[role], conf)
+    return params
+
+
+def _spec(name: str, role: str, shape: tuple[int, ...], conf: ParamProto) -> ParamSpec:
+    init = conf.init
+    if not init.ListFields():
+        is_weight = role == "weight"
+        init = (
+            ParamGenProto(type="kKaiming")
+            if is_weight
+            else ParamGenProto(type="kConstant", value=0)
+        )
+    elif not init.HasField("type"):
+        raise InputError(f"init has no type. {suggest('', updater_pb2.InitMethod.keys())}")
+    check_init(init, shape)
+    if not (0 <= conf.lr_scale < math.inf and 0 <= conf.wd_scale < math.inf):
+        raise InputError("lr_scale or wd_scale is out of range. Set both to 0 or more.")
+    return ParamSpec(name, shape, init, conf.lr_scale, conf.wd_scale)
+
+
+def _resolve(
+    node: Node, trained: Node, params: dict[str, ParamSpec], aliases: dict[str, str]
+) -> tuple[str, ...]:
+    """The names of a node's params. One that lists none takes those of its twin in training."""
+    borrows = not node.layer.conf.param and node.param_shapes.keys() == trained.param_shapes.keys()
+    names = []
+    for role, name, conf in _param_confs(trained if borrows else node):
+        name = conf.share_from or name
+        name = aliases.get(name, name)
+        if name not in params:
+            raise InputError(f'the train net has no param "{name}". {suggest(name, params)}')
+        if params[name].shape != node.param_shapes[role]:
+            raise InputError(
+                f'its {role} has shape {list(node.param_shapes[role])}, but param "{name}" has '
+                f"{list(params[name].shape)}. Give both layers the same sizes and inputs."
+            )
+        names.append(name)
+    return tuple(names)

@@ -1,0 +1,164 @@
+"""Runs one worker's parts of one phase's net."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from dtrain.errors import RunError
+from dtrain.kernels.protocol import Array, Kernels
+from dtrain.layers.base import Context, Link, Param, Score
+from dtrain.layers.inputs import RecordInput
+from dtrain.net.graph import BatchSizes
+from dtrain.net.model import ParamSpec
+from dtrain.net.parts import Bridge, Part, PartitionedNet, Port
+from dtrain.net.prefetch import Prefetcher
+from dtrain.net.schedule import schedule
+
+
+class Params(Protocol):
+    """Where a net finds its params and leaves their gradients. Any call may wait."""
+
+    def value(self, name: str, rows: range) -> Array: ...
+
+    def gradient(self, name: str, rows: range) -> Array: ...
+
+    def finish_gradient(self, name: str) -> None:
+        """Nothing more will be added to it in this step."""
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    """One part in one micro-batch, and what it holds while a pass is under way."""
+
+    part: Part
+    context: Context
+    sources: list[tuple["_Call", int]]
+    outputs: list[Array | None] = field(default_factory=list)
+    gradients: list[Array | None] = field(default_factory=list)
+    saved: Any = None
+
+
+class NeuralNet:
+    def __init__(
+        self,
+        net: PartitionedNet,
+        worker: int,
+        specs: Mapping[str, ParamSpec],
+        params: Params,
+        link: Callable[[Bridge, int], Link],
+        kernels: Kernels,
+        seed: int,
+    ) -> None:
+        self.net, self.specs, self.params = net, specs, params
+        self.link, self.kernels, self.seed = link, kernels, seed
+        self.tasks = schedule(net, worker)
+        self.prefetcher = Prefetcher()
+        self.calls: dict[BatchSizes, list[_Call]] = {}
+        self.rows_used: dict[str, set[range]] = {}
+        self.last_writer: dict[str, int] = {}
+        for number, task in enumerate(self.tasks):
+            for name, rows in task.part.params:
+                if task.is_backward and not specs[name].frozen:
+                    self.rows_used.setdefault(name, set()).add(rows)
+                    self.last_writer[name] = number
+        self.written: set[str] = set()
+
+    def run(self, step: int, sizes: BatchSizes) -> dict[str, Score]:
+        """One pass, with its backward half in training. Gives this worker's score in each loss."""
+        scores: dict[str, Score] = {}
+        self.written.clear()
+        for number, (task, call) in enumerate(zip(self.tasks, self._calls(sizes), strict=True)):
+            call.context.step = step
+            if task.is_backward:
+                self._backward(call, number)
+                continue
+            self._forward(call)
+            if score := call.context.score:
+                name = call.part.layer.name
+                if not math.isfinite(score.loss):
+                    raise RunError(
+                        f'the {self.net.graph.phase} loss in layer "{name}" is {score.loss}. '
+                        "Lower base_lr, or check the data and its mean and std."
+                    )
+                scores[name] = scores.get(name, Score()).plus(score)
+        return scores
+
+    def prefetch(self, step: int, sizes: BatchSizes) -> None:
+        """Begin to read the records of a pass that will be run."""
+        for task, call in zip(self.tasks, self._calls(sizes), strict=True):
+            if isinstance(layer := task.part.layer, RecordInput):
+                self.prefetcher.request(layer, call.context, step)
+
+    def _forward(self, call: _Call) -> None:
+        part, context = call.part, call.context
+        if part.params:
+            context.params = [Param(self.params.value(name, rows)) for name, rows in part.params]
+        xs = [_take(source.outputs, output) for source, output in call.sources]
+        outputs, saved = self.prefetcher.take(context), None
+        if outputs is None:
+            outputs, saved = part.layer.forward(context, *xs)
+        call.outputs = list(outputs)
+        if part.has_backward:
+            call.saved, call.gradients = saved, [None] * len(outputs)
+
+    def _backward(self, call: _Call, number: int) -> None:
+        part, context = call.part, call.context
+        if part.params:
+            context.params = [
+                self._with_gradient(param.value, name, rows)
+                for param, (name, rows) in zip(context.params, part.params, strict=True)
+            ]
+        gradients = part.layer.backward(context, call.saved, *call.gradients)
+        call.saved, call.outputs, call.gradients = None, [], []
+        for (source, output), gradient in zip(call.sources, gradients, strict=True):
+            if source.part.has_backward:
+                source.gradients[output] = gradient
+        for name, _ in part.params:
+            if self.last_writer.get(name) == number:
+                self.params.finish_gradient(name)
+
+    def _with_gradient(self, value: Array, name: str, rows: range) -> Param:
+        if name not in self.rows_used:
+            return Param(value)
+        accumulate = name in self.written
+        self.written.add(name)
+        if not accumulate and len(self.rows_used[name]) > 1:
+            # Tied layers that are cut differently: no single write covers all the rows.
+            for used in self.rows_used[name]:
+                self.params.gradient(name, used)[...] = 0
+        return Param(value, self.params.gradient(name, rows), accumulate)
+
+    def _calls(self, sizes: BatchSizes) -> list[_Call]:
+        """The call of each task, for batches of these sizes."""
+        if sizes not in self.calls:
+            self.calls[sizes] = self._make_calls(sizes)
+        return self.calls[sizes]
+
+    def _make_calls(self, sizes: BatchSizes) -> list[_Call]:
+        net, calls = self.net, dict[tuple[Part, int], _Call]()
+        pieces = [net.graph.rows(sizes, m, net.micro_batches) for m in range(net.micro_batches)]
+        for part, micro_batch, is_backward in self.tasks:
+            if is_backward:
+                continue
+            rows, first = pieces[micro_batch], (part.sources or [Port(part)])[0].block
+            features = part.outputs[0].region.features if part.outputs else None
+            context = Context(
+                self.kernels,
+                self.seed,
+                training=net.graph.phase == "train",
+                rows=[net.indices(block, rows) for block in part.outputs],
+                total_rows=rows[first.tensor].total,
+                first_feature=features.start if features else 0,
+                wants_gradient=[source.part.has_backward for source in part.sources],
+                link=self.link(part.bridge, micro_batch) if part.bridge else None,
+            )
+            sources = [(calls[port.part, micro_batch], port.output) for port in part.sources]
+            calls[part, micro_batch] = _Call(part, context, sources)
+        return [calls[task.part, task.micro_batch] for task in self.tasks]
+
+
+def _take(outputs: list[Array | None], index: int) -> Array | None:
+    """Each output has one reader, so its memory is free as soon as that one lets go."""
+    value, outputs[index] = outputs[index], None
+    return value

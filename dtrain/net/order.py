@@ -1,0 +1,49 @@
+"""Which layer confs a phase has, and in what order they can run."""
+
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from dtrain.errors import InputError, suggest
+from dtrain.proto import layer_pb2
+from dtrain.proto.layer_pb2 import LayerProto
+
+PHASES = {"train": layer_pb2.kTrain, "validate": layer_pb2.kVal, "test": layer_pb2.kTest}
+
+
+def layers_of(confs: Sequence[LayerProto], phase: str) -> dict[str, LayerProto]:
+    """The phase's layers by name, in the order of the file, with every source defined."""
+    value = PHASES[phase]
+    chosen: dict[str, LayerProto] = {}
+    for number, conf in enumerate(confs, 1):
+        if not conf.name:
+            raise InputError(f'layer number {number} has no name. Add name: "...".')
+        if value in conf.exclude or (conf.include and value not in conf.include):
+            continue
+        if conf.name in chosen:
+            raise InputError(
+                f'the {phase} net has two layers named "{conf.name}". Rename one, or give each '
+                "its own phase with include: kTrain, kVal or kTest."
+            )
+        chosen[conf.name] = conf
+    for conf in chosen.values():
+        for source in conf.srclayers:
+            if source in chosen:
+                continue
+            reads = f'layer "{conf.name}" reads from "{source}"'
+            if any(other.name == source for other in confs):
+                raise InputError(
+                    f'{reads}, which the {phase} net lacks. Add a layer "{source}" with '
+                    f"include: {layer_pb2.Phase.Name(value)}."
+                )
+            others = [name for name in chosen if name != conf.name]
+            raise InputError(f"{reads}, which is not defined. {suggest(source, others)}")
+    return chosen
+
+
+def sources_first(confs: dict[str, LayerProto]) -> list[LayerProto]:
+    sorter = TopologicalSorter({name: list(conf.srclayers) for name, conf in confs.items()})
+    try:
+        return [confs[name] for name in sorter.static_order()]
+    except CycleError as error:
+        cycle = " -> ".join(f'"{name}"' for name in error.args[1])
+        raise InputError(f"layers form a cycle: {cycle}. Change one of their srclayers.") from None

@@ -1,0 +1,88 @@
+"""A partitioned net: what one worker computes of one layer, and on which block of its tensors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import Layer
+from dtrain.layers.shapes import Rows, Shape, even_share
+from dtrain.net.graph import Graph, Tensor
+from dtrain.net.model import FLOAT_BYTES
+
+LABEL_BYTES = 8
+
+
+class Region(NamedTuple):
+    """A block of a tensor. None stands for all rows, or all features."""
+
+    share: int | None = None  # The rows are this worker's even share of each micro-batch.
+    features: range | None = None
+
+
+class Block(NamedTuple):
+    tensor: Tensor
+    region: Region
+
+
+class Port(NamedTuple):
+    """An output of a part."""
+
+    part: "Part"
+    output: int = 0
+
+    @property
+    def block(self) -> Block:
+        return self.part.outputs[self.output]
+
+
+class Bridge(NamedTuple):
+    number: int  # Within the phase.
+    block: Block
+    sender: int
+    receiver: int
+    returns_gradient: bool
+
+
+@dataclass(eq=False)
+class Part:
+    name: str
+    layer: Layer
+    worker: int
+    sources: list[Port]  # All on the same worker.
+    outputs: list[Block]
+    node: str | None = None  # The layer that it is a part of; None if partitioning inserted it.
+    params: tuple[tuple[str, range], ...] = ()  # Each one's name, and the rows that it uses.
+    has_backward: bool = False  # Whether it, or a part that it depends on, has params to train.
+    stage: int = 0  # Its depth in a pipeline; never less than that of a part it depends on.
+    bridge: Bridge | None = None
+
+
+@dataclass(frozen=True)
+class PartitionedNet:
+    graph: Graph
+    workers: int
+    micro_batches: int
+    parts: list[Part]  # Of all workers. Sources come before readers, and sends before receives.
+
+    @property
+    def bridges(self) -> list[Bridge]:
+        return sorted({part.bridge for part in self.parts if part.bridge})
+
+    def indices(self, block: Block, rows: Mapping[Tensor, Rows]) -> Array:
+        """A block's rows, in the micro-batch that has these rows of each tensor."""
+        indices = rows[block.tensor].indices
+        if block.region.share is None:
+            return indices
+        return indices[even_share(len(indices), self.workers, block.region.share)]
+
+    def nbytes(self, block: Block, rows: Mapping[Tensor, Rows]) -> int:
+        shape = block_shape(self.graph, block)
+        row_bytes = math.prod(shape) * FLOAT_BYTES if shape else LABEL_BYTES
+        return len(self.indices(block, rows)) * row_bytes
+
+
+def block_shape(graph: Graph, block: Block) -> Shape:
+    shape, features = graph.shape(block.tensor), block.region.features
+    return shape if features is None else (*shape[:-1], len(features))
