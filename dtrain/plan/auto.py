@@ -1,0 +1,115 @@
+"""`auto_partition`: chooses between splitting rows and splitting features, by estimated time."""
+
+import math
+from dataclasses import dataclass
+
+from dtrain.layers.base import FeatureSplit
+from dtrain.net.graph import Node
+from dtrain.net.model import FLOAT_BYTES, Model
+from dtrain.plan.hosts import Hosts
+from dtrain.plan.placement import BY_FEATURES, BY_ROWS, WHOLE, Placement, place, stated_placement
+
+FLOPS_PER_SECOND = 6e10
+VECTOR_LANES = 16
+# Data parallelism needs no worker to wait for another, so an estimate must clearly beat it.
+REQUIRED_GAIN = 0.05
+
+
+@dataclass(frozen=True)
+class Channel:
+    bytes_per_second: float
+    seconds_per_message: float  # With the wait for a peer that runs a little late.
+
+
+SHARED_MEMORY = Channel(4e9, 2e-4)
+LOCAL_FRAMES = Channel(1e9, 2.5e-4)
+NETWORK = Channel(1.1e8, 4e-4)
+
+
+def choose_dims(
+    model: Model, hosts: Hosts, share_memory: bool, micro_batches: int
+) -> dict[str, int]:
+    """A dim for each layer with params that states none. The other layers follow their source."""
+    cost = _Cost(model, hosts, share_memory, micro_batches)
+    free = [
+        node
+        for node in cost.graph.nodes.values()
+        if node.layer.splits_features is FeatureSplit.ALL and stated_placement(node) is None
+    ]
+    # Splitting features pays most where params are large and activations small.
+    free.sort(
+        key=lambda node: math.prod(cost.graph.source_shapes(node)[0]) / cost.param_bytes(node)
+    )
+    # A lone layer rarely repays the exchanges around it, so runs of them are tried first.
+    candidates = [
+        {node.name: BY_FEATURES if rank < count else BY_ROWS for rank, node in enumerate(free)}
+        for count in range(len(free) + 1)
+    ]
+    best = min(candidates, key=cost.seconds)
+    for node in free:
+        best = min(best, {**best, node.name: BY_FEATURES - best[node.name]}, key=cost.seconds)
+    gain = 1 - cost.seconds(best) / cost.seconds(candidates[0])
+    return best if gain > REQUIRED_GAIN else candidates[0]
+
+
+class _Cost:
+    """The time that the busiest worker spends on a step."""
+
+    def __init__(self, model: Model, hosts: Hosts, share_memory: bool, micro_batches: int) -> None:
+        self.params, self.graph, self.micro_batches = (
+            model.params,
+            model.graphs["train"],
+            micro_batches,
+        )
+        self.workers = len(hosts.workers)
+        self.rows = self.graph.rows(self.graph.full_batch, 0, 1)
+        local = SHARED_MEMORY if share_memory else LOCAL_FRAMES
+        self.between_workers = local if len(set(hosts.workers)) == 1 else NETWORK
+        self.to_all_servers = local if len({*hosts.workers, *hosts.servers}) == 1 else NETWORK
+        self.to_own_server = local if set(hosts.workers) <= set(hosts.servers) else NETWORK
+
+    def param_bytes(self, node: Node) -> int:
+        return sum(self.params[name].nbytes for name in node.params)
+
+    def seconds(self, dims: dict[str, int]) -> float:
+        placements = place(self.graph, self.workers, None, dims)
+        total = 0.0
+        for name, placement in placements.items():
+            node = self.graph.nodes[name]
+            total += self._compute(node, placement) + self._synchronise(node, placement)
+            for source in node.sources:
+                if source.node in placements:
+                    nbytes = (
+                        self.rows[source].total * math.prod(self.graph.shape(source)) * FLOAT_BYTES
+                    )
+                    total += self._exchange(nbytes, placements[source.node], placement, node)
+        return total
+
+    def _compute(self, node: Node, placement: Placement) -> float:
+        rows = self.rows[node.sources[0]].total
+        flops: float = 3 * node.layer.flops(*self.graph.source_shapes(node))
+        if placement.dim == BY_ROWS:
+            rows = math.ceil(rows / self.workers)
+        elif placement.dim == BY_FEATURES:
+            vectors = math.ceil(node.shapes[0][-1] / VECTOR_LANES)
+            flops *= math.ceil(vectors / self.workers) / vectors
+        return rows * flops / FLOPS_PER_SECOND
+
+    def _synchronise(self, node: Node, placement: Placement) -> float:
+        nbytes = 2 * sum(self.params[n].nbytes for n in node.params if not self.params[n].frozen)
+        if placement.dim == BY_ROWS:
+            return nbytes / self.to_all_servers.bytes_per_second
+        shares = self.workers if placement.dim == BY_FEATURES else 1
+        return nbytes / shares / self.to_own_server.bytes_per_second
+
+    def _exchange(self, nbytes: int, source: Placement, reader: Placement, node: Node) -> float:
+        gathers = reader.dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.ALL
+        if source == reader and not gathers:
+            return 0
+        peers = self.workers - 1
+        moved = nbytes * peers / self.workers
+        if not gathers and WHOLE not in (source.dim, reader.dim):
+            moved /= self.workers
+        channel = self.between_workers
+        one_way = moved / channel.bytes_per_second
+        return 2 * (one_way + peers * self.micro_batches * channel.seconds_per_message)

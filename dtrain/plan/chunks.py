@@ -1,0 +1,80 @@
+"""Cuts params into chunks, and deals the chunks to the servers."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import NamedTuple
+
+from dtrain.layers.shapes import even_sizes, ranges_of
+from dtrain.net.model import FLOAT_BYTES, ParamSpec
+from dtrain.net.parts import PartitionedNet
+from dtrain.plan.hosts import Hosts
+
+# Large enough to hide the cost of a message, small enough to overlap transfer and update.
+MAX_CHUNK_BYTES = 4 << 20
+# Below this, cutting a param for balance costs more in messages than it saves.
+MIN_CHUNK_BYTES = 128 << 10
+
+
+class Chunk(NamedTuple):
+    """Some rows of one param, which one server owns."""
+
+    param: str
+    rows: range
+    nbytes: int
+    contributors: tuple[int, ...]  # The workers whose gradients are summed, in this order.
+    readers: tuple[int, ...]  # The workers that need its value, in any phase.
+    server: int = 0
+
+
+def cut_into_chunks(
+    params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], hosts: Hosts
+) -> list[Chunk]:
+    """All chunks, in the order of the params and their rows."""
+    pieces = [piece for segment in _segments(params, nets) for piece in _cut(segment, hosts)]
+    load = [0] * len(hosts.servers)
+    for number in sorted(range(len(pieces)), key=lambda number: -pieces[number].nbytes):
+        server = min(_candidates(pieces[number], hosts), key=load.__getitem__)
+        load[server] += pieces[number].nbytes
+        pieces[number] = pieces[number]._replace(server=server)
+    return pieces
+
+
+def _segments(
+    params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet]
+) -> Iterator[Chunk]:
+    """The longest runs of rows that the same workers use."""
+    uses: dict[str, list[tuple[range, int, bool]]] = defaultdict(list)
+    for phase, net in nets.items():
+        for part in net.parts:
+            for name, rows in part.params:
+                uses[name].append((rows, part.worker, phase == "train"))
+    for name, spec in params.items():
+        edges = {edge for rows, _, _ in uses[name] for edge in (rows.start, rows.stop)}
+        for start, stop in pairwise(sorted(edges | {0, spec.shape[0]})):
+            users = [(worker, trains) for rows, worker, trains in uses[name] if start in rows]
+            contributors = {worker for worker, trains in users if trains and not spec.frozen}
+            yield Chunk(
+                name,
+                range(start, stop),
+                (stop - start) * spec.row_size * FLOAT_BYTES,
+                tuple(sorted(contributors)),
+                tuple(sorted({worker for worker, _ in users})),
+            )
+
+
+def _candidates(chunk: Chunk, hosts: Hosts) -> list[int]:
+    """The servers on the one host that uses a chunk, if there are any; otherwise all."""
+    users = {hosts.workers[worker] for worker in chunk.readers}
+    servers = range(len(hosts.servers))
+    return [server for server in servers if {hosts.servers[server]} == users] or list(servers)
+
+
+def _cut(segment: Chunk, hosts: Hosts) -> Iterator[Chunk]:
+    servers, rows = len(_candidates(segment, hosts)), segment.rows
+    rounds = -(-segment.nbytes // (MAX_CHUNK_BYTES * servers))
+    count = max(1, min(rounds * servers, segment.nbytes // MIN_CHUNK_BYTES, len(rows)))
+    for share in ranges_of(even_sizes(len(rows), count)):
+        yield segment._replace(
+            rows=rows[share.start : share.stop], nbytes=segment.nbytes // len(rows) * len(share)
+        )

@@ -1,0 +1,64 @@
+"""One address for every tensor that travels.
+
+Each process maps a sparse arena with this layout, and only touches its own tensors. Processes
+that map the same arena need not copy a tensor at all; the others copy it to the same address.
+"""
+
+import mmap
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from dtrain.net.model import FLOAT_BYTES, ParamSpec
+from dtrain.net.parts import Bridge, PartitionedNet
+
+CACHE_LINE = 64
+
+
+class Span(NamedTuple):
+    offset: int
+    nbytes: int
+
+
+class ArenaLayout:
+    def __init__(
+        self, params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], workers: int
+    ) -> None:
+        self.params = params
+        self.size = 0
+        self._offsets = {name: self._reserve(spec.nbytes) for name, spec in params.items()}
+        # A server writes the next value beside the one that workers may still be reading.
+        self._model_bytes = _round_up(self.size, mmap.PAGESIZE)
+        self.size = self._model_bytes * (2 + workers)
+        self._bridges: dict[tuple[str, int, int, bool], int] = {}
+        for phase, net in nets.items():
+            # Room for the whole batch, since a slice may put all its rows in one micro-batch.
+            whole = net.graph.rows(net.graph.full_batch, 0, 1)
+            for bridge in net.bridges:
+                nbytes = net.nbytes(bridge.block, whole)
+                for micro_batch in range(net.micro_batches):
+                    for is_gradient in (False, True):
+                        key = phase, bridge.number, micro_batch, is_gradient
+                        self._bridges[key] = self._reserve(nbytes)
+
+    def value(self, name: str, rows: range, version: int) -> Span:
+        return self._rows(version % 2, name, rows)
+
+    def gradient(self, name: str, rows: range, worker: int) -> Span:
+        return self._rows(2 + worker, name, rows)
+
+    def bridge(self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool) -> int:
+        return self._bridges[phase, bridge.number, micro_batch, is_gradient]
+
+    def _rows(self, copy: int, name: str, rows: range) -> Span:
+        row_bytes = self.params[name].row_size * FLOAT_BYTES
+        start = copy * self._model_bytes + self._offsets[name]
+        return Span(start + rows.start * row_bytes, len(rows) * row_bytes)
+
+    def _reserve(self, nbytes: int) -> int:
+        offset = self.size
+        self.size += _round_up(max(nbytes, 1), CACHE_LINE)  # An offset names its tensor.
+        return offset
+
+
+def _round_up(size: int, unit: int) -> int:
+    return -(-size // unit) * unit

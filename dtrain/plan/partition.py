@@ -1,0 +1,181 @@
+"""Partitioning: a rewrite of a graph into parts, joined by the connection layers they need."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from dtrain.layers.base import Layer
+from dtrain.layers.connection import Concate, Receive, Send, Slice, Split
+from dtrain.layers.shapes import even_sizes, ranges_of
+from dtrain.net.graph import Graph, Node, Tensor
+from dtrain.net.model import ParamSpec
+from dtrain.net.parts import Block, Bridge, Part, PartitionedNet, Port, Region, block_shape
+from dtrain.plan.placement import Placement, needed_region
+from dtrain.proto.layer_pb2 import ConcateProto, LayerProto, SliceProto
+
+
+def partition(
+    graph: Graph,
+    params: Mapping[str, ParamSpec],
+    placements: Mapping[str, Placement],
+    workers: int,
+    micro_batches: int,
+) -> PartitionedNet:
+    rewrite = _Rewrite(graph, params, workers)
+    for name, placement in placements.items():
+        rewrite.add_layer(graph.nodes[name], placement)
+    return PartitionedNet(graph, workers, micro_batches, _with_splits(rewrite.ordered_parts()))
+
+
+class _Rewrite:
+    def __init__(self, graph: Graph, params: Mapping[str, ParamSpec], workers: int) -> None:
+        self.graph, self.params, self.workers = graph, params, workers
+        self.computed: dict[str, list[Part]] = {}  # The parts of each placed layer.
+        self.reads: dict[tuple[str, Region, int], Part] = {}  # Those of the others.
+        self.slices: dict[tuple[Port, int], Part] = {}
+        self.delivered: dict[tuple[Block, int], Port] = {}
+        self.positions: dict[Part, int] = {}
+        self.readers: set[int] = set()  # The workers of the layer that is being added.
+        self.bridges = 0
+
+    def add_layer(self, node: Node, placement: Placement) -> None:
+        regions = placement.regions(node, self.workers)
+        self.readers = set(regions)
+        parts = [self._layer_part(node, region, worker) for worker, region in regions.items()]
+        self.computed[node.name] = parts
+
+    def ordered_parts(self) -> list[Part]:
+        return sorted(self.positions, key=self.positions.__getitem__)
+
+    def _layer_part(self, node: Node, region: Region, worker: int) -> Part:
+        needed = needed_region(node, region)
+        sources = [self._deliver(Block(source, needed), worker) for source in node.sources]
+        outputs = [Block(Tensor(node.name, port), region) for port in range(len(node.shapes))]
+        part = self._add(node.layer, worker, sources, outputs)
+        part.node = node.name
+        if isinstance(node.layer, Slice | Split):  # They cost nothing, and a peer may be waiting.
+            self.positions[part] = self.positions[sources[0].part]
+        part.params = tuple(
+            (name, region.features or range(self.params[name].shape[0])) for name in node.params
+        )
+        trains = any(not self.params[name].frozen for name in node.params)
+        part.has_backward |= trains and self.graph.phase == "train"
+        return part
+
+    def _add(self, layer: Layer, worker: int, sources: list[Port], outputs: list[Block]) -> Part:
+        part = Part(f"{layer.name}@{worker}", layer, worker, sources, outputs)
+        part.has_backward = any(source.part.has_backward for source in sources)
+        part.stage = max((source.part.stage for source in sources), default=0)
+        self.positions[part] = len(self.computed)
+        return part
+
+    def _add_behind(self, source: Port, layer: Layer, outputs: list[Block]) -> Part:
+        """Add a part that runs right after its source, so that no peer waits for it in vain."""
+        part = self._add(layer, source.part.worker, [source], outputs)
+        self.positions[part] = self.positions[source.part]
+        return part
+
+    def _deliver(self, block: Block, worker: int) -> Port:
+        """An output on this worker that holds this block."""
+        if (block, worker) not in self.delivered:
+            holders = self._holders(block, worker)
+            pieces = [self._move(self._cut(port, block.region), worker) for port in holders]
+            if len(pieces) > 1:
+                dim = 0 if holders[0].block.region.share is not None else 1
+                conf = LayerProto(
+                    name=f"{block.tensor.node}/concate",
+                    type="kConcate",
+                    concate_conf=ConcateProto(concate_dim=dim),
+                )
+                pieces = [Port(self._add(Concate(conf), worker, pieces, [block]))]
+            self.delivered[block, worker] = pieces[0]
+        return self.delivered[block, worker]
+
+    def _holders(self, block: Block, worker: int) -> list[Port]:
+        """The outputs that hold some of a block. All cuts are even, so they match or are apart."""
+        (name, port), needed = block
+        if name not in self.computed:
+            node = self.graph.nodes[name]
+            region = Region(needed.share if node.layer.splits_rows else None)
+            if (name, region, worker) not in self.reads:
+                self.reads[name, region, worker] = self._layer_part(node, region, worker)
+            return [Port(self.reads[name, region, worker], port)]
+        return [
+            Port(part, port)
+            for part in self.computed[name]
+            if all(
+                held is None or wanted is None or held == wanted
+                for held, wanted in zip(part.outputs[port].region, needed, strict=True)
+            )
+        ]
+
+    def _cut(self, port: Port, needed: Region) -> Port:
+        """What a holder has of the needed region."""
+        tensor, held = port.block
+        if needed.share is not None and held.share is None:
+            dim, sizes = 0, []
+            regions = [Region(share, held.features) for share in range(self.workers)]
+            wanted = Region(needed.share, held.features)
+        elif needed.features is not None and held.features is None:
+            dim, features = 1, self.graph.shape(tensor)[-1]
+            sizes = even_sizes(features, min(features, self.workers))
+            regions = [Region(held.share, share) for share in ranges_of(sizes)]
+            wanted = Region(held.share, needed.features)
+        else:
+            return port
+        if (port, dim) not in self.slices:
+            conf = LayerProto(
+                name=f"{tensor.node}/slice",
+                type="kSlice",
+                slice_conf=SliceProto(slice_dim=dim, num_slices=len(regions), size=sizes),
+            )
+            outputs = [Block(tensor, region) for region in regions]
+            self.slices[port, dim] = self._add_behind(port, Slice(conf), outputs)
+        return Port(self.slices[port, dim], regions.index(wanted))
+
+    def _move(self, port: Port, worker: int) -> Port:
+        source, block = port.part, port.block
+        if source.worker == worker:
+            return port
+        name = block.tensor.node
+        sender = Send(LayerProto(name=f"{name}/to {worker}", type="kBridgeSrc"))
+        receiver = Receive(
+            LayerProto(name=f"{name}/from {source.worker}", type="kBridgeDst"),
+            block_shape(self.graph, block),
+        )
+        send, receive = self._add_behind(port, sender, []), self._add(receiver, worker, [], [block])
+        bridge = Bridge(self.bridges, block, source.worker, worker, source.has_backward)
+        self.bridges += 1
+        send.bridge = receive.bridge = bridge
+        receive.has_backward = source.has_backward
+        # An exchange among the same workers is no pipeline stage: all of them are busy anyway.
+        hands_over = {part.worker for part in self.computed[name]} != self.readers
+        receive.stage = source.stage + hands_over
+        return Port(receive)
+
+
+def _with_splits(parts: list[Part]) -> list[Part]:
+    """Give every output one reader, by putting a Split behind those that have several."""
+    readers: dict[Port, list[tuple[Part, int]]] = defaultdict(list)
+    for part in parts:
+        for position, source in enumerate(part.sources):
+            readers[source].append((part, position))
+    result = []
+    for part in parts:
+        result.append(part)
+        for output, block in enumerate(part.outputs):
+            if len(found := readers[Port(part, output)]) < 2:
+                continue
+            layer = Split(LayerProto(name=f"{block.tensor.node}/split", type="kSplit"))
+            split = Part(
+                f"{layer.name}@{part.worker}",
+                layer,
+                part.worker,
+                [Port(part, output)],
+                [block] * len(found),
+                has_backward=part.has_backward,
+                stage=part.stage,
+            )
+            result.append(split)
+            for index, (reader, position) in enumerate(found):
+                reader.sources[position] = Port(split, index)
+    return result

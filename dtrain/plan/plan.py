@@ -1,0 +1,70 @@
+"""The plan: every process derives the same one from the job, its surveys and its hosts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dtrain.net.model import Model
+from dtrain.net.parts import PartitionedNet
+from dtrain.plan.auto import choose_dims
+from dtrain.plan.chunks import Chunk, cut_into_chunks
+from dtrain.plan.hosts import Hosts
+from dtrain.plan.memory import ArenaLayout
+from dtrain.plan.partition import partition
+from dtrain.plan.placement import WHOLE, Placement, place, stated_placement
+from dtrain.proto.job_pb2 import JobProto
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: JobProto
+    model: Model
+    hosts: Hosts
+    placements: dict[str, dict[str, Placement]]  # By phase, then layer.
+    nets: dict[str, PartitionedNet]
+    chunks: list[Chunk]
+
+    @cached_property
+    def layout(self) -> ArenaLayout:
+        return ArenaLayout(self.model.params, self.nets, len(self.hosts.workers))
+
+    @cached_property
+    def voters(self) -> frozenset[int]:
+        """The workers that read a changing param, and whose word therefore commits a step."""
+        return frozenset(w for chunk in self.chunks if chunk.contributors for w in chunk.readers)
+
+    def chunks_of(self, server: int) -> dict[int, Chunk]:
+        return {number: c for number, c in enumerate(self.chunks) if c.server == server}
+
+    def notices(self) -> list[str]:
+        workers = len(self.hosts.workers)
+        beyond = [
+            node.name
+            for node in self.model.graphs["train"].nodes.values()
+            if (stated := stated_placement(node))
+            and stated.dim == WHOLE
+            and stated.worker >= workers
+        ]
+        if not beyond:
+            return self.model.notices()
+        return [
+            *self.model.notices(),
+            f'layer "{beyond[0]}" has a partition_id past the last worker, {workers - 1}. '
+            f"Such ids are taken modulo {workers}.",
+        ]
+
+
+def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
+    workers = len(hosts.workers)
+    default_dim: int | None = job.neuralnet.partition_dim
+    chosen: dict[str, int] = {}
+    if job.neuralnet.auto_partition:
+        default_dim = None
+        chosen = choose_dims(model, hosts, job.cluster.share_memory, job.micro_batches)
+    placements = {
+        phase: place(graph, workers, default_dim, chosen) for phase, graph in model.graphs.items()
+    }
+    nets = {
+        phase: partition(graph, model.params, placements[phase], workers, job.micro_batches)
+        for phase, graph in model.graphs.items()
+    }
+    return Plan(job, model, hosts, placements, nets, cut_into_chunks(model.params, nets, hosts))
