@@ -1,0 +1,49 @@
+"""A worker's or server's line to the launcher, by way of its agent."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from dtrain.comm.pipe import BEAT_SECONDS, LENGTHS, Message, frame
+from dtrain.proto.control_pb2 import Beat, Envelope
+
+
+class Control:
+    """Sends heartbeats from a thread, so that a long kernel does not look like death."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._sending = threading.Lock()
+        self.describe: Callable[[], Beat] = Beat
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def send(self, envelope: Envelope, payload: Sequence[memoryview] = ()) -> None:
+        with self._sending:
+            try:
+                self._socket.sendall(frame(envelope, sum(part.nbytes for part in payload)))
+                for part in payload:
+                    self._socket.sendall(part)
+            except ConnectionError:
+                os._exit(1)
+
+    def receive(self) -> Message:
+        envelope_bytes, payload_bytes = LENGTHS.unpack(self._read(LENGTHS.size))
+        return Message(Envelope.FromString(self._read(envelope_bytes)), self._read(payload_bytes))
+
+    def _read(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := self._socket.recv(count - len(data), socket.MSG_WAITALL)):
+                os._exit(1)  # The agent has gone.
+            data += more
+        return data
+
+    def _beat(self) -> None:
+        while True:
+            self.send(Envelope(beat=self.describe()))
+            time.sleep(BEAT_SECONDS)

@@ -1,0 +1,34 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Header(_message.Message):
+    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        GRADIENTS: _ClassVar[Header.Kind]
+        VALUES: _ClassVar[Header.Kind]
+        TENSOR: _ClassVar[Header.Kind]
+        RELEASE: _ClassVar[Header.Kind]
+    GRADIENTS: Header.Kind
+    VALUES: Header.Kind
+    TENSOR: Header.Kind
+    RELEASE: Header.Kind
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    kind: Header.Kind
+    sender: int
+    step: int
+    chunks: _containers.RepeatedScalarFieldContainer[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
