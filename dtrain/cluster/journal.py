@@ -1,0 +1,72 @@
+"""What a launcher writes to its workspace, besides checkpoints."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from dtrain.cluster.ledger import Line
+from dtrain.cluster.workspace import Workspace
+from dtrain.config.load import cluster_text, job_text
+from dtrain.plan.hosts import Process
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.runtime.checkpoint import MODEL, sync
+
+
+class Journal:
+    def __init__(self, workspace: Workspace, job: JobProto, first_step: int) -> None:
+        """Begin a run at this step. Metrics of later steps go, since those will be done again."""
+        self.workspace = workspace
+        self.status: dict[str, Any] = {}
+        self.update_status(
+            state="starting", step=first_step, train_steps=job.train_steps, processes=[]
+        )
+        workspace.logs.mkdir(exist_ok=True)
+        kept = [line for line in self._read_metrics() if 0 < first_step >= line["step"]]
+        self.recorded = {(line["phase"], line["step"]) for line in kept}
+        for path, text in (
+            (workspace.job, job_text(job)),
+            (workspace.cluster, cluster_text(job)),
+            (workspace.metrics, "".join(json.dumps(line) + "\n" for line in kept)),
+        ):
+            with _replacing(path) as draft:
+                draft.write_text(text, "utf-8")
+
+    def add_line(self, line: Line) -> None:
+        if (line["phase"], line["step"]) not in self.recorded:
+            with self.workspace.metrics.open("a") as file:
+                file.write(json.dumps(line) + "\n")
+
+    def add_log(self, process: Process, text: bytes) -> None:
+        with self.workspace.log(*process).open("ab") as file:
+            file.write(text)
+
+    def update_status(self, **fields: Any) -> None:
+        if (status := self.status | fields) != self.status:
+            self.status = status
+            with _replacing(self.workspace.status_file) as draft:
+                draft.write_text(json.dumps(status) + "\n")
+
+    def publish_model(self, step: int) -> None:
+        with _replacing(self.workspace.model) as draft:
+            shutil.copyfile(self.workspace.checkpoint(step) / MODEL, draft)
+            sync(draft)
+
+    def _read_metrics(self) -> Iterator[Line]:
+        self.workspace.metrics.touch()
+        for text in self.workspace.metrics.read_bytes().splitlines():
+            with suppress(ValueError):  # A killed launcher may have left half a line.
+                yield json.loads(text)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the path's place at once, so that no reader sees half of it."""
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

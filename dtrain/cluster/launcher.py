@@ -1,0 +1,62 @@
+"""Checks a job, takes its workspace, and runs it."""
+
+import asyncio
+import re
+import signal
+from pathlib import Path
+
+from dtrain.cluster.journal import Journal
+from dtrain.cluster.origin import fresh_origin, resumed_origin
+from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
+from dtrain.cluster.workspace import Workspace
+from dtrain.errors import InputError, RunError
+from dtrain.net.model import Model
+from dtrain.proto.job_pb2 import JobProto
+
+
+def workspace_of(job: JobProto) -> Workspace:
+    default = Path("runs", re.sub(r"[^\w-]+", "-", job.name) or "job")
+    return Workspace(Path(job.cluster.workspace or default))
+
+
+def launch(
+    job: JobProto, model: Model, resume: bool, observer: Observer, launched_at: float
+) -> Outcome:
+    workspace = workspace_of(job)
+    workspace.require_ours()
+    origin = None if resume else fresh_origin(job, model.params, observer.notice)
+    with workspace.locked():
+        if origin and workspace.has_results():
+            raise InputError(
+                f"{workspace.root} holds an earlier run. Go on with --resume, choose another "
+                "folder with --workspace, or delete it."
+            )
+        origin = origin or resumed_origin(job, model.params, workspace, observer.notice)
+        journal = Journal(workspace, job, origin.step)
+
+        async def supervise() -> Outcome:
+            supervisor = Supervisor(job, model, origin, journal, observer, launched_at)
+            _stop_on_signals(supervisor)
+            return await supervisor.run()
+
+        try:
+            outcome = asyncio.run(supervise())
+        except (RunError, OSError) as error:
+            steps = workspace.checkpoint_steps()
+            kept = f"\nThe last checkpoint is {workspace.checkpoint(steps[0])}." if steps else ""
+            journal.update_status(state="failed", error=str(error), processes=[])
+            raise RunError(f"{error}{kept}") from None
+        state = "finished" if outcome.finished else "stopped"
+        journal.update_status(state=state, step=outcome.step or 0, processes=[])
+        return outcome
+
+
+def _stop_on_signals(supervisor: Supervisor) -> None:
+    def interrupt() -> None:
+        supervisor.abort() if supervisor.stopping else supervisor.stop()
+
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        loop.add_signal_handler(signal.SIGHUP, supervisor.stop)
