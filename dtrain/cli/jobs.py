@@ -1,0 +1,108 @@
+"""Commands that take a job."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from dtrain.errors import located
+
+if TYPE_CHECKING:
+    from dtrain.net.model import Model
+    from dtrain.proto.job_pb2 import JobProto
+
+
+def takes_job(command: Callable[..., Any]) -> Callable[..., Any]:
+    files = click.argument(
+        "files", nargs=-1, required=True, metavar="[CLUSTER] JOB", type=click.Path(path_type=Path)
+    )
+    settings = click.option(
+        "--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Change a field of the job."
+    )
+    return files(settings(command))
+
+
+def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobProto", "Model"]:
+    from dtrain.config.checks import notices
+    from dtrain.config.load import load_job
+    from dtrain.net.model import build_model
+
+    if len(files) > 2:
+        raise click.UsageError("Give a job file, or a cluster file and then a job file.")
+    job = load_job(files[-1], files[0] if len(files) == 2 else None, settings)
+    with located(str(files[-1])):
+        model = build_model(job)
+    for text in notices(job):
+        click.echo(text, err=True)
+    return job, model
+
+
+@click.command()
+@takes_job
+@click.option("--workspace", metavar="DIR", help="Where results go, instead of the cluster's.")
+@click.option("--resume", is_flag=True, help="Go on from the workspace's last checkpoint.")
+def launch(
+    files: tuple[Path, ...], settings: tuple[str, ...], workspace: str | None, resume: bool
+) -> None:
+    """Train a job. Without CLUSTER, the job's own cluster block applies.
+
+    \b
+    Example:
+      dtrain launch cluster.conf job.conf --set train_steps=1000 --resume
+    """
+    launched_at = time.monotonic()
+    from dtrain.cli.display import Display, scores
+    from dtrain.cluster import launcher
+
+    job, model = read_job(files, settings)
+    if workspace:
+        job.cluster.workspace = workspace
+    with closing(Display()) as display:
+        outcome = launcher.launch(job, model, resume, display, launched_at)
+    folder = launcher.workspace_of(job)
+    if not outcome.finished:
+        where = (
+            "with no checkpoint"
+            if outcome.step is None
+            else f"at {folder.checkpoint(outcome.step)}"
+        )
+        display.notice(f"Stopped {where}. Launch with --resume to go on.")
+        raise click.Abort
+    for phase, line in outcome.metrics.items():
+        click.echo(f"{phase}: {scores(line)}")
+    click.echo(f"model: {folder.model}")
+
+
+@click.command()
+@takes_job
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Draw the net there.")
+def plan(
+    files: tuple[Path, ...], settings: tuple[str, ...], as_json: bool, svg: Path | None
+) -> None:
+    """Show where each layer and param would go, without starting anything.
+
+    \b
+    Example:
+      dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
+    """
+    from dtrain.cli.plan_tables import print_plan
+    from dtrain.plan.hosts import spread
+    from dtrain.plan.picture import draw
+    from dtrain.plan.plan import make_plan
+    from dtrain.plan.summary import summarise
+
+    job, model = read_job(files, settings)
+    made = make_plan(job, model, spread(job.cluster))
+    for text in made.notices():
+        click.echo(text, err=True)
+    if svg:
+        svg.write_text(draw(made.nets["train"]), "utf-8")
+    if as_json:
+        click.echo(json.dumps(summarise(made), indent=2))
+    else:
+        print_plan(summarise(made))

@@ -1,0 +1,44 @@
+"""The `dtrain` command. Each command imports what it needs, so that the others start fast."""
+
+import os
+import sys
+
+import click
+
+from dtrain.cli import data, jobs, runs
+from dtrain.errors import DtrainError
+from dtrain.version import VERSION
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="dtrain")
+def dtrain() -> None:
+    """Train a neural net across worker and server processes.
+
+    \b
+    Example:
+      dtrain init demo && cd demo && dtrain launch cluster.conf job.conf
+    """
+
+
+for command in (data.init, data.data, jobs.launch, jobs.plan, runs.status, runs.stop):
+    dtrain.add_command(command)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only idle.
+    try:
+        sys.exit(dtrain(standalone_mode=False))
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED)
+    except DtrainError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        click.echo(f"error: {error}", err=True)
+        sys.exit(1)
