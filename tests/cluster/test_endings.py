@@ -1,0 +1,93 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from dtrain.data.lmdb_writer import write_lmdb
+from tests.jobs import CLASSES, HYBRID, IMAGE, cluster, smooth_job, wait_for
+
+PLAN = [*cluster(2, 2), *HYBRID]
+ENDLESS = [*PLAN, "train_steps=100000000"]
+
+
+@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "stop"])
+def test_a_stopped_job_checkpoints_and_resumes_to_the_same_bits(runner, data, how):
+    job = smooth_job(data)
+    run = runner.start(job, *ENDLESS).until_step(8)
+    if how == "stop":
+        assert "stopped at step" in runner.dtrain("stop", run.workspace).stdout
+    else:
+        run.process.send_signal(getattr(signal, how))
+    run.finish(130).assert_nothing_left()
+    (step,) = run.checkpoints
+    assert (run.status["state"], run.status["step"]) == ("stopped", step)
+    length = f"train_steps={step + 9}"
+    resumed = runner.train(job, *PLAN, length, resume=run)
+    assert resumed.model_bytes == runner.train(job, *PLAN, length).model_bytes
+    assert [line["step"] for line in resumed.lines()] == list(range(4, step + 10, 4))
+
+
+def test_status_lists_the_processes_and_a_second_launcher_is_refused(runner, data):
+    run = runner.start(smooth_job(data), *ENDLESS).until_step(8)
+    status = json.loads(runner.dtrain("status", run.workspace, "--json").stdout)
+    roles = sorted((process["role"], process["index"]) for process in status["processes"])
+    assert roles == [("agent", 0), ("server", 0), ("server", 1), ("worker", 0), ("worker", 1)]
+    assert {process["pid"] for process in status["processes"]} == {p.pid for p in run.seen}
+    second = runner.dtrain("launch", "job0.conf", "--workspace", run.workspace, "--resume", code=2)
+    assert "a job is running" in second.stderr
+    wait_for(lambda: run.status["step"] > status["step"], "training to go on")
+
+
+def test_a_killed_launcher_leaves_nothing_behind(runner, data):
+    run = runner.start(smooth_job(data), *ENDLESS).until_step(8)
+    sockets = {c.laddr for p in run.seen for c in p.net_connections("unix") if c.laddr}
+    files = {
+        m.path
+        for p in run.seen
+        for m in p.memory_maps()
+        if "dtrain" in m.path and "(deleted)" in m.path
+    }
+    assert sockets
+    assert files == {"/memfd:dtrain (deleted)"}
+    psutil.Process(run.pid("worker")).suspend()  # Even a frozen process must go.
+    run.process.kill()
+    run.assert_nothing_left()
+    wait_for(lambda: not any(name in Path("/proc/net/unix").read_text() for name in sockets))
+    assert all(name.startswith("@") for name in sockets)
+    assert runner.dtrain("status", run.workspace).stdout.startswith("killed at step")
+
+
+@pytest.mark.parametrize(("role", "index"), [("worker", 1), ("server", 0), ("agent", 0)])
+@pytest.mark.parametrize(
+    ("how", "cause"), [("SIGKILL", "was killed"), ("SIGSTOP", "has been silent")]
+)
+def test_a_dead_or_frozen_process_ends_the_job_by_name(runner, data, role, index, how, cause):
+    run = runner.start(smooth_job(data), *ENDLESS, "cluster.heartbeat_timeout=3").until_step(8)
+    os.kill(run.pid(role, index), getattr(signal, how))
+    run.finish(1).assert_nothing_left()
+    assert f"error: {role} {index} on localhost {cause}" in run.text
+    assert run.status["state"] == "failed"
+
+
+def test_a_diverging_job_names_the_step_and_keeps_only_good_checkpoints(runner, data):
+    rates = "{type: kFixedStep fixedstep_conf { step: [0, 6] step_lr: [0.01, 1e38] }}"
+    settings = f"updater.learning_rate={rates}", "checkpoint_freq=3", "train_steps=50"
+    run = runner.start(smooth_job(data), *cluster(2, 2), *settings).finish(1)
+    assert "step 8: the train loss" in run.text
+    assert "Lower base_lr" in run.text
+    assert set(run.checkpoints) <= {3, 6}
+    assert not (run.workspace / "model.safetensors").exists()
+
+
+def test_a_label_outside_the_classes_names_its_record(runner, data):
+    labels = [CLASSES if index == 37 else 0 for index in range(60)]
+    write_lmdb(runner.folder / "train", ((np.zeros(IMAGE, np.uint8), label) for label in labels))
+    job = smooth_job(runner.folder, store="shuffle: false")
+    run = runner.start(job, *cluster(2), "test_steps=0", "checkpoint_freq=3").finish(1)
+    assert 'step 4: record 37 (key "00000037") of' in run.text
+    assert f"has label {CLASSES}, but the net has {CLASSES} classes" in run.text
+    assert run.checkpoints == [3]

@@ -1,0 +1,26 @@
+from dtrain.cluster.watchdog import FIRST_WORD_SECONDS, Watchdog
+from dtrain.plan.hosts import SERVER, WORKER, Process
+from dtrain.proto.control_pb2 import Beat
+
+worker, server = Process(WORKER, 3), Process(SERVER, 0)
+
+
+def test_a_process_gets_longer_for_its_first_word():
+    watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
+    watchdog.expect([worker])
+    watchdog.advance(FIRST_WORD_SECONDS - 1)
+    assert watchdog.silent_process() is None
+    watchdog.heard(worker, Beat())
+    watchdog.advance(3)
+    assert watchdog.silent_process() == worker
+
+
+def test_a_stall_names_who_waits_for_whom():
+    watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
+    watchdog.training = True
+    for progress in (1, 2, 2):
+        assert watchdog.stall_report() is None
+        watchdog.heard(server, Beat(waiting_for="worker 3"))
+        watchdog.heard(worker, Beat(progress=progress))
+        watchdog.advance(20)
+    assert "for 30 s: worker 3 is busy; server 0 waits for worker 3" in watchdog.stall_report()

@@ -1,0 +1,98 @@
+from itertools import pairwise
+from xml.etree import ElementTree
+
+import pytest
+
+from dtrain.plan.chunks import MAX_CHUNK_BYTES
+from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
+from dtrain.plan.picture import draw
+from dtrain.plan.summary import summarise
+from tests.in_process import plan_of
+from tests.jobs import CLASSES, inputs, job_text, layer, linear, smooth_job
+from tests.random_nets import RandomNet
+
+
+def wide(data, rest="", width=3000):
+    return job_text(
+        inputs(data, batch=64)
+        + linear("fc1", "data", width)
+        + layer("relu", "kReLU", "fc1")
+        + linear("fc2", "relu", width)
+        + linear("fc3", "fc2", CLASSES)
+        + layer("loss", "kSoftmaxLoss", "fc3 data")
+        + rest
+    )
+
+
+@pytest.mark.parametrize("servers", [1, 2, 3, 7])
+def test_chunks_cover_each_param_once_and_balance_the_servers(data, servers):
+    plan = plan_of(wide(data), workers=2, servers=servers)
+    for name, spec in plan.model.params.items():
+        rows = [row for chunk in plan.chunks if chunk.param == name for row in chunk.rows]
+        assert rows == list(range(spec.shape[0]))
+    assert max(chunk.nbytes for chunk in plan.chunks) < 1.01 * MAX_CHUNK_BYTES
+    loads = [sum(c.nbytes for c in plan.chunks_of(server).values()) for server in range(servers)]
+    assert max(loads) < 1.03 * min(loads)
+
+
+def test_a_split_param_has_one_reader_and_a_server_on_its_host(data):
+    plan = plan_of(wide(data, "partition_dim: 1"), hosts=Hosts((0, 1, 2), (2, 1, 0)))
+    for chunk in plan.chunks:
+        (reader,) = chunk.readers
+        assert plan.hosts.servers[chunk.server] == plan.hosts.workers[reader]
+
+
+def test_no_two_tensors_overlap_in_the_arena(data):
+    plan = plan_of(wide(data, "partition_dim: 1"), workers=3)
+    spans = [plan.layout.value(c.param, c.rows, v) for c in plan.chunks for v in (0, 1)]
+    spans += [plan.layout.gradient(c.param, c.rows, w) for c in plan.chunks for w in range(3)]
+    for phase, net in plan.nets.items():
+        rows = net.graph.rows(net.graph.full_batch, 0, 1)
+        for bridge in net.bridges:
+            size = net.nbytes(bridge.block, rows)
+            spans += [(plan.layout.bridge(phase, bridge, 0, back), size) for back in (False, True)]
+    for (offset, size), (following, _) in pairwise([*sorted(spans), (plan.layout.size, 0)]):
+        assert offset + size <= following
+
+
+def test_a_huge_net_is_planned_without_being_allocated(data):
+    summary = summarise(plan_of(wide(data, "partition_dim: 1", width=100_000), workers=4))
+    assert summary["layers"][3]["params"] == 100_000 * 100_001
+    assert summary["workers"][0]["memory_bytes"] == pytest.approx(3 * 4e10 / 4, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("workers", "expected"),
+    [(1, [[2, 3, 4, 5, 6]]), (2, [[2, 3, 4], [5, 6]]), (7, [[2], [3], [4], [5], [6], [2], [3]])],
+)
+def test_cores_are_divided_among_the_workers(workers, expected):
+    hosts, cores = Hosts((0,) * workers, (0,)), [2, 3, 4, 5, 6]
+    assert [hosts.cores(Process(WORKER, w), cores) for w in range(workers)] == expected
+    assert hosts.cores(Process(SERVER, 0), cores) == cores
+
+
+def dims(plan):
+    return {name: placement.dim for name, placement in plan.placements["train"].items()}
+
+
+def test_the_planner_splits_large_params_and_respects_a_stated_dim(data):
+    text = wide(data, "auto_partition: true")
+    assert dims(plan_of(text, workers=2)) == {"fc1": 1, "relu": 1, "fc2": 1, "fc3": 0, "loss": 0}
+    stated = text.replace('name: "fc2"', 'name: "fc2" partition_dim: 0')
+    assert dims(plan_of(stated, workers=2))["fc2"] == 0
+
+
+def test_the_planner_keeps_data_parallelism_until_links_make_params_dear(data):
+    text = smooth_job(data).replace("neuralnet {", "neuralnet { auto_partition: true")
+    assert set(dims(plan_of(text, workers=2)).values()) == {0}
+    apart = dims(plan_of(text, hosts=Hosts((0, 1), (0, 1))))
+    assert (apart["conv"], apart["fc1"]) == (0, 1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_picture_has_a_box_for_every_part_and_keeps_names_as_text(seed, data):
+    net = RandomNet(seed, data)
+    parted = plan_of(net.job.replace('"l1"', '"<b>&1"'), net.workers).nets["train"]
+    titles = [e.text for e in ElementTree.fromstring(draw(parted)).findall(".//{*}title")]
+    names = [part.node for part in parted.parts if part.node]
+    assert sorted(title for title in titles if title in names) == sorted(names)
