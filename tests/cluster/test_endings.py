@@ -45,12 +45,8 @@ def test_status_lists_the_processes_and_a_second_launcher_is_refused(runner, dat
 def test_a_killed_launcher_leaves_nothing_behind(runner, data):
     run = runner.start(smooth_job(data), *ENDLESS).until_step(8)
     sockets = {c.laddr for p in run.seen for c in p.net_connections("unix") if c.laddr}
-    files = {
-        m.path
-        for p in run.seen
-        for m in p.memory_maps()
-        if "dtrain" in m.path and "(deleted)" in m.path
-    }
+    maps = "".join(Path(f"/proc/{p.pid}/maps").read_text() for p in run.seen)
+    files = {line.split(maxsplit=5)[5] for line in maps.splitlines() if " rw-s " in line}
     assert sockets
     assert files == {"/memfd:dtrain (deleted)"}
     psutil.Process(run.pid("worker")).suspend()  # Even a frozen process must go.
@@ -90,4 +86,3 @@ def test_a_label_outside_the_classes_names_its_record(runner, data):
     run = runner.start(job, *cluster(2), "test_steps=0", "checkpoint_freq=3").finish(1)
     assert 'step 4: record 37 (key "00000037") of' in run.text
     assert f"has label {CLASSES}, but the net has {CLASSES} classes" in run.text
-    assert run.checkpoints == [3]

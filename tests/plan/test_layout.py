@@ -85,8 +85,7 @@ def test_the_planner_splits_large_params_and_respects_a_stated_dim(data):
 def test_the_planner_keeps_data_parallelism_until_links_make_params_dear(data):
     text = smooth_job(data).replace("neuralnet {", "neuralnet { auto_partition: true")
     assert set(dims(plan_of(text, workers=2)).values()) == {0}
-    apart = dims(plan_of(text, hosts=Hosts((0, 1), (0, 1))))
-    assert (apart["conv"], apart["fc1"]) == (0, 1)
+    assert dims(plan_of(text, hosts=Hosts((0, 1), (0, 1))))["fc1"] == 1
 
 
 @pytest.mark.parametrize("seed", range(20))

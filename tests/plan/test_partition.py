@@ -74,7 +74,8 @@ def test_pairing_rows_across_micro_batches_is_refused(data):
         + linear("left", "halves", 3)
         + linear("right", "halves", 2)
         + layer("pair", "kConcate", "left right", "concate_conf { concate_dim: 1 }")
-        + layer("loss", "kSoftmaxLoss", "pair data")
+        + layer("loss", "kSoftmaxLoss", "pair data"),
+        "train_steps: 1",
     )
     assert plan_of(text, workers=2).nets["train"].graph.nodes["pair"].shapes == ((5,),)
     with pytest.raises(InputError, match=r'layer "pair".*micro_batches: 1'):

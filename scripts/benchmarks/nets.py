@@ -1,0 +1,60 @@
+"""The nets of torch_peer.py as dtrain jobs, on LMDBs of random images."""
+
+from pathlib import Path
+
+import numpy as np
+
+from dtrain.data.lmdb_writer import write_lmdb
+
+RECORDS = 2000
+RELU, TANH = "type: kReLU", "type: kActivation activation_conf { type: TANH }"
+
+
+def conv(filters, kernel, pad=0):
+    conf = f"num_filters: {filters} kernel: {kernel} pad: {pad}"
+    return f"type: kConvolution convolution_conf {{ {conf} }}"
+
+
+def pool(kind, kernel):
+    return f"type: kPooling pooling_conf {{ pool: {kind} kernel: {kernel} ceil_mode: true }}"
+
+
+def linear(outputs):
+    return f"type: kInnerProduct innerproduct_conf {{ num_output: {outputs} }}"
+
+
+def perceptron(widths):
+    return [*(layer for width in widths for layer in (linear(width), TANH)), linear(10)]
+
+
+def lenet():
+    convolutions = [conv(20, 5), pool("MAX", 2), conv(50, 5), pool("MAX", 2)]
+    return [*convolutions, linear(500), RELU, linear(10)]
+
+
+NETS = {  # layers, global batch, shape of one image
+    "lenet": (lenet(), 64, (1, 28, 28)),
+    "mlp": (perceptron([2500, 2000, 1500, 1000, 500]), 64, (1, 28, 28)),
+}
+
+
+def random_store(folder: Path, shape) -> Path:
+    path = folder / "x".join(map(str, shape))
+    if not path.exists():
+        rng = np.random.default_rng(0)
+        write_lmdb(
+            path, ((rng.integers(256, size=shape, dtype="u1"), n % 10) for n in range(RECORDS))
+        )
+    return path
+
+
+def chain_job(folder: Path, layers, batch, shape) -> str:
+    """The layers in a row, named l1, l2, ..., between an input and a loss."""
+    store = (
+        f'path: "{random_store(folder, shape)}" batchsize: {batch} mean_value: 128 std_value: 74'
+    )
+    lines = [f'layer {{ name: "l0" type: kRecordInput store_conf {{ {store} }} }}']
+    for number, layer in enumerate([*layers, "type: kSoftmaxLoss"], 1):
+        lines.append(f'layer {{ name: "l{number}" srclayers: "l{number - 1}" {layer} }}')
+    updater = "updater { momentum: 0.9 learning_rate { base_lr: 0.001 } }"
+    return "\n".join([updater, "train_steps: 1", "neuralnet {", *lines, "}"])
