@@ -21,6 +21,7 @@ PAGE = ROOT / "docs" / "reference.md"
 SECTIONS = {
     "job": "job.conf",
     "layer": "Layers",
+    "input": "Input layers",
     "updater": "Updaters, schedules and params",
     "cluster": "cluster.conf",
 }

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.data.datum import BatchDecoder
+from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
 
 _KEYS_AT_ONCE = 1 << 16
@@ -43,6 +44,10 @@ class LmdbStore:
     @property
     def shape(self) -> tuple[int, ...]:
         return self._decoder.shape
+
+    @property
+    def survey(self) -> Survey:
+        return Survey(len(self), self.shape)
 
     def __len__(self) -> int:
         return len(self._key_starts) - 1

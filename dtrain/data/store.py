@@ -1,5 +1,6 @@
 """Random access to labelled records, whatever the format on disk."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,19 +10,18 @@ from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
 from dtrain.data.lmdb_store import open_lmdb
+from dtrain.data.survey import Survey
 from dtrain.errors import InputError, suggest
 
 
 class Store(Protocol):
     @property
-    def shape(self) -> tuple[int, ...]:
-        """That of every record: (C, H, W) or (D,)."""
+    def survey(self) -> Survey: ...
 
-    def __len__(self) -> int: ...
-
-    def read(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    def read(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
         """One row of uint8 or float32 values in C,H,W order for each index, and the labels.
 
+        Labels are int64 or float32: (N,) if a record has one, otherwise (N, label_count).
         There may be no indices, and several threads may read at once.
         """
 
@@ -44,3 +44,14 @@ def open_store(backend: str, path: str) -> Store:
         return _BACKENDS[backend](Path(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}.") from None
+
+
+def open_like(path: str, trained: Survey) -> Store:
+    """Any data, labelled or not, as records like those that a net was trained on."""
+    store = open_store("lmdb", path)
+    if math.prod(store.survey.shape) != math.prod(trained.shape):
+        raise InputError(
+            f"the records of {path} are {list(store.survey.shape)}, but the net was trained on "
+            f"{list(trained.shape)}. Give it records of that shape."
+        )
+    return store

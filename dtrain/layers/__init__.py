@@ -10,4 +10,5 @@ from dtrain.layers import (  # noqa: F401
     loss,
     normalisation,
     pooling,
+    store_input,
 )

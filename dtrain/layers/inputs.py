@@ -1,58 +1,37 @@
-"""Layers that read records. Any worker can read any rows of any step."""
+"""The contract of layers that have no source. Any worker can read any rows of any step."""
 
-import math
 import sys
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Sequence
 
-import numpy as np
-
-from dtrain.data.order import record_indices
-from dtrain.data.store import Store, open_store
-from dtrain.errors import InputError
-from dtrain.kernels.keys import random_key
+from dtrain.data.survey import Survey
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, Forward, Layer, register, require_at_least
-from dtrain.layers.shapes import Shape
+from dtrain.layers.base import Context, Forward, Layer
 
-VALUES, LABELS = 0, 1  # An input layer's outputs.
-
-
-class Survey(NamedTuple):
-    """All that planning needs to know of a store."""
-
-    records: int
-    shape: tuple[int, ...]
+# An input layer's outputs: the records; their labels as int64 classes, of row shape (); and the
+# same labels as float32 regression targets, of row shape (label_count,).
+VALUES, LABELS, TARGETS = 0, 1, 2
 
 
-@register("kRecordInput")
-class RecordInput(Layer):
-    conf_field = "store_conf"
+class Input(Layer):
+    """A subclass has `take_survey`, `setup`, `reshape` and `read`. It may leave out TARGETS."""
+
     source_counts = range(1)
     survey: Survey  # Set before `setup`.
+    batch_size: int  # Set by `setup`.
     classes = sys.maxsize  # Lowered to that of the losses that read the labels.
+    class_names: tuple[str, ...] = ()  # What the values of LABELS stand for, if that is known.
 
     def take_survey(self) -> Survey:
-        if not self.conf.store_conf.path:
-            raise InputError('it has no data. Add store_conf { path: "..." batchsize: 64 }.')
-        self._statistics  # noqa: B018 - a bad mean or std file is refused before training
-        return Survey(len(self._store), self._store.shape)
+        """Look at the data and refuse what is wrong. Nothing else reads it before training."""
+        raise NotImplementedError
 
-    def setup(self) -> dict[str, tuple[int, ...]]:
-        conf = self.conf.store_conf
-        self.batch_size = sum(conf.batchsize)
-        require_at_least(1, batchsize=min(conf.batchsize, default=0))
-        shape = tuple(conf.shape) or self.survey.shape
-        if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(self.survey.shape):
-            raise InputError(
-                f"shape is {list(shape)}, but the records of {conf.path} are "
-                f"{list(self.survey.shape)}. Correct shape, or leave it out."
-            )
-        self.record_shape = (1, *shape) if len(shape) == 2 else shape
-        return {}
+    def read(self, context: Context, step: int) -> list[Array]:
+        """The outputs for the context's rows in any step, from any thread."""
+        raise NotImplementedError
 
-    def reshape(self) -> list[Shape]:
-        return [self.record_shape[1:] + self.record_shape[:1], ()]
+    def adopt_classes(self, names: tuple[str, ...]) -> None:
+        """Number the classes as the training data does."""
+        self.class_names = names
 
     def flops(self) -> int:
         return 0
@@ -60,55 +39,10 @@ class RecordInput(Layer):
     def forward(self, context: Context) -> Forward:
         return self.read(context, context.step), None
 
-    def read(self, context: Context, step: int) -> list[Array]:
-        """The values and labels of the context's rows in any step, from any thread."""
-        conf = self.conf.store_conf
-        shuffle = conf.shuffle if conf.HasField("shuffle") else context.training
-        # The key leaves out the layer, so that stores of matching records stay matched.
-        key = random_key(context.seed, "shuffle") if shuffle else None
-        positions = step * self.batch_size + context.rows[VALUES]
-        indices = record_indices(positions, self.survey.records, key)
-        values, labels = self._store.read(indices)
-        self._check_labels(indices, labels)
-        records = values.reshape(len(indices), *self.record_shape)
-        mean, scale = (array.reshape(self.record_shape) for array in self._statistics)
-        return [context.kernels.normalise(records, mean, scale), labels]
 
-    def _check_labels(self, indices: Array, labels: Array) -> None:
-        if self.classes == sys.maxsize:
-            return
-        if (outside := np.flatnonzero((labels < 0) | (labels >= self.classes))).size:
-            raise InputError(
-                f"{self._store.describe(int(indices[outside[0]]))} has label "
-                f"{labels[outside[0]]}, but the net has {self.classes} classes, 0 to "
-                f"{self.classes - 1}. Correct the label, or raise the last layer's num_output."
-            )
-
-    @cached_property
-    def _store(self) -> Store:
-        return open_store(self.conf.store_conf.backend, self.conf.store_conf.path)
-
-    @cached_property
-    def _statistics(self) -> tuple[Array, Array]:
-        """The mean and 1 / std of each element."""
-        conf = self.conf.store_conf
-        mean = self._per_element("mean", conf.mean_file, conf.mean_value)
-        std = self._per_element("std", conf.std_file, conf.std_value)
-        if not std.all():
-            raise InputError(f"{conf.std_file or 'std_value'} holds a std of 0. Use 1 instead.")
-        return mean, 1 / std
-
-    def _per_element(self, name: str, path: str, constant: float) -> Array:
-        size = math.prod(self._store.shape)
-        values = np.full(size, constant, np.float32)
-        if path:
-            first, _ = open_store(self.conf.store_conf.backend, path).read(np.zeros(1, np.int64))
-            values = first[0].astype(np.float32)
-        if values.size != size:
-            raise InputError(
-                f"{name}_file {path} has {values.size} values, but a record has {size}. "
-                "Compute it from these records."
-            )
-        if not np.isfinite(values).all():
-            raise InputError(f"{path or name + '_value'} is not finite. Give a number.")
-        return values
+def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
+    """Give each input the classes of its namesake in training, or else of the first there."""
+    by_name = {layer.name: layer for layer in trained}
+    for layer in others:
+        if trained and (names := by_name.get(layer.name, trained[0]).class_names):
+            layer.adopt_classes(names)

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 
+from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
 from dtrain.layers.base import LAYERS, Layer, require_at_least
 from dtrain.layers.connection import Concate, Slice
-from dtrain.layers.inputs import LABELS, RecordInput, Survey
+from dtrain.layers.inputs import LABELS, Input
 from dtrain.layers.loss import Loss
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.order import layers_of, sources_first
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
 
-Surveyor = Callable[[RecordInput], Survey]
+Surveyor = Callable[[Input], Survey]
 
 
 def build_graph(confs: Sequence[LayerProto], phase: str, survey: Surveyor) -> Graph:
@@ -63,7 +64,7 @@ class _Builder:
             for position in range(len(conf.srclayers))
             if not self._only_names_labels(conf, position)
         ]
-        if isinstance(layer, RecordInput):
+        if isinstance(layer, Input):
             layer.survey = self.survey(layer)
         if isinstance(layer, Slice):
             self._count_parts(layer)

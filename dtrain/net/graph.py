@@ -8,7 +8,7 @@ import numpy as np
 
 from dtrain.errors import located
 from dtrain.layers.base import Layer
-from dtrain.layers.inputs import RecordInput
+from dtrain.layers.inputs import Input
 from dtrain.layers.loss import Loss
 from dtrain.layers.shapes import Rows, Shape, even_share
 
@@ -46,8 +46,8 @@ class Graph:
         return [self.shape(source) for source in node.sources]
 
     @property
-    def inputs(self) -> list[RecordInput]:
-        return [node.layer for node in self.nodes.values() if isinstance(node.layer, RecordInput)]
+    def inputs(self) -> list[Input]:
+        return [node.layer for node in self.nodes.values() if isinstance(node.layer, Input)]
 
     @property
     def losses(self) -> list[str]:
@@ -81,7 +81,7 @@ class Graph:
         input_sizes = iter(sizes)
         for node in self.nodes.values():
             sources = [rows[source] for source in node.sources]
-            if isinstance(node.layer, RecordInput):
+            if isinstance(node.layer, Input):
                 size = next(input_sizes)
                 share = even_share(size, micro_batches, micro_batch)
                 sources = [Rows(np.arange(share.start, share.stop, dtype=np.int64), size)]

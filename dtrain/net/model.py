@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located, suggest
-from dtrain.layers.inputs import RecordInput
+from dtrain.layers.inputs import Input, share_classes
 from dtrain.net.build import Surveyor, build_graph
 from dtrain.net.graph import Graph, Node
 from dtrain.optim.initialisers import check_init
@@ -69,11 +70,17 @@ def evaluation_steps(job: JobProto) -> dict[str, int]:
     return {phase: count for phase, count in steps.items() if count}
 
 
-def build_model(job: JobProto, survey: Surveyor = RecordInput.take_survey) -> Model:
+def take_survey(layer: Input) -> Survey:
+    return layer.take_survey()
+
+
+def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
     """Build and check every net. Only `survey` touches files."""
     rounds = {"train": 1, **evaluation_steps(job)}
     graphs = {phase: build_graph(job.neuralnet.layer, phase, survey) for phase in rounds}
     train = graphs["train"]
+    for graph in graphs.values():
+        share_classes(train.inputs, graph.inputs)
     params = _own_params(train)
     aliases = {
         conf.name: conf.share_from

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, Link, Param, Score
-from dtrain.layers.inputs import RecordInput
+from dtrain.layers.inputs import Input
 from dtrain.net.graph import BatchSizes
 from dtrain.net.model import ParamSpec
 from dtrain.net.parts import Bridge, Part, PartitionedNet, Port
@@ -87,7 +87,7 @@ class NeuralNet:
     def prefetch(self, step: int, sizes: BatchSizes) -> None:
         """Begin to read the records of a pass that will be run."""
         for task, call in zip(self.tasks, self._calls(sizes), strict=True):
-            if isinstance(layer := task.part.layer, RecordInput):
+            if isinstance(layer := task.part.layer, Input):
                 self.prefetcher.request(layer, call.context, step)
 
     def _forward(self, call: _Call) -> None:

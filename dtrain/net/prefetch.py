@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context
-from dtrain.layers.inputs import RecordInput
+from dtrain.layers.inputs import Input
 
 # A batch that is cut into many micro-batches to save memory must not be read all at once.
 READS_AHEAD = 4
@@ -17,10 +17,10 @@ class Prefetcher:
 
     def __init__(self) -> None:
         self.thread = ThreadPoolExecutor(1, "prefetch")
-        self.waiting: deque[tuple[RecordInput, Context, int]] = deque()
+        self.waiting: deque[tuple[Input, Context, int]] = deque()
         self.started: deque[tuple[Context, int, Future[list[Array]]]] = deque()
 
-    def request(self, layer: RecordInput, context: Context, step: int) -> None:
+    def request(self, layer: Input, context: Context, step: int) -> None:
         self.waiting.append((layer, context, step))
         self._start()
 

@@ -84,15 +84,6 @@ class Hello(_message.Message):
 
 class Setup(_message.Message):
     __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "first_step", "loaded")
-    class Survey(_message.Message):
-        __slots__ = ("path", "records", "shape")
-        PATH_FIELD_NUMBER: _ClassVar[int]
-        RECORDS_FIELD_NUMBER: _ClassVar[int]
-        SHAPE_FIELD_NUMBER: _ClassVar[int]
-        path: str
-        records: int
-        shape: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, path: _Optional[str] = ..., records: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
@@ -100,12 +91,12 @@ class Setup(_message.Message):
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
-    surveys: _containers.RepeatedCompositeFieldContainer[Setup.Survey]
+    surveys: _containers.RepeatedScalarFieldContainer[str]
     worker_hosts: _containers.RepeatedScalarFieldContainer[int]
     server_hosts: _containers.RepeatedScalarFieldContainer[int]
     first_step: int
     loaded: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[_Union[Setup.Survey, _Mapping]]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., first_step: _Optional[int] = ..., loaded: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., first_step: _Optional[int] = ..., loaded: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("addresses",)

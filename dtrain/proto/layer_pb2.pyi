@@ -1,3 +1,4 @@
+from dtrain.proto import input_pb2 as _input_pb2
 from dtrain.proto import updater_pb2 as _updater_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -88,7 +89,7 @@ class LayerProto(_message.Message):
     exclude: _containers.RepeatedScalarFieldContainer[Phase]
     partition_dim: int
     partition_id: int
-    store_conf: StoreProto
+    store_conf: _input_pb2.StoreProto
     convolution_conf: ConvolutionProto
     pooling_conf: PoolingProto
     innerproduct_conf: InnerProductProto
@@ -100,31 +101,7 @@ class LayerProto(_message.Message):
     slice_conf: SliceProto
     concate_conf: ConcateProto
     split_conf: SplitProto
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ...) -> None: ...
-
-class StoreProto(_message.Message):
-    __slots__ = ("backend", "path", "batchsize", "shape", "mean_value", "std_value", "mean_file", "std_file", "shuffle", "prefetching")
-    BACKEND_FIELD_NUMBER: _ClassVar[int]
-    PATH_FIELD_NUMBER: _ClassVar[int]
-    BATCHSIZE_FIELD_NUMBER: _ClassVar[int]
-    SHAPE_FIELD_NUMBER: _ClassVar[int]
-    MEAN_VALUE_FIELD_NUMBER: _ClassVar[int]
-    STD_VALUE_FIELD_NUMBER: _ClassVar[int]
-    MEAN_FILE_FIELD_NUMBER: _ClassVar[int]
-    STD_FILE_FIELD_NUMBER: _ClassVar[int]
-    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
-    PREFETCHING_FIELD_NUMBER: _ClassVar[int]
-    backend: str
-    path: str
-    batchsize: _containers.RepeatedScalarFieldContainer[int]
-    shape: _containers.RepeatedScalarFieldContainer[int]
-    mean_value: float
-    std_value: float
-    mean_file: str
-    std_file: str
-    shuffle: bool
-    prefetching: bool
-    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., batchsize: _Optional[_Iterable[int]] = ..., shape: _Optional[_Iterable[int]] = ..., mean_value: _Optional[float] = ..., std_value: _Optional[float] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., shuffle: _Optional[bool] = ..., prefetching: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ...) -> None: ...
 
 class ConvolutionProto(_message.Message):
     __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term")

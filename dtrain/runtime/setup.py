@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dtrain.layers.inputs import Survey
+from dtrain.data.survey import Survey
 from dtrain.net.model import build_model
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.plan import Plan, make_plan
@@ -10,14 +10,10 @@ from dtrain.proto.control_pb2 import Setup
 
 
 def pack_setup(plan: Plan, first_step: int, loaded: Iterable[str]) -> Setup:
-    surveys = [
-        Setup.Survey(path=layer.conf.store_conf.path, **layer.survey._asdict())
-        for graph in plan.model.graphs.values()
-        for layer in graph.inputs
-    ]
+    graphs = plan.model.graphs.values()
     return Setup(
         job=plan.job,
-        surveys=surveys,
+        surveys=[layer.survey.to_json() for graph in graphs for layer in graph.inputs],
         worker_hosts=plan.hosts.workers,
         server_hosts=plan.hosts.servers,
         first_step=first_step,
@@ -26,6 +22,6 @@ def pack_setup(plan: Plan, first_step: int, loaded: Iterable[str]) -> Setup:
 
 
 def unpack_plan(setup: Setup) -> Plan:
-    surveys = {found.path: Survey(found.records, tuple(found.shape)) for found in setup.surveys}
-    model = build_model(setup.job, lambda layer: surveys[layer.conf.store_conf.path])
+    surveys = map(Survey.from_json, setup.surveys)
+    model = build_model(setup.job, lambda layer: next(surveys))
     return make_plan(setup.job, model, Hosts(tuple(setup.worker_hosts), tuple(setup.server_hosts)))

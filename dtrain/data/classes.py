@@ -1,0 +1,49 @@
+"""One numbering of classes for all the stores that a net reads."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+UNKNOWN = -1
+
+
+def in_order(names: Iterable[str]) -> tuple[str, ...]:
+    """Sorted as people count, so that "class 2" precedes "class 10"."""
+
+    def key(name: str) -> tuple[list[str], str]:
+        parts = re.split(r"([0-9]+)", name)
+        return [part.rjust(20, "0") if i % 2 else part for i, part in enumerate(parts)], name
+
+    return tuple(sorted(names, key=key))
+
+
+def spell(number: float) -> str:
+    """The name of the class that a number stands for."""
+    return str(int(number)) if float(number).is_integer() else f"{number:g}"
+
+
+class Numbering:
+    """From the labels of a store with these class names to those of a net with others."""
+
+    def __init__(self, stored: Sequence[str], wanted: Sequence[str]) -> None:
+        self._numbers = {name: number for number, name in enumerate(wanted)}
+        self._table = None
+        if stored and wanted:
+            self._table = np.array([self._numbers.get(name, UNKNOWN) for name in stored], np.int64)
+        # Classes named "3", "5" and "7" are meant by those labels, not by 0, 1 and 2.
+        self._by_value = not stored and any(re.fullmatch(r"-?[0-9.]+", name) for name in wanted)
+
+    def __call__(self, labels: NDArray[Any]) -> NDArray[np.int64]:
+        """Each label's class, or UNKNOWN."""
+        if self._table is not None:
+            inside = (labels >= 0) & (labels < len(self._table))
+            return np.where(inside, self._table[np.where(inside, labels, 0)], UNKNOWN)
+        if self._by_value:
+            names = map(spell, labels.tolist())
+            return np.array([self._numbers.get(name, UNKNOWN) for name in names], np.int64)
+        if labels.dtype.kind == "f":
+            labels = np.where((labels == np.floor(labels)) & (abs(labels) < 2**31), labels, UNKNOWN)
+        return labels.astype(np.int64, copy=False)
