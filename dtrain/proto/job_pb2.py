@@ -25,21 +25,22 @@ _sym_db = _symbol_database.Default()
 from dtrain.proto import cluster_pb2 as dtrain_dot_proto_dot_cluster__pb2
 from dtrain.proto import layer_pb2 as dtrain_dot_proto_dot_layer__pb2
 from dtrain.proto import updater_pb2 as dtrain_dot_proto_dot_updater__pb2
+from dtrain.proto import user_pb2 as dtrain_dot_proto_dot_user__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x64train/proto/job.proto\x12\x06\x64train\x1a\x1a\x64train/proto/cluster.proto\x1a\x18\x64train/proto/layer.proto\x1a\x1a\x64train/proto/updater.proto\"\xed\x03\n\x08JobProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\tneuralnet\x18\x02 \x01(\x0b\x32\x10.dtrain.NetProto\x12)\n\x0ftrain_one_batch\x18\x03 \x01(\x0b\x32\x10.dtrain.AlgProto\x12%\n\x07updater\x18\x04 \x01(\x0b\x32\x14.dtrain.UpdaterProto\x12%\n\x07\x63luster\x18\x05 \x01(\x0b\x32\x14.dtrain.ClusterProto\x12\x13\n\x0btrain_steps\x18\x06 \x01(\x05\x12\x0c\n\x04seed\x18\x07 \x01(\x03\x12\x18\n\rmicro_batches\x18\x08 \x01(\x05:\x01\x31\x12\x16\n\tdisp_freq\x18\n \x01(\x05:\x03\x31\x30\x30\x12\x12\n\ndisp_after\x18\x0b \x01(\x05\x12\x11\n\ttest_freq\x18\x0c \x01(\x05\x12\x12\n\ntest_steps\x18\r \x01(\x05\x12\x12\n\ntest_after\x18\x0e \x01(\x05\x12\x15\n\rvalidate_freq\x18\x0f \x01(\x05\x12\x16\n\x0evalidate_steps\x18\x10 \x01(\x05\x12\x16\n\x0evalidate_after\x18\x11 \x01(\x05\x12\x17\n\x0f\x63heckpoint_freq\x18\x12 \x01(\x05\x12\x18\n\x10\x63heckpoint_after\x18\x13 \x01(\x05\x12\x17\n\x0f\x63heckpoint_path\x18\x14 \x03(\t\"-\n\x08\x41lgProto\x12!\n\x03\x61lg\x18\x01 \x01(\x0e\x32\x0f.dtrain.AlgType:\x03kBP\"\\\n\x08NetProto\x12!\n\x05layer\x18\x01 \x03(\x0b\x32\x12.dtrain.LayerProto\x12\x15\n\rpartition_dim\x18\x02 \x01(\x05\x12\x16\n\x0e\x61uto_partition\x18\x03 \x01(\x08*\x12\n\x07\x41lgType\x12\x07\n\x03kBP\x10\x01')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x64train/proto/job.proto\x12\x06\x64train\x1a\x1a\x64train/proto/cluster.proto\x1a\x18\x64train/proto/layer.proto\x1a\x1a\x64train/proto/updater.proto\x1a\x17\x64train/proto/user.proto\"\xa9\x04\n\x08JobProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\tneuralnet\x18\x02 \x01(\x0b\x32\x10.dtrain.NetProto\x12)\n\x0ftrain_one_batch\x18\x03 \x01(\x0b\x32\x10.dtrain.AlgProto\x12%\n\x07updater\x18\x04 \x01(\x0b\x32\x14.dtrain.UpdaterProto\x12%\n\x07\x63luster\x18\x05 \x01(\x0b\x32\x14.dtrain.ClusterProto\x12\x13\n\x0btrain_steps\x18\x06 \x01(\x05\x12\x0c\n\x04seed\x18\x07 \x01(\x03\x12\x18\n\rmicro_batches\x18\x08 \x01(\x05:\x01\x31\x12\x16\n\tdisp_freq\x18\n \x01(\x05:\x03\x31\x30\x30\x12\x12\n\ndisp_after\x18\x0b \x01(\x05\x12\x11\n\ttest_freq\x18\x0c \x01(\x05\x12\x12\n\ntest_steps\x18\r \x01(\x05\x12\x12\n\ntest_after\x18\x0e \x01(\x05\x12\x15\n\rvalidate_freq\x18\x0f \x01(\x05\x12\x16\n\x0evalidate_steps\x18\x10 \x01(\x05\x12\x16\n\x0evalidate_after\x18\x11 \x01(\x05\x12\x17\n\x0f\x63heckpoint_freq\x18\x12 \x01(\x05\x12\x18\n\x10\x63heckpoint_after\x18\x13 \x01(\x05\x12\x17\n\x0f\x63heckpoint_path\x18\x14 \x03(\t\x12\x12\n\tuser_code\x18\xc8\x01 \x03(\t\x12&\n\x07setting\x18\xc9\x01 \x03(\x0b\x32\x14.dtrain.SettingProto\"h\n\x08\x41lgProto\x12!\n\x03\x61lg\x18\x01 \x01(\x0e\x32\x0f.dtrain.AlgType:\x03kBP\x12\x11\n\x08user_alg\x18\xc8\x01 \x01(\t\x12&\n\x07setting\x18\xc9\x01 \x03(\x0b\x32\x14.dtrain.SettingProto\"\\\n\x08NetProto\x12!\n\x05layer\x18\x01 \x03(\x0b\x32\x12.dtrain.LayerProto\x12\x15\n\rpartition_dim\x18\x02 \x01(\x05\x12\x16\n\x0e\x61uto_partition\x18\x03 \x01(\x08*!\n\x07\x41lgType\x12\x07\n\x03kBP\x10\x01\x12\r\n\x08kUserAlg\x10\xc8\x01')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.job_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ALGTYPE']._serialized_start=753
-  _globals['_ALGTYPE']._serialized_end=771
-  _globals['_JOBPROTO']._serialized_start=117
-  _globals['_JOBPROTO']._serialized_end=610
-  _globals['_ALGPROTO']._serialized_start=612
-  _globals['_ALGPROTO']._serialized_end=657
-  _globals['_NETPROTO']._serialized_start=659
-  _globals['_NETPROTO']._serialized_end=751
+  _globals['_ALGTYPE']._serialized_start=897
+  _globals['_ALGTYPE']._serialized_end=930
+  _globals['_JOBPROTO']._serialized_start=142
+  _globals['_JOBPROTO']._serialized_end=695
+  _globals['_ALGPROTO']._serialized_start=697
+  _globals['_ALGPROTO']._serialized_end=801
+  _globals['_NETPROTO']._serialized_start=803
+  _globals['_NETPROTO']._serialized_end=895
 # @@protoc_insertion_point(module_scope)

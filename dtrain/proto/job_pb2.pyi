@@ -1,6 +1,7 @@
 from dtrain.proto import cluster_pb2 as _cluster_pb2
 from dtrain.proto import layer_pb2 as _layer_pb2
 from dtrain.proto import updater_pb2 as _updater_pb2
+from dtrain.proto import user_pb2 as _user_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -13,10 +14,12 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class AlgType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kBP: _ClassVar[AlgType]
+    kUserAlg: _ClassVar[AlgType]
 kBP: AlgType
+kUserAlg: AlgType
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path", "user_code", "setting")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
     TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +39,8 @@ class JobProto(_message.Message):
     CHECKPOINT_FREQ_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AFTER_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_PATH_FIELD_NUMBER: _ClassVar[int]
+    USER_CODE_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     name: str
     neuralnet: NetProto
     train_one_batch: AlgProto
@@ -55,13 +60,19 @@ class JobProto(_message.Message):
     checkpoint_freq: int
     checkpoint_after: int
     checkpoint_path: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ...) -> None: ...
+    user_code: _containers.RepeatedScalarFieldContainer[str]
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class AlgProto(_message.Message):
-    __slots__ = ("alg",)
+    __slots__ = ("alg", "user_alg", "setting")
     ALG_FIELD_NUMBER: _ClassVar[int]
+    USER_ALG_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     alg: AlgType
-    def __init__(self, alg: _Optional[_Union[AlgType, str]] = ...) -> None: ...
+    user_alg: str
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    def __init__(self, alg: _Optional[_Union[AlgType, str]] = ..., user_alg: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class NetProto(_message.Message):
     __slots__ = ("layer", "partition_dim", "auto_partition")

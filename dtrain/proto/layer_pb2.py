@@ -24,47 +24,48 @@ _sym_db = _symbol_database.Default()
 
 from dtrain.proto import input_pb2 as dtrain_dot_proto_dot_input__pb2
 from dtrain.proto import updater_pb2 as dtrain_dot_proto_dot_updater__pb2
+from dtrain.proto import user_pb2 as dtrain_dot_proto_dot_user__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64train/proto/layer.proto\x12\x06\x64train\x1a\x18\x64train/proto/input.proto\x1a\x1a\x64train/proto/updater.proto\"\xf4\x05\n\nLayerProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04type\x18\x02 \x01(\x0e\x32\x11.dtrain.LayerType\x12\x11\n\tsrclayers\x18\x03 \x03(\t\x12!\n\x05param\x18\x04 \x03(\x0b\x32\x12.dtrain.ParamProto\x12\x1e\n\x07include\x18\x05 \x03(\x0e\x32\r.dtrain.Phase\x12\x1e\n\x07\x65xclude\x18\x06 \x03(\x0e\x32\r.dtrain.Phase\x12\x15\n\rpartition_dim\x18\x07 \x01(\x05\x12\x14\n\x0cpartition_id\x18\x08 \x01(\x05\x12&\n\nstore_conf\x18\x14 \x01(\x0b\x32\x12.dtrain.StoreProto\x12\x32\n\x10\x63onvolution_conf\x18\x15 \x01(\x0b\x32\x18.dtrain.ConvolutionProto\x12*\n\x0cpooling_conf\x18\x16 \x01(\x0b\x32\x14.dtrain.PoolingProto\x12\x34\n\x11innerproduct_conf\x18\x17 \x01(\x0b\x32\x19.dtrain.InnerProductProto\x12*\n\x0c\x64ropout_conf\x18\x18 \x01(\x0b\x32\x14.dtrain.DropoutProto\x12\x30\n\x0f\x61\x63tivation_conf\x18\x19 \x01(\x0b\x32\x17.dtrain.ActivationProto\x12$\n\trelu_conf\x18\x1a \x01(\x0b\x32\x11.dtrain.ReLUProto\x12\"\n\x08lrn_conf\x18\x1b \x01(\x0b\x32\x10.dtrain.LRNProto\x12\x32\n\x10softmaxloss_conf\x18\x1c \x01(\x0b\x32\x18.dtrain.SoftmaxLossProto\x12&\n\nslice_conf\x18\x1d \x01(\x0b\x32\x12.dtrain.SliceProto\x12*\n\x0c\x63oncate_conf\x18\x1e \x01(\x0b\x32\x14.dtrain.ConcateProto\x12&\n\nsplit_conf\x18\x1f \x01(\x0b\x32\x12.dtrain.SplitProto\"\x8c\x02\n\x10\x43onvolutionProto\x12\x13\n\x0bnum_filters\x18\x01 \x01(\x05\x12\x11\n\x06kernel\x18\x02 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_x\x18\x03 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_y\x18\x04 \x01(\x05:\x01\x33\x12\x0b\n\x03pad\x18\x05 \x01(\x05\x12\r\n\x05pad_x\x18\x06 \x01(\x05\x12\r\n\x05pad_y\x18\x07 \x01(\x05\x12\x11\n\x06stride\x18\x08 \x01(\x05:\x01\x31\x12\x13\n\x08stride_x\x18\t \x01(\x05:\x01\x31\x12\x13\n\x08stride_y\x18\n \x01(\x05:\x01\x31\x12\x13\n\x08\x64ilation\x18\x0b \x01(\x05:\x01\x31\x12\x10\n\x05group\x18\x0c \x01(\x05:\x01\x31\x12\x17\n\tbias_term\x18\r \x01(\x08:\x04true\"\xb2\x02\n\x0cPoolingProto\x12\x32\n\x04pool\x18\x01 \x01(\x0e\x32\x1f.dtrain.PoolingProto.PoolMethod:\x03MAX\x12\x11\n\x06kernel\x18\x02 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_x\x18\x03 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_y\x18\x04 \x01(\x05:\x01\x33\x12\x0b\n\x03pad\x18\x05 \x01(\x05\x12\r\n\x05pad_x\x18\x06 \x01(\x05\x12\r\n\x05pad_y\x18\x07 \x01(\x05\x12\x11\n\x06stride\x18\x08 \x01(\x05:\x01\x32\x12\x13\n\x08stride_x\x18\t \x01(\x05:\x01\x32\x12\x13\n\x08stride_y\x18\n \x01(\x05:\x01\x32\x12\x11\n\tceil_mode\x18\x0b \x01(\x08\x12\x16\n\x0eglobal_pooling\x18\x0c \x01(\x08\"\x1e\n\nPoolMethod\x12\x07\n\x03MAX\x10\x00\x12\x07\n\x03\x41VG\x10\x01\"@\n\x11InnerProductProto\x12\x12\n\nnum_output\x18\x01 \x01(\x05\x12\x17\n\tbias_term\x18\x02 \x01(\x08:\x04true\"*\n\x0c\x44ropoutProto\x12\x1a\n\rdropout_ratio\x18\x01 \x01(\x02:\x03\x30.5\"\x8b\x01\n\x0f\x41\x63tivationProto\x12:\n\x04type\x18\x01 \x01(\x0e\x32&.dtrain.ActivationProto.ActivationType:\x04RELU\"<\n\x0e\x41\x63tivationType\x12\x08\n\x04RELU\x10\x01\x12\x0b\n\x07SIGMOID\x10\x02\x12\x08\n\x04TANH\x10\x03\x12\t\n\x05STANH\x10\x04\"#\n\tReLUProto\x12\x16\n\x0enegative_slope\x18\x01 \x01(\x02\"\xd3\x01\n\x08LRNProto\x12\x15\n\nlocal_size\x18\x01 \x01(\x05:\x01\x35\x12\x10\n\x05\x61lpha\x18\x02 \x01(\x02:\x01\x31\x12\x12\n\x04\x62\x65ta\x18\x03 \x01(\x02:\x04\x30.75\x12\x10\n\x05knorm\x18\x04 \x01(\x02:\x01\x31\x12\x41\n\x0bnorm_region\x18\x05 \x01(\x0e\x32\x1b.dtrain.LRNProto.NormRegion:\x0f\x41\x43ROSS_CHANNELS\"5\n\nNormRegion\x12\x13\n\x0f\x41\x43ROSS_CHANNELS\x10\x00\x12\x12\n\x0eWITHIN_CHANNEL\x10\x01\"5\n\x10SoftmaxLossProto\x12\x0f\n\x04topk\x18\x01 \x01(\x05:\x01\x31\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\"A\n\nSliceProto\x12\x11\n\tslice_dim\x18\x01 \x01(\x05\x12\x12\n\nnum_slices\x18\x02 \x01(\x05\x12\x0c\n\x04size\x18\x03 \x03(\x05\"9\n\x0c\x43oncateProto\x12\x13\n\x0b\x63oncate_dim\x18\x01 \x01(\x05\x12\x14\n\x0cnum_concates\x18\x02 \x01(\x05\" \n\nSplitProto\x12\x12\n\nnum_splits\x18\x01 \x01(\x05*\xa6\x02\n\tLayerType\x12\x10\n\x0ckRecordInput\x10\x01\x12\x10\n\x0ckConvolution\x10\x14\x12\x11\n\rkCConvolution\x10\x15\x12\x0c\n\x08kPooling\x10\x16\x12\r\n\tkCPooling\x10\x17\x12\x11\n\rkInnerProduct\x10\x18\x12\t\n\x05kReLU\x10\x19\x12\n\n\x06kSTanh\x10\x1a\x12\x0c\n\x08kSigmoid\x10\x1b\x12\x0f\n\x0bkActivation\x10\x1c\x12\x0c\n\x08kDropout\x10\x1d\x12\x0c\n\x08kSoftmax\x10\x1e\x12\x08\n\x04kLRN\x10\x1f\x12\x10\n\x0ckSoftmaxLoss\x10<\x12\n\n\x06kSlice\x10P\x12\x0c\n\x08kConcate\x10Q\x12\n\n\x06kSplit\x10R\x12\x0e\n\nkBridgeSrc\x10S\x12\x0e\n\nkBridgeDst\x10T*(\n\x05Phase\x12\n\n\x06kTrain\x10\x01\x12\x08\n\x04kVal\x10\x02\x12\t\n\x05kTest\x10\x04')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x64train/proto/layer.proto\x12\x06\x64train\x1a\x18\x64train/proto/input.proto\x1a\x1a\x64train/proto/updater.proto\x1a\x17\x64train/proto/user.proto\"\xdf\x06\n\nLayerProto\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04type\x18\x02 \x01(\x0e\x32\x11.dtrain.LayerType\x12\x11\n\tsrclayers\x18\x03 \x03(\t\x12!\n\x05param\x18\x04 \x03(\x0b\x32\x12.dtrain.ParamProto\x12\x1e\n\x07include\x18\x05 \x03(\x0e\x32\r.dtrain.Phase\x12\x1e\n\x07\x65xclude\x18\x06 \x03(\x0e\x32\r.dtrain.Phase\x12\x15\n\rpartition_dim\x18\x07 \x01(\x05\x12\x14\n\x0cpartition_id\x18\x08 \x01(\x05\x12&\n\nstore_conf\x18\x14 \x01(\x0b\x32\x12.dtrain.StoreProto\x12\x32\n\x10\x63onvolution_conf\x18\x15 \x01(\x0b\x32\x18.dtrain.ConvolutionProto\x12*\n\x0cpooling_conf\x18\x16 \x01(\x0b\x32\x14.dtrain.PoolingProto\x12\x34\n\x11innerproduct_conf\x18\x17 \x01(\x0b\x32\x19.dtrain.InnerProductProto\x12*\n\x0c\x64ropout_conf\x18\x18 \x01(\x0b\x32\x14.dtrain.DropoutProto\x12\x30\n\x0f\x61\x63tivation_conf\x18\x19 \x01(\x0b\x32\x17.dtrain.ActivationProto\x12$\n\trelu_conf\x18\x1a \x01(\x0b\x32\x11.dtrain.ReLUProto\x12\"\n\x08lrn_conf\x18\x1b \x01(\x0b\x32\x10.dtrain.LRNProto\x12\x32\n\x10softmaxloss_conf\x18\x1c \x01(\x0b\x32\x18.dtrain.SoftmaxLossProto\x12&\n\nslice_conf\x18\x1d \x01(\x0b\x32\x12.dtrain.SliceProto\x12*\n\x0c\x63oncate_conf\x18\x1e \x01(\x0b\x32\x14.dtrain.ConcateProto\x12&\n\nsplit_conf\x18\x1f \x01(\x0b\x32\x12.dtrain.SplitProto\x12\x12\n\tuser_type\x18\xc8\x01 \x01(\t\x12&\n\x07setting\x18\xc9\x01 \x03(\x0b\x32\x14.dtrain.SettingProto\x12-\n\rcallback_conf\x18\xca\x01 \x01(\x0b\x32\x15.dtrain.CallbackProto\"\x8c\x02\n\x10\x43onvolutionProto\x12\x13\n\x0bnum_filters\x18\x01 \x01(\x05\x12\x11\n\x06kernel\x18\x02 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_x\x18\x03 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_y\x18\x04 \x01(\x05:\x01\x33\x12\x0b\n\x03pad\x18\x05 \x01(\x05\x12\r\n\x05pad_x\x18\x06 \x01(\x05\x12\r\n\x05pad_y\x18\x07 \x01(\x05\x12\x11\n\x06stride\x18\x08 \x01(\x05:\x01\x31\x12\x13\n\x08stride_x\x18\t \x01(\x05:\x01\x31\x12\x13\n\x08stride_y\x18\n \x01(\x05:\x01\x31\x12\x13\n\x08\x64ilation\x18\x0b \x01(\x05:\x01\x31\x12\x10\n\x05group\x18\x0c \x01(\x05:\x01\x31\x12\x17\n\tbias_term\x18\r \x01(\x08:\x04true\"\xb2\x02\n\x0cPoolingProto\x12\x32\n\x04pool\x18\x01 \x01(\x0e\x32\x1f.dtrain.PoolingProto.PoolMethod:\x03MAX\x12\x11\n\x06kernel\x18\x02 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_x\x18\x03 \x01(\x05:\x01\x33\x12\x13\n\x08kernel_y\x18\x04 \x01(\x05:\x01\x33\x12\x0b\n\x03pad\x18\x05 \x01(\x05\x12\r\n\x05pad_x\x18\x06 \x01(\x05\x12\r\n\x05pad_y\x18\x07 \x01(\x05\x12\x11\n\x06stride\x18\x08 \x01(\x05:\x01\x32\x12\x13\n\x08stride_x\x18\t \x01(\x05:\x01\x32\x12\x13\n\x08stride_y\x18\n \x01(\x05:\x01\x32\x12\x11\n\tceil_mode\x18\x0b \x01(\x08\x12\x16\n\x0eglobal_pooling\x18\x0c \x01(\x08\"\x1e\n\nPoolMethod\x12\x07\n\x03MAX\x10\x00\x12\x07\n\x03\x41VG\x10\x01\"@\n\x11InnerProductProto\x12\x12\n\nnum_output\x18\x01 \x01(\x05\x12\x17\n\tbias_term\x18\x02 \x01(\x08:\x04true\"*\n\x0c\x44ropoutProto\x12\x1a\n\rdropout_ratio\x18\x01 \x01(\x02:\x03\x30.5\"\x8b\x01\n\x0f\x41\x63tivationProto\x12:\n\x04type\x18\x01 \x01(\x0e\x32&.dtrain.ActivationProto.ActivationType:\x04RELU\"<\n\x0e\x41\x63tivationType\x12\x08\n\x04RELU\x10\x01\x12\x0b\n\x07SIGMOID\x10\x02\x12\x08\n\x04TANH\x10\x03\x12\t\n\x05STANH\x10\x04\"#\n\tReLUProto\x12\x16\n\x0enegative_slope\x18\x01 \x01(\x02\"\xd3\x01\n\x08LRNProto\x12\x15\n\nlocal_size\x18\x01 \x01(\x05:\x01\x35\x12\x10\n\x05\x61lpha\x18\x02 \x01(\x02:\x01\x31\x12\x12\n\x04\x62\x65ta\x18\x03 \x01(\x02:\x04\x30.75\x12\x10\n\x05knorm\x18\x04 \x01(\x02:\x01\x31\x12\x41\n\x0bnorm_region\x18\x05 \x01(\x0e\x32\x1b.dtrain.LRNProto.NormRegion:\x0f\x41\x43ROSS_CHANNELS\"5\n\nNormRegion\x12\x13\n\x0f\x41\x43ROSS_CHANNELS\x10\x00\x12\x12\n\x0eWITHIN_CHANNEL\x10\x01\"5\n\x10SoftmaxLossProto\x12\x0f\n\x04topk\x18\x01 \x01(\x05:\x01\x31\x12\x10\n\x05scale\x18\x02 \x01(\x02:\x01\x31\"A\n\nSliceProto\x12\x11\n\tslice_dim\x18\x01 \x01(\x05\x12\x12\n\nnum_slices\x18\x02 \x01(\x05\x12\x0c\n\x04size\x18\x03 \x03(\x05\"9\n\x0c\x43oncateProto\x12\x13\n\x0b\x63oncate_dim\x18\x01 \x01(\x05\x12\x14\n\x0cnum_concates\x18\x02 \x01(\x05\" \n\nSplitProto\x12\x12\n\nnum_splits\x18\x01 \x01(\x05*\xd9\x02\n\tLayerType\x12\x10\n\x0ckRecordInput\x10\x01\x12\x10\n\x0ckConvolution\x10\x14\x12\x11\n\rkCConvolution\x10\x15\x12\x0c\n\x08kPooling\x10\x16\x12\r\n\tkCPooling\x10\x17\x12\x11\n\rkInnerProduct\x10\x18\x12\t\n\x05kReLU\x10\x19\x12\n\n\x06kSTanh\x10\x1a\x12\x0c\n\x08kSigmoid\x10\x1b\x12\x0f\n\x0bkActivation\x10\x1c\x12\x0c\n\x08kDropout\x10\x1d\x12\x0c\n\x08kSoftmax\x10\x1e\x12\x08\n\x04kLRN\x10\x1f\x12\x10\n\x0ckSoftmaxLoss\x10<\x12\n\n\x06kSlice\x10P\x12\x0c\n\x08kConcate\x10Q\x12\n\n\x06kSplit\x10R\x12\x0e\n\nkBridgeSrc\x10S\x12\x0e\n\nkBridgeDst\x10T\x12\x10\n\x0bkMemoryData\x10\xc8\x01\x12\x0e\n\tkCallback\x10\xc9\x01\x12\x0f\n\nkUserLayer\x10\xca\x01*(\n\x05Phase\x12\n\n\x06kTrain\x10\x01\x12\x08\n\x04kVal\x10\x02\x12\t\n\x05kTest\x10\x04')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.layer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_LAYERTYPE']._serialized_start=2148
-  _globals['_LAYERTYPE']._serialized_end=2442
-  _globals['_PHASE']._serialized_start=2444
-  _globals['_PHASE']._serialized_end=2484
-  _globals['_LAYERPROTO']._serialized_start=91
-  _globals['_LAYERPROTO']._serialized_end=847
-  _globals['_CONVOLUTIONPROTO']._serialized_start=850
-  _globals['_CONVOLUTIONPROTO']._serialized_end=1118
-  _globals['_POOLINGPROTO']._serialized_start=1121
-  _globals['_POOLINGPROTO']._serialized_end=1427
-  _globals['_POOLINGPROTO_POOLMETHOD']._serialized_start=1397
-  _globals['_POOLINGPROTO_POOLMETHOD']._serialized_end=1427
-  _globals['_INNERPRODUCTPROTO']._serialized_start=1429
-  _globals['_INNERPRODUCTPROTO']._serialized_end=1493
-  _globals['_DROPOUTPROTO']._serialized_start=1495
-  _globals['_DROPOUTPROTO']._serialized_end=1537
-  _globals['_ACTIVATIONPROTO']._serialized_start=1540
-  _globals['_ACTIVATIONPROTO']._serialized_end=1679
-  _globals['_ACTIVATIONPROTO_ACTIVATIONTYPE']._serialized_start=1619
-  _globals['_ACTIVATIONPROTO_ACTIVATIONTYPE']._serialized_end=1679
-  _globals['_RELUPROTO']._serialized_start=1681
-  _globals['_RELUPROTO']._serialized_end=1716
-  _globals['_LRNPROTO']._serialized_start=1719
-  _globals['_LRNPROTO']._serialized_end=1930
-  _globals['_LRNPROTO_NORMREGION']._serialized_start=1877
-  _globals['_LRNPROTO_NORMREGION']._serialized_end=1930
-  _globals['_SOFTMAXLOSSPROTO']._serialized_start=1932
-  _globals['_SOFTMAXLOSSPROTO']._serialized_end=1985
-  _globals['_SLICEPROTO']._serialized_start=1987
-  _globals['_SLICEPROTO']._serialized_end=2052
-  _globals['_CONCATEPROTO']._serialized_start=2054
-  _globals['_CONCATEPROTO']._serialized_end=2111
-  _globals['_SPLITPROTO']._serialized_start=2113
-  _globals['_SPLITPROTO']._serialized_end=2145
+  _globals['_LAYERTYPE']._serialized_start=2280
+  _globals['_LAYERTYPE']._serialized_end=2625
+  _globals['_PHASE']._serialized_start=2627
+  _globals['_PHASE']._serialized_end=2667
+  _globals['_LAYERPROTO']._serialized_start=116
+  _globals['_LAYERPROTO']._serialized_end=979
+  _globals['_CONVOLUTIONPROTO']._serialized_start=982
+  _globals['_CONVOLUTIONPROTO']._serialized_end=1250
+  _globals['_POOLINGPROTO']._serialized_start=1253
+  _globals['_POOLINGPROTO']._serialized_end=1559
+  _globals['_POOLINGPROTO_POOLMETHOD']._serialized_start=1529
+  _globals['_POOLINGPROTO_POOLMETHOD']._serialized_end=1559
+  _globals['_INNERPRODUCTPROTO']._serialized_start=1561
+  _globals['_INNERPRODUCTPROTO']._serialized_end=1625
+  _globals['_DROPOUTPROTO']._serialized_start=1627
+  _globals['_DROPOUTPROTO']._serialized_end=1669
+  _globals['_ACTIVATIONPROTO']._serialized_start=1672
+  _globals['_ACTIVATIONPROTO']._serialized_end=1811
+  _globals['_ACTIVATIONPROTO_ACTIVATIONTYPE']._serialized_start=1751
+  _globals['_ACTIVATIONPROTO_ACTIVATIONTYPE']._serialized_end=1811
+  _globals['_RELUPROTO']._serialized_start=1813
+  _globals['_RELUPROTO']._serialized_end=1848
+  _globals['_LRNPROTO']._serialized_start=1851
+  _globals['_LRNPROTO']._serialized_end=2062
+  _globals['_LRNPROTO_NORMREGION']._serialized_start=2009
+  _globals['_LRNPROTO_NORMREGION']._serialized_end=2062
+  _globals['_SOFTMAXLOSSPROTO']._serialized_start=2064
+  _globals['_SOFTMAXLOSSPROTO']._serialized_end=2117
+  _globals['_SLICEPROTO']._serialized_start=2119
+  _globals['_SLICEPROTO']._serialized_end=2184
+  _globals['_CONCATEPROTO']._serialized_start=2186
+  _globals['_CONCATEPROTO']._serialized_end=2243
+  _globals['_SPLITPROTO']._serialized_start=2245
+  _globals['_SPLITPROTO']._serialized_end=2277
 # @@protoc_insertion_point(module_scope)

@@ -1,5 +1,6 @@
 from dtrain.proto import input_pb2 as _input_pb2
 from dtrain.proto import updater_pb2 as _updater_pb2
+from dtrain.proto import user_pb2 as _user_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -30,6 +31,9 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSplit: _ClassVar[LayerType]
     kBridgeSrc: _ClassVar[LayerType]
     kBridgeDst: _ClassVar[LayerType]
+    kMemoryData: _ClassVar[LayerType]
+    kCallback: _ClassVar[LayerType]
+    kUserLayer: _ClassVar[LayerType]
 
 class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -55,12 +59,15 @@ kConcate: LayerType
 kSplit: LayerType
 kBridgeSrc: LayerType
 kBridgeDst: LayerType
+kMemoryData: LayerType
+kCallback: LayerType
+kUserLayer: LayerType
 kTrain: Phase
 kVal: Phase
 kTest: Phase
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf")
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "user_type", "setting", "callback_conf")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +88,9 @@ class LayerProto(_message.Message):
     SLICE_CONF_FIELD_NUMBER: _ClassVar[int]
     CONCATE_CONF_FIELD_NUMBER: _ClassVar[int]
     SPLIT_CONF_FIELD_NUMBER: _ClassVar[int]
+    USER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
+    CALLBACK_CONF_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: LayerType
     srclayers: _containers.RepeatedScalarFieldContainer[str]
@@ -101,7 +111,10 @@ class LayerProto(_message.Message):
     slice_conf: SliceProto
     concate_conf: ConcateProto
     split_conf: SplitProto
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ...) -> None: ...
+    user_type: str
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    callback_conf: _user_pb2.CallbackProto
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ...) -> None: ...
 
 class ConvolutionProto(_message.Message):
     __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term")
