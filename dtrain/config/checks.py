@@ -48,6 +48,13 @@ _RANGES = {
     "updater.delta": _POSITIVE,
     "updater.adam_conf.beta1": _FRACTION,
     "updater.adam_conf.beta2": _FRACTION,
+    "updater.adammax_conf.beta1": _FRACTION,
+    "updater.adammax_conf.beta2": _FRACTION,
+    "updater.rmsprop_conf.rho": _FRACTION,
+    "updater.adadelta_conf.rho": _FRACTION,
+    f"{_SCHEDULE}.warmup_steps": _FROM_ZERO,
+    f"{_SCHEDULE}.cosine_conf.change_freq": _FROM_ONE,
+    f"{_SCHEDULE}.cosine_conf.final_lr": _FROM_ZERO,
     f"{_SCHEDULE}.base_lr": _FROM_ZERO,
     f"{_SCHEDULE}.fixedstep_conf.step": _FROM_ZERO,
     f"{_SCHEDULE}.fixedstep_conf.step_lr": _FROM_ZERO,
@@ -78,13 +85,17 @@ _SCHEDULE_CONFS = {
     updater_pb2.kExponential: ("exponential_conf", ("change_freq",)),
     updater_pb2.kInverse: ("inverse_conf", ("pow",)),
     updater_pb2.kInverseT: ("inverset_conf", ("final_lr",)),
+    updater_pb2.kCosine: ("cosine_conf", ()),
 }
 
 # The updaters that read each of the fields that not all of them read.
 _UPDATER_FIELDS = {
     "momentum": (updater_pb2.kSGD, updater_pb2.kNesterov),
-    "delta": (updater_pb2.kAdam,),
-    "adam_conf": (updater_pb2.kAdam,),
+    "delta": tuple(set(UpdaterType.values()) - {updater_pb2.kSGD, updater_pb2.kNesterov}),
+    "adam_conf": (updater_pb2.kAdam, updater_pb2.kAdamW),
+    "adammax_conf": (updater_pb2.kAdamMax,),
+    "rmsprop_conf": (updater_pb2.kRMSProp,),
+    "adadelta_conf": (updater_pb2.kAdaDelta,),
 }
 
 
@@ -96,6 +107,10 @@ def problems(job: JobProto) -> Iterator[Problem]:
         yield Problem("train_steps", "is missing. Add the number of updates: train_steps: 1000.")
     yield from _value_problems(job, "")
     yield from _schedule_problems(job.updater.learning_rate)
+    low, high = job.updater.clip_low, job.updater.clip_high
+    if low < high and not low < 0 < high:
+        complaint = f"clips every gradient to one sign, between {low:g} and {high:g}"
+        yield Problem("updater", f"{complaint}. Set clip_low below 0 and clip_high above it.")
 
 
 def _value_problems(block: Message, prefix: str) -> Iterator[Problem]:
@@ -154,6 +169,10 @@ def _idle_updater_fields(updater: UpdaterProto) -> Iterator[tuple[str, str]]:
     for field, value in updater.ListFields():
         if value != 0 and updater.type not in _UPDATER_FIELDS.get(field.name, [updater.type]):
             yield f"updater.{field.name}", f"{UpdaterType.Name(updater.type)} does not use it"
+    if updater.clip_low >= updater.clip_high and (updater.clip_low or updater.clip_high):
+        yield "updater.clip_high", "it is not above clip_low"
+    if updater.type == updater_pb2.kRMSProp and not updater.rmsprop_conf.HasField("rho"):
+        yield "kRMSProp's running mean", "rho is 0 when unset; add rmsprop_conf { rho: 0.9 }"
     schedule = updater.learning_rate
     for owner, (conf, _) in _SCHEDULE_CONFS.items():
         if owner != schedule.type and schedule.HasField(conf):

@@ -6,6 +6,7 @@ Arrays are C-contiguous float32, either rows of features (N, D) or channels-last
 results do not depend on the number of threads.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Pair: TypeAlias = tuple[int, int]
+UNCLIPPED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
@@ -51,13 +53,14 @@ class Response:
 
 @dataclass(frozen=True)
 class Update:
-    """One update of flat arrays, with g = (gradients summed in order) + decay * value."""
+    """One update of flat arrays, with g = clip(gradients summed in order) + decay * value."""
 
     gradients: Sequence[Array]
     value: Array
     new_value: Array
     rate: float
     decay: float
+    clip: tuple[float, float] = UNCLIPPED
 
 
 class Kernels(Protocol):
@@ -178,6 +181,15 @@ class Kernels(Protocol):
     def nesterov(self, update: Update, momentum: float, history: Array) -> None:
         """h' = momentum * h + rate * g; the value falls by (1 + momentum) * h' - momentum * h."""
 
+    def adagrad(
+        self, update: Update, kept: float, added: float, epsilon: float, square: Array
+    ) -> None:
+        """square = kept * square + added * g^2; the step is rate * g / sqrt(square + epsilon)."""
+
+    def adadelta(
+        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
+    ) -> None: ...
+
     def adam(
         self,
         update: Update,
@@ -186,5 +198,17 @@ class Kernels(Protocol):
         count: int,
         mean: Array,
         square: Array,
+        decoupled: bool = False,
     ) -> None:
-        """`count` is 1 for the first update."""
+        """`count` is 1 for the first update. `decoupled` keeps the decay out of g, as in AdamW."""
+
+    def adamax(
+        self,
+        update: Update,
+        betas: tuple[float, float],
+        epsilon: float,
+        count: int,
+        mean: Array,
+        peak: Array,
+    ) -> None:
+        """peak = max(beta2 * peak, |g| + epsilon) takes the place of Adam's root mean square."""

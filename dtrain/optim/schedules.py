@@ -10,7 +10,8 @@ from dtrain.proto.updater_pb2 import LRGenProto
 
 def learning_rate(conf: LRGenProto, step: int) -> float:
     """The rate of the update that follows `step` finished ones."""
-    return _SCHEDULES[conf.type](conf, step)
+    warmth = (step + 1) / conf.warmup_steps if step < conf.warmup_steps else 1
+    return warmth * SCHEDULES[conf.type](conf, step)
 
 
 def _fixed(conf: LRGenProto, step: int) -> float:
@@ -43,7 +44,13 @@ def _fixed_step(conf: LRGenProto, step: int) -> float:
     return conf.fixedstep_conf.step_lr[max(reached - 1, 0)]
 
 
-_SCHEDULES: dict[int, Callable[[LRGenProto, int], float]] = {
+def _cosine(conf: LRGenProto, step: int) -> float:
+    start, end, final = conf.warmup_steps, conf.cosine_conf.change_freq, conf.cosine_conf.final_lr
+    done = min(max(step - start, 0) / max(end - start, 1), 1)
+    return final + (conf.base_lr - final) * (1 + math.cos(math.pi * done)) / 2
+
+
+SCHEDULES: dict[int, Callable[[LRGenProto, int], float]] = {
     updater_pb2.kFixed: _fixed,
     updater_pb2.kInverseT: _inverse_t,
     updater_pb2.kInverse: _inverse,
@@ -51,4 +58,5 @@ _SCHEDULES: dict[int, Callable[[LRGenProto, int], float]] = {
     updater_pb2.kLinear: _linear,
     updater_pb2.kStep: _step,
     updater_pb2.kFixedStep: _fixed_step,
+    updater_pb2.kCosine: _cosine,
 }

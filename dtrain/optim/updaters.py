@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from dtrain.kernels.protocol import Array, Kernels, Update
+from dtrain.kernels.protocol import UNCLIPPED, Array, Kernels, Update
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import UpdaterProto
@@ -13,6 +13,7 @@ class Updater(ABC):
     def __init__(self, conf: UpdaterProto, kernels: Kernels) -> None:
         self.conf = conf
         self.kernels = kernels
+        self.clip = (conf.clip_low, conf.clip_high) if conf.clip_low < conf.clip_high else UNCLIPPED
 
     def apply(
         self,
@@ -27,7 +28,7 @@ class Updater(ABC):
         """Write one chunk's `new_value`, and advance its `state` in place. Steps count from 0."""
         rate = learning_rate(self.conf.learning_rate, step) * lr_scale
         decay = self.conf.weight_decay * wd_scale
-        self._advance(step, Update(gradients, value, new_value, rate, decay), state)
+        self._advance(step, Update(gradients, value, new_value, rate, decay, self.clip), state)
 
     @staticmethod
     @abstractmethod
@@ -56,28 +57,74 @@ class Nesterov(Updater):
         self.kernels.nesterov(update, self.conf.momentum, state[0])
 
 
+class AdaGrad(Updater):
+    @staticmethod
+    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
+        return ("adagrad_square",)
+
+    def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
+        self.kernels.adagrad(update, 1.0, 1.0, self.conf.delta, state[0])
+
+
+class RMSProp(Updater):
+    @staticmethod
+    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
+        return ("rmsprop_square",)
+
+    def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
+        rho = self.conf.rmsprop_conf.rho
+        self.kernels.adagrad(update, rho, 1 - rho, self.conf.delta, state[0])
+
+
+class AdaDelta(Updater):
+    @staticmethod
+    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
+        return ("adadelta_square", "adadelta_step_square")
+
+    def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
+        self.kernels.adadelta(update, self.conf.adadelta_conf.rho, self.conf.delta, *state)
+
+
 class Adam(Updater):
+    """kAdam and kAdamW, whose state means the same."""
+
     @staticmethod
     def state_names(conf: UpdaterProto) -> tuple[str, ...]:
         return ("adam_mean", "adam_square")
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
-        adam = self.conf.adam_conf
-        mean, square = state
-        self.kernels.adam(update, (adam.beta1, adam.beta2), self.conf.delta, step + 1, mean, square)
+        conf, (mean, square) = self.conf, state
+        betas = conf.adam_conf.beta1, conf.adam_conf.beta2
+        decoupled = conf.type == updater_pb2.kAdamW
+        self.kernels.adam(update, betas, conf.delta, step + 1, mean, square, decoupled)
 
 
-_UPDATERS: dict[int, type[Updater]] = {
+class AdamMax(Updater):
+    @staticmethod
+    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
+        return ("adamax_mean", "adamax_peak")
+
+    def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
+        betas = self.conf.adammax_conf.beta1, self.conf.adammax_conf.beta2
+        self.kernels.adamax(update, betas, self.conf.delta, step + 1, *state)
+
+
+UPDATERS: dict[int, type[Updater]] = {
     updater_pb2.kSGD: SGD,
     updater_pb2.kNesterov: Nesterov,
+    updater_pb2.kAdaGrad: AdaGrad,
+    updater_pb2.kRMSProp: RMSProp,
+    updater_pb2.kAdaDelta: AdaDelta,
     updater_pb2.kAdam: Adam,
+    updater_pb2.kAdamW: Adam,
+    updater_pb2.kAdamMax: AdamMax,
 }
 
 
 def make_updater(conf: UpdaterProto, kernels: Kernels) -> Updater:
-    return _UPDATERS[conf.type](conf, kernels)
+    return UPDATERS[conf.type](conf, kernels)
 
 
 def state_names(conf: UpdaterProto) -> tuple[str, ...]:
     """The arrays that the updater keeps beside each value. They have its size and start at 0."""
-    return _UPDATERS[conf.type].state_names(conf)
+    return UPDATERS[conf.type].state_names(conf)

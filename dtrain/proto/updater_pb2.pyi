@@ -12,6 +12,11 @@ class UpdaterType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSGD: _ClassVar[UpdaterType]
     kNesterov: _ClassVar[UpdaterType]
     kAdam: _ClassVar[UpdaterType]
+    kAdaGrad: _ClassVar[UpdaterType]
+    kRMSProp: _ClassVar[UpdaterType]
+    kAdaDelta: _ClassVar[UpdaterType]
+    kAdamMax: _ClassVar[UpdaterType]
+    kAdamW: _ClassVar[UpdaterType]
 
 class ChangeMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -22,6 +27,7 @@ class ChangeMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kLinear: _ClassVar[ChangeMethod]
     kStep: _ClassVar[ChangeMethod]
     kFixedStep: _ClassVar[ChangeMethod]
+    kCosine: _ClassVar[ChangeMethod]
 
 class InitMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -35,6 +41,11 @@ class InitMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 kSGD: UpdaterType
 kNesterov: UpdaterType
 kAdam: UpdaterType
+kAdaGrad: UpdaterType
+kRMSProp: UpdaterType
+kAdaDelta: UpdaterType
+kAdamMax: UpdaterType
+kAdamW: UpdaterType
 kFixed: ChangeMethod
 kInverseT: ChangeMethod
 kInverse: ChangeMethod
@@ -42,6 +53,7 @@ kExponential: ChangeMethod
 kLinear: ChangeMethod
 kStep: ChangeMethod
 kFixedStep: ChangeMethod
+kCosine: ChangeMethod
 kConstant: InitMethod
 kGaussian: InitMethod
 kUniform: InitMethod
@@ -51,20 +63,42 @@ kUniformSqrtFanInOut: InitMethod
 kKaiming: InitMethod
 
 class UpdaterProto(_message.Message):
-    __slots__ = ("type", "learning_rate", "momentum", "weight_decay", "delta", "adam_conf")
+    __slots__ = ("type", "learning_rate", "momentum", "weight_decay", "delta", "adam_conf", "adammax_conf", "rmsprop_conf", "adadelta_conf", "clip_low", "clip_high")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     MOMENTUM_FIELD_NUMBER: _ClassVar[int]
     WEIGHT_DECAY_FIELD_NUMBER: _ClassVar[int]
     DELTA_FIELD_NUMBER: _ClassVar[int]
     ADAM_CONF_FIELD_NUMBER: _ClassVar[int]
+    ADAMMAX_CONF_FIELD_NUMBER: _ClassVar[int]
+    RMSPROP_CONF_FIELD_NUMBER: _ClassVar[int]
+    ADADELTA_CONF_FIELD_NUMBER: _ClassVar[int]
+    CLIP_LOW_FIELD_NUMBER: _ClassVar[int]
+    CLIP_HIGH_FIELD_NUMBER: _ClassVar[int]
     type: UpdaterType
     learning_rate: LRGenProto
     momentum: float
     weight_decay: float
     delta: float
     adam_conf: AdamProto
-    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ...) -> None: ...
+    adammax_conf: AdamProto
+    rmsprop_conf: RMSPropProto
+    adadelta_conf: AdaDeltaProto
+    clip_low: float
+    clip_high: float
+    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., adammax_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., rmsprop_conf: _Optional[_Union[RMSPropProto, _Mapping]] = ..., adadelta_conf: _Optional[_Union[AdaDeltaProto, _Mapping]] = ..., clip_low: _Optional[float] = ..., clip_high: _Optional[float] = ...) -> None: ...
+
+class RMSPropProto(_message.Message):
+    __slots__ = ("rho",)
+    RHO_FIELD_NUMBER: _ClassVar[int]
+    rho: float
+    def __init__(self, rho: _Optional[float] = ...) -> None: ...
+
+class AdaDeltaProto(_message.Message):
+    __slots__ = ("rho",)
+    RHO_FIELD_NUMBER: _ClassVar[int]
+    rho: float
+    def __init__(self, rho: _Optional[float] = ...) -> None: ...
 
 class AdamProto(_message.Message):
     __slots__ = ("beta1", "beta2")
@@ -75,7 +109,7 @@ class AdamProto(_message.Message):
     def __init__(self, beta1: _Optional[float] = ..., beta2: _Optional[float] = ...) -> None: ...
 
 class LRGenProto(_message.Message):
-    __slots__ = ("type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf")
+    __slots__ = ("type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "cosine_conf", "warmup_steps")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     BASE_LR_FIELD_NUMBER: _ClassVar[int]
     FIXEDSTEP_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +118,8 @@ class LRGenProto(_message.Message):
     EXPONENTIAL_CONF_FIELD_NUMBER: _ClassVar[int]
     INVERSE_CONF_FIELD_NUMBER: _ClassVar[int]
     INVERSET_CONF_FIELD_NUMBER: _ClassVar[int]
+    COSINE_CONF_FIELD_NUMBER: _ClassVar[int]
+    WARMUP_STEPS_FIELD_NUMBER: _ClassVar[int]
     type: ChangeMethod
     base_lr: float
     fixedstep_conf: FixedStepProto
@@ -92,7 +128,17 @@ class LRGenProto(_message.Message):
     exponential_conf: ExponentialProto
     inverse_conf: InverseProto
     inverset_conf: InverseTProto
-    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ...) -> None: ...
+    cosine_conf: CosineProto
+    warmup_steps: int
+    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., cosine_conf: _Optional[_Union[CosineProto, _Mapping]] = ..., warmup_steps: _Optional[int] = ...) -> None: ...
+
+class CosineProto(_message.Message):
+    __slots__ = ("change_freq", "final_lr")
+    CHANGE_FREQ_FIELD_NUMBER: _ClassVar[int]
+    FINAL_LR_FIELD_NUMBER: _ClassVar[int]
+    change_freq: int
+    final_lr: float
+    def __init__(self, change_freq: _Optional[int] = ..., final_lr: _Optional[float] = ...) -> None: ...
 
 class FixedStepProto(_message.Message):
     __slots__ = ("step", "step_lr")

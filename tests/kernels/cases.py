@@ -119,13 +119,18 @@ def draws(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
 
 def updaters(size: int, terms: int, kernels: Kernels, new: Inputs) -> list[Array]:
     gradients, value = [new(size) for _ in range(terms)], new(size)
-    updates = [Update(gradients, value, new.writable(size), 0.1, 0.01) for _ in range(4)]
-    state = [new.writable(size), new.writable(size), new.writable(size), new.place(new(size) ** 2)]
+    updates = [Update(gradients, value, new.writable(size), 0.1, 0.01, (-1, 1.5)) for _ in range(8)]
+    signed = [new.writable(size) for _ in range(5)]
+    positive = [new.place(new(size) ** 2) for _ in range(6)]
     kernels.sgd(updates[0], 0.0, None)
-    kernels.sgd(updates[1], 0.9, state[0])
-    kernels.nesterov(updates[2], 0.9, state[1])
-    kernels.adam(updates[3], (0.9, 0.999), 1e-3, 3, state[2], state[3])
-    return [update.new_value for update in updates] + state
+    kernels.sgd(updates[1], 0.9, signed[0])
+    kernels.nesterov(updates[2], 0.9, signed[1])
+    kernels.adagrad(updates[3], 0.8, 0.3, 1e-3, positive[0])
+    kernels.adadelta(updates[4], 0.9, 1e-3, positive[1], positive[2])
+    kernels.adam(updates[5], (0.9, 0.999), 1e-3, 3, signed[2], positive[3])
+    kernels.adam(updates[6], (0.9, 0.999), 1e-3, 3, signed[3], positive[4], decoupled=True)
+    kernels.adamax(updates[7], (0.9, 0.7), 1e-3, 3, signed[4], positive[5])
+    return [update.new_value for update in updates] + signed + positive
 
 
 def random_convolution(seed: int) -> tuple[tuple[int, ...], int, Window, int]:
@@ -197,7 +202,7 @@ CASES: dict[str, Case] = {
         (moves, [(shape,) for shape in SHAPES]),
         (draws, [(shape,) for shape in SHAPES]),
         (loss, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 9), (0, 10, 1), (500, 1000, 5)]),
-        (updaters, [(0, 1), (1, 1), (37, 2), (1000, 5), (500_001, 2)]),
+        (updaters, [(0, 1), (1, 1), (37, 2), (1000, 5), (200_001, 2)]),
     ]
     for index, arguments in enumerate(settings)
 }

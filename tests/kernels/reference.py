@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -84,7 +85,9 @@ def window_mean(x: Array, response: Response, backwards: bool = False) -> Array:
 
 
 def total_gradient(update: Update) -> Array:
-    return sum(map(wide, update.gradients)) + update.decay * wide(update.value)
+    return np.clip(sum(map(wide, update.gradients)), *update.clip) + update.decay * wide(
+        update.value
+    )
 
 
 class ReferenceKernels:
@@ -266,6 +269,23 @@ class ReferenceKernels:
         history[...] = new = momentum * old + update.rate * total_gradient(update)
         update.new_value[...] = update.value - ((1 + momentum) * new - momentum * old)
 
+    def adagrad(
+        self, update: Update, kept: float, added: float, epsilon: float, square: Array
+    ) -> None:
+        gradient = total_gradient(update)
+        square[...] = kept * wide(square) + added * gradient**2
+        step = gradient / np.sqrt(wide(square) + epsilon)
+        update.new_value[...] = update.value - update.rate * step
+
+    def adadelta(
+        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
+    ) -> None:
+        gradient = total_gradient(update)
+        square[...] = rho * wide(square) + (1 - rho) * gradient**2
+        step = gradient * np.sqrt(wide(step_square) + epsilon) / np.sqrt(wide(square) + epsilon)
+        step_square[...] = rho * wide(step_square) + (1 - rho) * step**2
+        update.new_value[...] = update.value - update.rate * step
+
     def adam(
         self,
         update: Update,
@@ -274,10 +294,29 @@ class ReferenceKernels:
         count: int,
         mean: Array,
         square: Array,
+        decoupled: bool = False,
     ) -> None:
+        if decoupled:
+            shrunk = wide(update.value) * (1 - update.rate * update.decay)
+            update = replace(update, value=shrunk, decay=0.0)
         gradient = total_gradient(update)
         mean[...] = betas[0] * wide(mean) + (1 - betas[0]) * gradient
         square[...] = betas[1] * wide(square) + (1 - betas[1]) * gradient**2
         spread = np.sqrt(wide(square) / (1 - betas[1] ** count)) + epsilon
         step = update.rate * wide(mean) / (1 - betas[0] ** count) / spread
         update.new_value[...] = update.value - step
+
+    def adamax(
+        self,
+        update: Update,
+        betas: tuple[float, float],
+        epsilon: float,
+        count: int,
+        mean: Array,
+        peak: Array,
+    ) -> None:
+        gradient = total_gradient(update)
+        mean[...] = betas[0] * wide(mean) + (1 - betas[0]) * gradient
+        peak[...] = np.maximum(betas[1] * wide(peak), np.abs(gradient) + epsilon)
+        step = wide(mean) / (1 - betas[0] ** count) / peak
+        update.new_value[...] = update.value - update.rate * step

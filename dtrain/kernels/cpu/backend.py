@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from itertools import accumulate as running_totals
 
@@ -226,7 +227,7 @@ class CpuKernels:
         require_size(size, update.new_value, *state)
         if not update.gradients:
             raise ValueError("an update needs at least one gradient")
-        gradients = address_table(update.gradients, size), len(update.gradients)
+        gradients = address_table(update.gradients, size), len(update.gradients), *update.clip
         values = update.value, update.new_value
         self._library.map(name, size, *gradients, *values, update.decay, *constants, *state)
 
@@ -236,6 +237,16 @@ class CpuKernels:
     def nesterov(self, update: Update, momentum: float, history: Array) -> None:
         self._update("nesterov", update, (update.rate, momentum), history)
 
+    def adagrad(
+        self, update: Update, kept: float, added: float, epsilon: float, square: Array
+    ) -> None:
+        self._update("adagrad", update, (update.rate, kept, added, epsilon), square)
+
+    def adadelta(
+        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
+    ) -> None:
+        self._update("adadelta", update, (update.rate, 1 - rho, epsilon), square, step_square)
+
     def adam(
         self,
         update: Update,
@@ -244,8 +255,24 @@ class CpuKernels:
         count: int,
         mean: Array,
         square: Array,
+        decoupled: bool = False,
     ) -> None:
+        shrink = 0.0
+        if decoupled:
+            shrink, update = update.rate * update.decay, replace(update, decay=0.0)
         rate = update.rate / (1 - betas[0] ** count)
         root_correction = 1 / math.sqrt(1 - betas[1] ** count)
-        constants = rate, 1 - betas[0], 1 - betas[1], root_correction, epsilon
+        constants = rate, 1 - betas[0], 1 - betas[1], root_correction, epsilon, shrink
         self._update("adam", update, constants, mean, square)
+
+    def adamax(
+        self,
+        update: Update,
+        betas: tuple[float, float],
+        epsilon: float,
+        count: int,
+        mean: Array,
+        peak: Array,
+    ) -> None:
+        rate = update.rate / (1 - betas[0] ** count)
+        self._update("adamax", update, (rate, 1 - betas[0], betas[1], epsilon), mean, peak)

@@ -1,6 +1,9 @@
-"""Updaters that sum the gradients, decay, and step in one pass. A task is one vector."""
+"""Updaters that sum the gradients, clip, decay and step in one pass. A task is one vector.
 
-from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, kernel
+A share is how far a running average moves towards a new value: 1 - beta, or 1 - rho.
+"""
+
+from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
 from dtrain.kernels.cpu.native.layout import load_sum
 from dtrain.kernels.cpu.native.vectors import (
     STREAM_AHEAD,
@@ -10,8 +13,16 @@ from dtrain.kernels.cpu.native.vectors import (
     sqrt,
     store,
     stream,
+    where,
 )
 from dtrain.kernels.cpu.target import LANES
+
+
+@helper
+def _clipped_sum(gradients: Ints, terms: Int, i: Int, left: Int, low: Float, high: Float) -> Vector:
+    """NaN passes, so that clipping does not hide a diverged run."""
+    total = load_sum(gradients, terms, i, left)
+    return where(total < low, low, where(total > high, high, total))
 
 
 @kernel
@@ -21,6 +32,8 @@ def sgd(
     size: Int,
     gradients: Ints,
     terms: Int,
+    low: Float,
+    high: Float,
     value: Floats,
     new_value: Floats,
     decay: Float,
@@ -32,7 +45,8 @@ def sgd(
         left = size - i
         prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
-        step = fma(old, decay, load_sum(gradients, terms, i, left)) * -rate
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        step = gradient * -rate
         if is_given(history):
             step = fma(stream(history, i, left), momentum, step)
             store(history, i, left, step)
@@ -46,6 +60,8 @@ def nesterov(
     size: Int,
     gradients: Ints,
     terms: Int,
+    low: Float,
+    high: Float,
     value: Floats,
     new_value: Floats,
     decay: Float,
@@ -57,10 +73,70 @@ def nesterov(
         left = size - i
         prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
-        step = fma(old, decay, load_sum(gradients, terms, i, left)) * rate
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        step = gradient * rate
         velocity = fma(stream(history, i, left), momentum, step)
         store(history, i, left, velocity)
         store(new_value, i, left, old - fma(velocity, momentum, step))
+
+
+@kernel
+def adagrad(
+    first: Int,
+    last: Int,
+    size: Int,
+    gradients: Ints,
+    terms: Int,
+    low: Float,
+    high: Float,
+    value: Floats,
+    new_value: Floats,
+    decay: Float,
+    rate: Float,
+    kept: Float,
+    added: Float,
+    epsilon: Float,
+    squares: Floats,
+) -> None:
+    for i in range(first * LANES, last * LANES, LANES):
+        left = size - i
+        prefetch(new_value, i + STREAM_AHEAD)
+        old = stream(value, i, left)
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        square = fma(stream(squares, i, left), kept, added * gradient * gradient)
+        store(squares, i, left, square)
+        store(new_value, i, left, old - rate * gradient / sqrt(square + epsilon))
+
+
+@kernel
+def adadelta(
+    first: Int,
+    last: Int,
+    size: Int,
+    gradients: Ints,
+    terms: Int,
+    low: Float,
+    high: Float,
+    value: Floats,
+    new_value: Floats,
+    decay: Float,
+    rate: Float,
+    share: Float,
+    epsilon: Float,
+    squares: Floats,
+    step_squares: Floats,
+) -> None:
+    for i in range(first * LANES, last * LANES, LANES):
+        left = size - i
+        prefetch(new_value, i + STREAM_AHEAD)
+        old = stream(value, i, left)
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        square, step_square = stream(squares, i, left), stream(step_squares, i, left)
+        square = fma(gradient * gradient - square, share, square)
+        step = gradient * sqrt((step_square + epsilon) / (square + epsilon))
+        store(squares, i, left, square)
+        store(step_squares, i, left, fma(step * step - step_square, share, step_square))
+        store(new_value, i, left, fma(step, -rate, old))
 
 
 @kernel
@@ -70,6 +146,8 @@ def adam(
     size: Int,
     gradients: Ints,
     terms: Int,
+    low: Float,
+    high: Float,
     value: Floats,
     new_value: Floats,
     decay: Float,
@@ -78,18 +156,52 @@ def adam(
     square_share: Float,
     root_correction: Float,
     epsilon: Float,
+    shrink: Float,
     means: Floats,
     squares: Floats,
 ) -> None:
-    """A share is 1 - beta: how far an average moves towards the new gradient."""
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
         prefetch(new_value, i + STREAM_AHEAD)
-        old, mean, square = stream(value, i, left), stream(means, i, left), stream(squares, i, left)
-        gradient = fma(old, decay, load_sum(gradients, terms, i, left))
+        old = stream(value, i, left)
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        mean, square = stream(means, i, left), stream(squares, i, left)
         mean = fma(gradient - mean, mean_share, mean)
         square = fma(gradient * gradient - square, square_share, square)
         store(means, i, left, mean)
         store(squares, i, left, square)
         spread = fma(sqrt(square), root_correction, epsilon)
-        store(new_value, i, left, old - corrected_rate * mean / spread)
+        store(new_value, i, left, old - fma(old, shrink, corrected_rate * mean / spread))
+
+
+@kernel
+def adamax(
+    first: Int,
+    last: Int,
+    size: Int,
+    gradients: Ints,
+    terms: Int,
+    low: Float,
+    high: Float,
+    value: Floats,
+    new_value: Floats,
+    decay: Float,
+    corrected_rate: Float,
+    mean_share: Float,
+    kept: Float,
+    epsilon: Float,
+    means: Floats,
+    peaks: Floats,
+) -> None:
+    for i in range(first * LANES, last * LANES, LANES):
+        left = size - i
+        prefetch(new_value, i + STREAM_AHEAD)
+        old = stream(value, i, left)
+        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        mean, peak = stream(means, i, left), stream(peaks, i, left) * kept
+        mean = fma(gradient - mean, mean_share, mean)
+        magnitude = where(gradient < 0.0, 0.0 - gradient, gradient) + epsilon
+        peak = where(peak > magnitude, peak, magnitude)
+        store(means, i, left, mean)
+        store(peaks, i, left, peak)
+        store(new_value, i, left, old - corrected_rate * mean / peak)
