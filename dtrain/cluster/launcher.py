@@ -5,6 +5,7 @@ import re
 import signal
 from pathlib import Path
 
+from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.origin import fresh_origin, resumed_origin
 from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
@@ -33,6 +34,7 @@ def launch(
             )
         origin = origin or resumed_origin(job, model.params, workspace, observer.notice)
         journal = Journal(workspace, job, origin.step)
+        write_description(workspace, job, model)
 
         async def supervise() -> Outcome:
             supervisor = Supervisor(job, model, origin, journal, observer, launched_at)

@@ -1,3 +1,4 @@
+from dtrain.proto import user_pb2 as _user_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -17,6 +18,7 @@ class UpdaterType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kAdaDelta: _ClassVar[UpdaterType]
     kAdamMax: _ClassVar[UpdaterType]
     kAdamW: _ClassVar[UpdaterType]
+    kUserUpdater: _ClassVar[UpdaterType]
 
 class ChangeMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -28,6 +30,7 @@ class ChangeMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kStep: _ClassVar[ChangeMethod]
     kFixedStep: _ClassVar[ChangeMethod]
     kCosine: _ClassVar[ChangeMethod]
+    kUserChange: _ClassVar[ChangeMethod]
 
 class InitMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -38,6 +41,7 @@ class InitMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kUniformSqrtFanIn: _ClassVar[InitMethod]
     kUniformSqrtFanInOut: _ClassVar[InitMethod]
     kKaiming: _ClassVar[InitMethod]
+    kUserInit: _ClassVar[InitMethod]
 kSGD: UpdaterType
 kNesterov: UpdaterType
 kAdam: UpdaterType
@@ -46,6 +50,7 @@ kRMSProp: UpdaterType
 kAdaDelta: UpdaterType
 kAdamMax: UpdaterType
 kAdamW: UpdaterType
+kUserUpdater: UpdaterType
 kFixed: ChangeMethod
 kInverseT: ChangeMethod
 kInverse: ChangeMethod
@@ -54,6 +59,7 @@ kLinear: ChangeMethod
 kStep: ChangeMethod
 kFixedStep: ChangeMethod
 kCosine: ChangeMethod
+kUserChange: ChangeMethod
 kConstant: InitMethod
 kGaussian: InitMethod
 kUniform: InitMethod
@@ -61,9 +67,10 @@ kGaussianSqrtFanIn: InitMethod
 kUniformSqrtFanIn: InitMethod
 kUniformSqrtFanInOut: InitMethod
 kKaiming: InitMethod
+kUserInit: InitMethod
 
 class UpdaterProto(_message.Message):
-    __slots__ = ("type", "learning_rate", "momentum", "weight_decay", "delta", "adam_conf", "adammax_conf", "rmsprop_conf", "adadelta_conf", "clip_low", "clip_high")
+    __slots__ = ("type", "learning_rate", "momentum", "weight_decay", "delta", "adam_conf", "adammax_conf", "rmsprop_conf", "adadelta_conf", "clip_low", "clip_high", "user_type", "setting")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
     MOMENTUM_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +82,8 @@ class UpdaterProto(_message.Message):
     ADADELTA_CONF_FIELD_NUMBER: _ClassVar[int]
     CLIP_LOW_FIELD_NUMBER: _ClassVar[int]
     CLIP_HIGH_FIELD_NUMBER: _ClassVar[int]
+    USER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     type: UpdaterType
     learning_rate: LRGenProto
     momentum: float
@@ -86,7 +95,9 @@ class UpdaterProto(_message.Message):
     adadelta_conf: AdaDeltaProto
     clip_low: float
     clip_high: float
-    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., adammax_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., rmsprop_conf: _Optional[_Union[RMSPropProto, _Mapping]] = ..., adadelta_conf: _Optional[_Union[AdaDeltaProto, _Mapping]] = ..., clip_low: _Optional[float] = ..., clip_high: _Optional[float] = ...) -> None: ...
+    user_type: str
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    def __init__(self, type: _Optional[_Union[UpdaterType, str]] = ..., learning_rate: _Optional[_Union[LRGenProto, _Mapping]] = ..., momentum: _Optional[float] = ..., weight_decay: _Optional[float] = ..., delta: _Optional[float] = ..., adam_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., adammax_conf: _Optional[_Union[AdamProto, _Mapping]] = ..., rmsprop_conf: _Optional[_Union[RMSPropProto, _Mapping]] = ..., adadelta_conf: _Optional[_Union[AdaDeltaProto, _Mapping]] = ..., clip_low: _Optional[float] = ..., clip_high: _Optional[float] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class RMSPropProto(_message.Message):
     __slots__ = ("rho",)
@@ -109,7 +120,7 @@ class AdamProto(_message.Message):
     def __init__(self, beta1: _Optional[float] = ..., beta2: _Optional[float] = ...) -> None: ...
 
 class LRGenProto(_message.Message):
-    __slots__ = ("type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "cosine_conf", "warmup_steps")
+    __slots__ = ("type", "base_lr", "fixedstep_conf", "step_conf", "linear_conf", "exponential_conf", "inverse_conf", "inverset_conf", "cosine_conf", "warmup_steps", "user_type", "setting")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     BASE_LR_FIELD_NUMBER: _ClassVar[int]
     FIXEDSTEP_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +131,8 @@ class LRGenProto(_message.Message):
     INVERSET_CONF_FIELD_NUMBER: _ClassVar[int]
     COSINE_CONF_FIELD_NUMBER: _ClassVar[int]
     WARMUP_STEPS_FIELD_NUMBER: _ClassVar[int]
+    USER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     type: ChangeMethod
     base_lr: float
     fixedstep_conf: FixedStepProto
@@ -130,7 +143,9 @@ class LRGenProto(_message.Message):
     inverset_conf: InverseTProto
     cosine_conf: CosineProto
     warmup_steps: int
-    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., cosine_conf: _Optional[_Union[CosineProto, _Mapping]] = ..., warmup_steps: _Optional[int] = ...) -> None: ...
+    user_type: str
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    def __init__(self, type: _Optional[_Union[ChangeMethod, str]] = ..., base_lr: _Optional[float] = ..., fixedstep_conf: _Optional[_Union[FixedStepProto, _Mapping]] = ..., step_conf: _Optional[_Union[StepProto, _Mapping]] = ..., linear_conf: _Optional[_Union[LinearProto, _Mapping]] = ..., exponential_conf: _Optional[_Union[ExponentialProto, _Mapping]] = ..., inverse_conf: _Optional[_Union[InverseProto, _Mapping]] = ..., inverset_conf: _Optional[_Union[InverseTProto, _Mapping]] = ..., cosine_conf: _Optional[_Union[CosineProto, _Mapping]] = ..., warmup_steps: _Optional[int] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class CosineProto(_message.Message):
     __slots__ = ("change_freq", "final_lr")
@@ -199,17 +214,21 @@ class ParamProto(_message.Message):
     def __init__(self, name: _Optional[str] = ..., init: _Optional[_Union[ParamGenProto, _Mapping]] = ..., lr_scale: _Optional[float] = ..., wd_scale: _Optional[float] = ..., share_from: _Optional[str] = ...) -> None: ...
 
 class ParamGenProto(_message.Message):
-    __slots__ = ("type", "value", "mean", "std", "low", "high")
+    __slots__ = ("type", "value", "mean", "std", "low", "high", "user_type", "setting")
     TYPE_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     STD_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
+    USER_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SETTING_FIELD_NUMBER: _ClassVar[int]
     type: InitMethod
     value: float
     mean: float
     std: float
     low: float
     high: float
-    def __init__(self, type: _Optional[_Union[InitMethod, str]] = ..., value: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ...) -> None: ...
+    user_type: str
+    setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
+    def __init__(self, type: _Optional[_Union[InitMethod, str]] = ..., value: _Optional[float] = ..., mean: _Optional[float] = ..., std: _Optional[float] = ..., low: _Optional[float] = ..., high: _Optional[float] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...

@@ -1,0 +1,45 @@
+"""A trained model, read from its workspace."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from dtrain.cluster.description import read_description
+from dtrain.cluster.workspace import Workspace
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array
+from dtrain.net.model import Model
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.runtime.checkpoint import MODEL
+from dtrain.runtime.tensor_file import read_rows, read_shapes
+
+
+class Saved(NamedTuple):
+    job: JobProto
+    model: Model
+    params: dict[str, Array]
+    launched_in: Path
+    checkpoint: Path | None  # Where the params came from, if not from a final model.
+
+
+def read_workspace(root: Path) -> Saved:
+    """The final model or, from a run that has none, the newest checkpoint's."""
+    workspace = Workspace(root)
+    job, model, launched_in = read_description(workspace)
+    path, checkpoint = workspace.model, None
+    if not path.exists():
+        if not (steps := workspace.checkpoint_steps()):
+            raise InputError(
+                f"{root} has no model and no checkpoint. Let the job finish, or end it with "
+                f"`dtrain stop {root}`."
+            )
+        checkpoint = workspace.checkpoint(steps[0])
+        path = checkpoint / MODEL
+    shapes = read_shapes(path)
+    for name, spec in model.params.items():
+        if shapes.get(name) != spec.shape:
+            raise InputError(
+                f'{path} has no param "{name}" of shape {list(spec.shape)}, which '
+                f"{workspace.job} needs. Take both files from the same run."
+            )
+    params = {name: read_rows(path, name, range(shapes[name][0])) for name in model.params}
+    return Saved(job, model, params, launched_in, checkpoint)

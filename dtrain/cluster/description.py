@@ -1,0 +1,112 @@
+"""What a workspace keeps besides job.conf and the params, so that its model needs no data."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from dtrain.cluster.workspace import Workspace
+from dtrain.config.paths import missing_path
+from dtrain.config.syntax import parse_into
+from dtrain.data.survey import Survey
+from dtrain.errors import InputError, located
+from dtrain.layers.inputs import Input
+from dtrain.layers.store_input import StoreInput
+from dtrain.net.model import Model, build_model
+from dtrain.proto.job_pb2 import JobProto
+
+FORMAT_VERSION = 1
+DESCRIPTION, STATISTICS, CODE = "model.json", "inputs.safetensors", "code"
+
+
+class Description(NamedTuple):
+    job: JobProto
+    model: Model
+    launched_in: Path  # Where the job's relative paths start.
+
+
+def write_description(workspace: Workspace, job: JobProto, model: Model) -> None:
+    code = {
+        f"{CODE}/{number}-{Path(path).name}": Path(path).read_bytes()
+        for number, path in enumerate(job.user_code)
+    }
+    statistics = {
+        f"{key}/{name}": np.array(values, np.float32)
+        for key, layer in _store_inputs(model).items()
+        for name, values in zip(("mean", "scale"), layer.statistics, strict=True)
+    }
+    description = {
+        "format_version": FORMAT_VERSION,
+        "launched_in": str(Path.cwd()),
+        "user_code": list(code),
+        "inputs": [
+            {"phase": phase, "layer": layer.name, "survey": json.loads(layer.survey.to_json())}
+            for phase, graph in model.graphs.items()
+            for layer in graph.inputs
+        ],
+    }
+    text = json.dumps(description, indent=1) + "\n"
+    for name, content in (
+        code | {STATISTICS: save(statistics), DESCRIPTION: text.encode()}
+    ).items():
+        path = workspace.root / name
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_name(f".{path.name}.partial")
+        draft.write_bytes(content)
+        draft.replace(path)
+
+
+def read_description(workspace: Workspace) -> Description:
+    """The job and its nets, built from the workspace alone. This runs the job's user code."""
+    root = workspace.root
+    if not root.exists():
+        raise InputError(missing_path(root))
+    if not (root / DESCRIPTION).is_file():
+        raise InputError(
+            f"{root} is no workspace: it has no {DESCRIPTION}. Name the folder that `launch` "
+            "wrote the model to."
+        )
+    try:
+        found = json.loads((root / DESCRIPTION).read_bytes())
+        if found["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{root} was written by a later dtrain. Upgrade dtrain to read it.")
+        surveys = [
+            (entry["layer"], Survey.from_json(json.dumps(entry["survey"])))
+            for entry in found["inputs"]
+        ]
+        job = JobProto()
+        parse_into(job, workspace.job.read_text("utf-8"), str(workspace.job))
+        job.user_code[:] = [str(root / CODE / Path(name).name) for name in found["user_code"]]
+        statistics, launched_in = load_file(root / STATISTICS), Path(found["launched_in"])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
+        raise InputError(f"{root} is damaged: {error}. Copy the whole workspace again.") from None
+    with located(str(workspace.job)):
+        return Description(job, _rebuild(job, surveys, statistics), launched_in)
+
+
+def _rebuild(job: JobProto, surveys: list[tuple[str, Survey]], statistics: dict[str, Any]) -> Model:
+    changed = InputError(f"its inputs differ from those in {DESCRIPTION}. Undo that change.")
+
+    def next_survey(layer: Input) -> Survey:
+        if not surveys or surveys[0][0] != layer.name:
+            raise changed
+        return surveys.pop(0)[1]
+
+    model = build_model(job, next_survey)
+    for key, layer in _store_inputs(model).items():
+        if f"{key}/mean" not in statistics:
+            raise changed
+        layer.statistics = statistics[f"{key}/mean"], statistics[f"{key}/scale"]
+    return model
+
+
+def _store_inputs(model: Model) -> dict[str, StoreInput]:
+    return {
+        f"{phase}/{layer.name}": layer
+        for phase, graph in model.graphs.items()
+        for layer in graph.inputs
+        if isinstance(layer, StoreInput)
+    }

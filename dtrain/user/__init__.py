@@ -1,0 +1,1 @@
+"""Code that users write: its contracts, its files and its settings."""
