@@ -19,7 +19,7 @@ kBP: AlgType
 kUserAlg: AlgType
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path", "user_code", "setting")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
     TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +41,14 @@ class JobProto(_message.Message):
     CHECKPOINT_PATH_FIELD_NUMBER: _ClassVar[int]
     USER_CODE_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    GPU_FIELD_NUMBER: _ClassVar[int]
+    RESET_PARAM_VERSION_FIELD_NUMBER: _ClassVar[int]
+    DEBUG_FIELD_NUMBER: _ClassVar[int]
+    WARMUP_STEPS_FIELD_NUMBER: _ClassVar[int]
+    NUM_OPENBLAS_THREADS_FIELD_NUMBER: _ClassVar[int]
+    RESUME_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     neuralnet: NetProto
     train_one_batch: AlgProto
@@ -62,7 +70,15 @@ class JobProto(_message.Message):
     checkpoint_path: _containers.RepeatedScalarFieldContainer[str]
     user_code: _containers.RepeatedScalarFieldContainer[str]
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
+    step: int
+    gpu: _containers.RepeatedScalarFieldContainer[int]
+    reset_param_version: bool
+    debug: bool
+    warmup_steps: int
+    num_openblas_threads: int
+    resume: bool
+    id: int
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
 
 class AlgProto(_message.Message):
     __slots__ = ("alg", "user_alg", "setting")
@@ -75,11 +91,19 @@ class AlgProto(_message.Message):
     def __init__(self, alg: _Optional[_Union[AlgType, str]] = ..., user_alg: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class NetProto(_message.Message):
-    __slots__ = ("layer", "partition_dim", "auto_partition")
+    __slots__ = ("layer", "partition_dim", "auto_partition", "layer_group")
     LAYER_FIELD_NUMBER: _ClassVar[int]
     PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
     AUTO_PARTITION_FIELD_NUMBER: _ClassVar[int]
+    LAYER_GROUP_FIELD_NUMBER: _ClassVar[int]
     layer: _containers.RepeatedCompositeFieldContainer[_layer_pb2.LayerProto]
     partition_dim: int
     auto_partition: bool
-    def __init__(self, layer: _Optional[_Iterable[_Union[_layer_pb2.LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., auto_partition: _Optional[bool] = ...) -> None: ...
+    layer_group: _containers.RepeatedCompositeFieldContainer[LayerGroupProto]
+    def __init__(self, layer: _Optional[_Iterable[_Union[_layer_pb2.LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., auto_partition: _Optional[bool] = ..., layer_group: _Optional[_Iterable[_Union[LayerGroupProto, _Mapping]]] = ...) -> None: ...
+
+class LayerGroupProto(_message.Message):
+    __slots__ = ("layer",)
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    layer: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, layer: _Optional[_Iterable[str]] = ...) -> None: ...

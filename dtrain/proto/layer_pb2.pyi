@@ -25,7 +25,34 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kDropout: _ClassVar[LayerType]
     kSoftmax: _ClassVar[LayerType]
     kLRN: _ClassVar[LayerType]
+    kTanh: _ClassVar[LayerType]
+    kBatchNorm: _ClassVar[LayerType]
+    kBM: _ClassVar[LayerType]
+    kIm2col: _ClassVar[LayerType]
+    kDummy: _ClassVar[LayerType]
+    kAdd: _ClassVar[LayerType]
+    kSubtract: _ClassVar[LayerType]
+    kMultiply: _ClassVar[LayerType]
+    kDivide: _ClassVar[LayerType]
+    kLog: _ClassVar[LayerType]
+    kExp: _ClassVar[LayerType]
+    kAbs: _ClassVar[LayerType]
+    kPow: _ClassVar[LayerType]
+    kSum: _ClassVar[LayerType]
+    kCudnnConv: _ClassVar[LayerType]
+    kCudnnPool: _ClassVar[LayerType]
+    kCudnnLRN: _ClassVar[LayerType]
+    kCudnnSoftmax: _ClassVar[LayerType]
+    kCudnnActivation: _ClassVar[LayerType]
+    kCudnnBM: _ClassVar[LayerType]
+    kCudnnSoftmaxLoss: _ClassVar[LayerType]
     kSoftmaxLoss: _ClassVar[LayerType]
+    kEuclideanLoss: _ClassVar[LayerType]
+    kNLLLoss: _ClassVar[LayerType]
+    kAccuracy: _ClassVar[LayerType]
+    kArgSort: _ClassVar[LayerType]
+    kCSVOutput: _ClassVar[LayerType]
+    kRecordOutput: _ClassVar[LayerType]
     kSlice: _ClassVar[LayerType]
     kConcate: _ClassVar[LayerType]
     kSplit: _ClassVar[LayerType]
@@ -40,6 +67,14 @@ class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kTrain: _ClassVar[Phase]
     kVal: _ClassVar[Phase]
     kTest: _ClassVar[Phase]
+    kUnknown: _ClassVar[Phase]
+    kPositive: _ClassVar[Phase]
+    kNegative: _ClassVar[Phase]
+    kForward: _ClassVar[Phase]
+    kBackward: _ClassVar[Phase]
+    kLoss: _ClassVar[Phase]
+    kDeploy: _ClassVar[Phase]
+    kAggGrad: _ClassVar[Phase]
 kRecordInput: LayerType
 kConvolution: LayerType
 kCConvolution: LayerType
@@ -53,7 +88,34 @@ kActivation: LayerType
 kDropout: LayerType
 kSoftmax: LayerType
 kLRN: LayerType
+kTanh: LayerType
+kBatchNorm: LayerType
+kBM: LayerType
+kIm2col: LayerType
+kDummy: LayerType
+kAdd: LayerType
+kSubtract: LayerType
+kMultiply: LayerType
+kDivide: LayerType
+kLog: LayerType
+kExp: LayerType
+kAbs: LayerType
+kPow: LayerType
+kSum: LayerType
+kCudnnConv: LayerType
+kCudnnPool: LayerType
+kCudnnLRN: LayerType
+kCudnnSoftmax: LayerType
+kCudnnActivation: LayerType
+kCudnnBM: LayerType
+kCudnnSoftmaxLoss: LayerType
 kSoftmaxLoss: LayerType
+kEuclideanLoss: LayerType
+kNLLLoss: LayerType
+kAccuracy: LayerType
+kArgSort: LayerType
+kCSVOutput: LayerType
+kRecordOutput: LayerType
 kSlice: LayerType
 kConcate: LayerType
 kSplit: LayerType
@@ -65,9 +127,17 @@ kUserLayer: LayerType
 kTrain: Phase
 kVal: Phase
 kTest: Phase
+kUnknown: Phase
+kPositive: Phase
+kNegative: Phase
+kForward: Phase
+kBackward: Phase
+kLoss: Phase
+kDeploy: Phase
+kAggGrad: Phase
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "user_type", "setting", "callback_conf")
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "user_type", "setting", "callback_conf")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +146,8 @@ class LayerProto(_message.Message):
     EXCLUDE_FIELD_NUMBER: _ClassVar[int]
     PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
     PARTITION_ID_FIELD_NUMBER: _ClassVar[int]
+    SHARE_SRC_BLOBS_FIELD_NUMBER: _ClassVar[int]
+    NUM_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     STORE_CONF_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_CONF_FIELD_NUMBER: _ClassVar[int]
     POOLING_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +160,13 @@ class LayerProto(_message.Message):
     SLICE_CONF_FIELD_NUMBER: _ClassVar[int]
     CONCATE_CONF_FIELD_NUMBER: _ClassVar[int]
     SPLIT_CONF_FIELD_NUMBER: _ClassVar[int]
+    BM_CONF_FIELD_NUMBER: _ClassVar[int]
+    POW_CONF_FIELD_NUMBER: _ClassVar[int]
+    SOFTMAX_CONF_FIELD_NUMBER: _ClassVar[int]
+    DUMMY_CONF_FIELD_NUMBER: _ClassVar[int]
+    EUCLIDEANLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    NLLLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
+    ARGSORT_CONF_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +178,8 @@ class LayerProto(_message.Message):
     exclude: _containers.RepeatedScalarFieldContainer[Phase]
     partition_dim: int
     partition_id: int
+    share_src_blobs: bool
+    num_partitions: int
     store_conf: _input_pb2.StoreProto
     convolution_conf: ConvolutionProto
     pooling_conf: PoolingProto
@@ -111,13 +192,20 @@ class LayerProto(_message.Message):
     slice_conf: SliceProto
     concate_conf: ConcateProto
     split_conf: SplitProto
+    bm_conf: BMProto
+    pow_conf: PowProto
+    softmax_conf: SoftmaxProto
+    dummy_conf: DummyProto
+    euclideanloss_conf: EuclideanLossProto
+    nllloss_conf: NLLLossProto
+    argsort_conf: ArgSortProto
     user_type: str
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
     callback_conf: _user_pb2.CallbackProto
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ...) -> None: ...
 
 class ConvolutionProto(_message.Message):
-    __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term")
+    __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term", "workspace_byte_limit")
     NUM_FILTERS_FIELD_NUMBER: _ClassVar[int]
     KERNEL_FIELD_NUMBER: _ClassVar[int]
     KERNEL_X_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +219,7 @@ class ConvolutionProto(_message.Message):
     DILATION_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     BIAS_TERM_FIELD_NUMBER: _ClassVar[int]
+    WORKSPACE_BYTE_LIMIT_FIELD_NUMBER: _ClassVar[int]
     num_filters: int
     kernel: int
     kernel_x: int
@@ -144,7 +233,8 @@ class ConvolutionProto(_message.Message):
     dilation: int
     group: int
     bias_term: bool
-    def __init__(self, num_filters: _Optional[int] = ..., kernel: _Optional[int] = ..., kernel_x: _Optional[int] = ..., kernel_y: _Optional[int] = ..., pad: _Optional[int] = ..., pad_x: _Optional[int] = ..., pad_y: _Optional[int] = ..., stride: _Optional[int] = ..., stride_x: _Optional[int] = ..., stride_y: _Optional[int] = ..., dilation: _Optional[int] = ..., group: _Optional[int] = ..., bias_term: _Optional[bool] = ...) -> None: ...
+    workspace_byte_limit: int
+    def __init__(self, num_filters: _Optional[int] = ..., kernel: _Optional[int] = ..., kernel_x: _Optional[int] = ..., kernel_y: _Optional[int] = ..., pad: _Optional[int] = ..., pad_x: _Optional[int] = ..., pad_y: _Optional[int] = ..., stride: _Optional[int] = ..., stride_x: _Optional[int] = ..., stride_y: _Optional[int] = ..., dilation: _Optional[int] = ..., group: _Optional[int] = ..., bias_term: _Optional[bool] = ..., workspace_byte_limit: _Optional[int] = ...) -> None: ...
 
 class PoolingProto(_message.Message):
     __slots__ = ("pool", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "ceil_mode", "global_pooling")
@@ -181,12 +271,14 @@ class PoolingProto(_message.Message):
     def __init__(self, pool: _Optional[_Union[PoolingProto.PoolMethod, str]] = ..., kernel: _Optional[int] = ..., kernel_x: _Optional[int] = ..., kernel_y: _Optional[int] = ..., pad: _Optional[int] = ..., pad_x: _Optional[int] = ..., pad_y: _Optional[int] = ..., stride: _Optional[int] = ..., stride_x: _Optional[int] = ..., stride_y: _Optional[int] = ..., ceil_mode: _Optional[bool] = ..., global_pooling: _Optional[bool] = ...) -> None: ...
 
 class InnerProductProto(_message.Message):
-    __slots__ = ("num_output", "bias_term")
+    __slots__ = ("num_output", "bias_term", "transpose")
     NUM_OUTPUT_FIELD_NUMBER: _ClassVar[int]
     BIAS_TERM_FIELD_NUMBER: _ClassVar[int]
+    TRANSPOSE_FIELD_NUMBER: _ClassVar[int]
     num_output: int
     bias_term: bool
-    def __init__(self, num_output: _Optional[int] = ..., bias_term: _Optional[bool] = ...) -> None: ...
+    transpose: bool
+    def __init__(self, num_output: _Optional[int] = ..., bias_term: _Optional[bool] = ..., transpose: _Optional[bool] = ...) -> None: ...
 
 class DropoutProto(_message.Message):
     __slots__ = ("dropout_ratio",)
@@ -235,6 +327,64 @@ class LRNProto(_message.Message):
     knorm: float
     norm_region: LRNProto.NormRegion
     def __init__(self, local_size: _Optional[int] = ..., alpha: _Optional[float] = ..., beta: _Optional[float] = ..., knorm: _Optional[float] = ..., norm_region: _Optional[_Union[LRNProto.NormRegion, str]] = ...) -> None: ...
+
+class BMProto(_message.Message):
+    __slots__ = ("epsilon", "momentum", "use_global_stats")
+    EPSILON_FIELD_NUMBER: _ClassVar[int]
+    MOMENTUM_FIELD_NUMBER: _ClassVar[int]
+    USE_GLOBAL_STATS_FIELD_NUMBER: _ClassVar[int]
+    epsilon: float
+    momentum: float
+    use_global_stats: bool
+    def __init__(self, epsilon: _Optional[float] = ..., momentum: _Optional[float] = ..., use_global_stats: _Optional[bool] = ...) -> None: ...
+
+class PowProto(_message.Message):
+    __slots__ = ("power", "scale", "shift")
+    POWER_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    SHIFT_FIELD_NUMBER: _ClassVar[int]
+    power: float
+    scale: float
+    shift: float
+    def __init__(self, power: _Optional[float] = ..., scale: _Optional[float] = ..., shift: _Optional[float] = ...) -> None: ...
+
+class SoftmaxProto(_message.Message):
+    __slots__ = ("num_softmax_per_instance",)
+    NUM_SOFTMAX_PER_INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    num_softmax_per_instance: int
+    def __init__(self, num_softmax_per_instance: _Optional[int] = ...) -> None: ...
+
+class DummyProto(_message.Message):
+    __slots__ = ("input", "output", "shape")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    input: bool
+    output: bool
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, input: _Optional[bool] = ..., output: _Optional[bool] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class EuclideanLossProto(_message.Message):
+    __slots__ = ("scale",)
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    scale: float
+    def __init__(self, scale: _Optional[float] = ...) -> None: ...
+
+class NLLLossProto(_message.Message):
+    __slots__ = ("topk", "scale", "log_input")
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    LOG_INPUT_FIELD_NUMBER: _ClassVar[int]
+    topk: int
+    scale: float
+    log_input: bool
+    def __init__(self, topk: _Optional[int] = ..., scale: _Optional[float] = ..., log_input: _Optional[bool] = ...) -> None: ...
+
+class ArgSortProto(_message.Message):
+    __slots__ = ("topk",)
+    TOPK_FIELD_NUMBER: _ClassVar[int]
+    topk: int
+    def __init__(self, topk: _Optional[int] = ...) -> None: ...
 
 class SoftmaxLossProto(_message.Message):
     __slots__ = ("topk", "scale")
