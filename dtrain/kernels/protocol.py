@@ -9,7 +9,7 @@ results do not depend on the number of threads.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -49,6 +49,14 @@ class Response:
     beta: float
     k: float
     across_channels: bool
+
+
+class Standard(NamedTuple):
+    """Standardises each channel: (x - mean) / sqrt(variance + epsilon)."""
+
+    mean: Array
+    variance: Array
+    epsilon: float
 
 
 @dataclass(frozen=True)
@@ -156,6 +164,75 @@ class Kernels(Protocol):
 
         Labels are int64 and in range. Of two equal scores, the higher index ranks first.
         """
+
+    def likelihood_loss(
+        self, chances: Array, labels: Array, is_log: bool, scale: float
+    ) -> tuple[float, Array]:
+        """The sum of -ln(the label's chance), and its gradient times `scale`.
+
+        With `is_log` the logarithms are given. Otherwise 0 counts as the least normal float32.
+        """
+
+    def count_right(self, scores: Array, labels: Array, top_k: int) -> int:
+        """The rows whose label is among the best scores, ranked as in `softmax_loss`."""
+
+    def best_indices(self, scores: Array, count: int) -> Array:
+        """Where each row's `count` best scores lie, best first, as floats."""
+
+    # Arithmetic on each value of arrays of one shape
+
+    def subtract(self, a: Array, b: Array) -> Array: ...
+
+    def multiply(self, a: Array, b: Array) -> Array: ...
+
+    def divide(self, a: Array, b: Array) -> Array: ...
+
+    def affine(self, x: Array, scale: float, shift: float) -> Array:
+        """scale * x + shift."""
+
+    def times_sign(self, x: Array, signs: Array) -> Array:
+        """x * sign(signs), where the sign of 0 is 0."""
+
+    def log(self, x: Array) -> Array: ...
+
+    def exp(self, x: Array) -> Array: ...
+
+    def power(self, x: Array, exponent: float) -> Array: ...
+
+    # Rows and windows
+
+    def add_bias(self, x: Array, bias: Array) -> Array: ...
+
+    def row_sums(self, x: Array) -> Array:
+        """All of each row's values added up, as (N, 1)."""
+
+    def fill_rows(self, values: Array, shape: Sequence[int]) -> Array:
+        """An array in which every element of row i is values[i, 0]."""
+
+    def sum_of_squares(self, x: Array) -> float: ...
+
+    def patches(self, x: Array, window: Window) -> Array:
+        """im2col: a pixel for each window, whose channels are its values in C, kh, kw order."""
+
+    def patches_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array: ...
+
+    # Batch normalisation. Statistics are of each channel, over all rows and pixels.
+
+    def moments(self, x: Array) -> Array:
+        """(3, C): the count, the mean and the biased variance. All are 0 if x has no rows."""
+
+    def merge_moments(self, parts: Sequence[Array]) -> Array:
+        """The moments of several arrays together, from those of each."""
+
+    def batch_norm(self, x: Array, standard: Standard, weight: Array, bias: Array) -> Array: ...
+
+    def batch_norm_sums(self, x: Array, dy: Array, standard: Standard) -> Array:
+        """(3, C): the count, and the gradients of the bias and the weight."""
+
+    def batch_norm_gradient(
+        self, x: Array, dy: Array, standard: Standard, weight: Array, sums: Array | None
+    ) -> Array:
+        """`sums` are over all the rows that gave the standard, or None if it is a constant."""
 
     # Randomness: each draw is a hash of a 64-bit key and the draw's position.
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from dtrain.kernels.protocol import Array, Kernels, Response, Update, Window
+from dtrain.kernels.protocol import Array, Kernels, Response, Standard, Update, Window
 
 KEY = 0xFEDCBA9876543210
 
@@ -89,6 +89,54 @@ def loss(rows: int, classes: int, top_k: int, kernels: Kernels, new: Inputs) -> 
     scores = new.fixed(np.round(new(rows, classes)) * 3 + 200)
     labels = new.fixed(new.random.integers(classes, size=rows))
     return [np.asarray(result) for result in kernels.softmax_loss(scores, labels, top_k, 0.25)]
+
+
+def rankings(rows: int, classes: int, top_k: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    chances = new.fixed(np.abs(np.round(new(rows, classes) * 4)) / 16 + 0.125)
+    labels = new.fixed(new.random.integers(classes, size=rows))
+    results = [
+        *kernels.likelihood_loss(chances, labels, False, 0.25),
+        *kernels.likelihood_loss(chances, labels, True, 0.25),
+        kernels.count_right(chances, labels, top_k),
+        kernels.best_indices(chances, top_k),
+    ]
+    return [np.asarray(result) for result in results]
+
+
+def arithmetic(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
+    a, b, positive = new(*shape), new(*shape), new.fixed(np.exp(new(*shape)))
+    return [
+        *(combine(a, b) for combine in (kernels.subtract, kernels.multiply, kernels.divide)),
+        kernels.affine(a, -0.7, 2),
+        kernels.times_sign(a, new.fixed(np.round(b))),
+        kernels.log(positive),
+        kernels.exp(a),
+        *(kernels.power(a, exponent) for exponent in (0, 2, 5, -1)),
+        *(kernels.power(positive, exponent) for exponent in (0.5, -1.25)),
+        kernels.add_bias(a, new(shape[-1])),
+        kernels.row_sums(positive),
+        kernels.fill_rows(new(shape[0], 1), shape),
+        np.asarray(kernels.sum_of_squares(a)),
+    ]
+
+
+def batch_norm(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
+    x, dy, channels = new.fixed(2 * new(*shape) + 3), new(*shape), shape[-1]
+    weight, standard = new(channels), Standard(new(channels), new.fixed(new(channels) ** 2), 0.1)
+    parts = [kernels.moments(rows) for rows in (x[:1], x[:0], x[1:])]
+    sums = new.fixed(np.abs(new(3, channels)) + 1)
+    return [
+        *kernels.moments(x),
+        *kernels.merge_moments(parts),
+        kernels.batch_norm(x, standard, weight, new(channels)),
+        *kernels.batch_norm_sums(x, dy, standard),
+        *(kernels.batch_norm_gradient(x, dy, standard, weight, each) for each in (sums, None)),
+    ]
+
+
+def patches(shape: tuple[int, ...], window: Window, kernels: Kernels, new: Inputs) -> list[Array]:
+    y = kernels.patches(new(*shape), window)
+    return [y, kernels.patches_gradient(new(*y.shape), window, shape)]
 
 
 def moves(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
@@ -199,6 +247,10 @@ CASES: dict[str, Case] = {
         (pooling, POOLINGS),
         (response_norm, RESPONSES),
         (activations, [(shape,) for shape in SHAPES]),
+        (arithmetic, [(shape,) for shape in SHAPES]),
+        (batch_norm, [(shape,) for shape in SHAPES]),
+        (rankings, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 3), (0, 10, 1)]),
+        (patches, [(shape, window) for shape, _, window, _ in CONVOLUTIONS[4:16]]),
         (moves, [(shape,) for shape in SHAPES]),
         (draws, [(shape,) for shape in SHAPES]),
         (loss, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 9), (0, 10, 1), (500, 1000, 5)]),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dtrain.kernels.protocol import Array, Response, Update, Window
+from tests.kernels.reference_arithmetic import ReferenceArithmetic
 
 
 def wide(x: Array) -> Array:
@@ -90,7 +91,7 @@ def total_gradient(update: Update) -> Array:
     )
 
 
-class ReferenceKernels:
+class ReferenceKernels(ReferenceArithmetic):
     # Moving values
 
     def zeros(self, shape: Sequence[int]) -> Array:
@@ -189,6 +190,18 @@ class ReferenceKernels:
         dx, share = np.zeros(frame.shape), dy / frame.areas()
         for _, _, visited in frame.taps():
             dx[visited] += share
+        return dx[frame.inside].copy()
+
+    def patches(self, x: Array, window: Window) -> Array:
+        frame = Frame(x.shape, window)
+        cells = np.stack([frame.around(x)[visited] for _, _, visited in frame.taps()], -1)
+        return cells.reshape(*cells.shape[:3], math.prod(cells.shape[3:]))
+
+    def patches_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array:
+        frame = Frame(x_shape, window)
+        dx = np.zeros(frame.shape)
+        for cell, (_, _, visited) in enumerate(frame.taps()):
+            dx[visited] += dy[..., cell :: math.prod(window.kernel)]
         return dx[frame.inside].copy()
 
     # Activations

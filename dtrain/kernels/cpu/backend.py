@@ -9,9 +9,12 @@ from itertools import accumulate as running_totals
 import numpy as np
 
 from dtrain.kernels.cpu import linear, pooling
+from dtrain.kernels.cpu.arithmetic import ArithmeticKernels
+from dtrain.kernels.cpu.batch_norm import BatchNormKernels
 from dtrain.kernels.cpu.convolution import DirectConvolution
 from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
+from dtrain.kernels.cpu.patches import PatchKernels
 from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.protocol import Array, Response, Update, Window
@@ -29,7 +32,7 @@ def plan_convolution(
     return DirectConvolution(x_shape, filters, window, groups, threads)
 
 
-class CpuKernels:
+class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels):
     def __init__(self, library: Library) -> None:
         self._library = library
 
@@ -144,12 +147,6 @@ class CpuKernels:
         return links.average(self._library, dy)
 
     # Activations
-
-    def _map(self, name: str, inputs: Sequence[Array], *constants: float) -> Array:
-        y = empty(*inputs[0].shape)
-        require_size(y.size, *inputs)
-        self._library.map(name, y.size, *inputs, *constants, y)
-        return y
 
     def relu(self, x: Array, slope: float) -> Array:
         return self._map("leak", (x, x), slope)

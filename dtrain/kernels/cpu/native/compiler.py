@@ -21,7 +21,19 @@ from dtrain.kernels.cpu.native.language import (
     call,
 )
 
-MODULES = ("activations", "depthwise", "draws", "layout", "products", "updaters", "windows")
+MODULES = (
+    "activations",
+    "arithmetic",
+    "moments",
+    "patches",
+    "ranks",
+    "depthwise",
+    "draws",
+    "layout",
+    "products",
+    "updaters",
+    "windows",
+)
 X86_FLUSH_BITS = 0x8040  # MXCSR: flush to zero, denormals are zero
 ARM_FLUSH_BIT = 1 << 24  # FPCR.FZ
 

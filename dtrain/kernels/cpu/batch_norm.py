@@ -1,0 +1,75 @@
+"""The protocol's batch normalisation."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
+from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.protocol import Array, Standard
+
+BLOCK = 64
+"""Terms in one running sum. The shape alone fixes the blocks, so threads change no bit."""
+
+
+class BatchNormKernels:
+    _library: Library
+
+    def moments(self, x: Array) -> Array:
+        pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
+        blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
+        self._library.run("block_moments", len(blocks), x.size, x, pixels, channels, BLOCK, blocks)
+        return self._merged(blocks)
+
+    def merge_moments(self, parts: Sequence[Array]) -> Array:
+        return self._merged(np.array(parts))
+
+    def _merged(self, parts: Array) -> Array:
+        channels = parts.shape[-1]
+        while len(parts) != 1:
+            merged = empty(max(1, ceil_div(len(parts), BLOCK)), 3, channels)
+            arguments = parts, len(parts), channels, BLOCK, merged
+            self._library.run("merge_moments", len(merged), parts.size, *arguments)
+            parts = merged
+        return parts.reshape(3, channels)
+
+    def batch_norm(self, x: Array, standard: Standard, weight: Array, bias: Array) -> Array:
+        y, channels = empty(*x.shape), x.shape[-1]
+        require_size(channels, bias)
+        scale = self._factors(channels, standard, weight, None)[0]
+        arguments = x, channels, standard.mean, scale, bias, y
+        self._library.run("rescale", math.prod(x.shape[:-1]), x.size, *arguments)
+        return y
+
+    def batch_norm_sums(self, x: Array, dy: Array, standard: Standard) -> Array:
+        pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
+        require_size(x.size, dy)
+        require_size(channels, standard.mean, standard.variance)
+        blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
+        arguments = x, dy, pixels, channels, BLOCK, *standard, blocks
+        self._library.run("block_norm_sums", len(blocks), x.size, *arguments)
+        sums = np.zeros((3, channels), np.float32)
+        columns = ceil_div(sums.size, LANES)
+        self._library.run("add_rows", columns, 0, blocks, len(blocks), sums.size, sums)
+        return sums
+
+    def batch_norm_gradient(
+        self, x: Array, dy: Array, standard: Standard, weight: Array, sums: Array | None
+    ) -> Array:
+        require_size(x.size, dy)
+        dx, channels = empty(*x.shape), x.shape[-1]
+        factors = self._factors(channels, standard, weight, sums)
+        arguments = x, dy, channels, standard.mean, factors, dx
+        self._library.run("norm_gradient", math.prod(x.shape[:-1]), x.size, *arguments)
+        return dx
+
+    def _factors(
+        self, channels: int, standard: Standard, weight: Array, sums: Array | None
+    ) -> Array:
+        require_size(channels, standard.mean, standard.variance, weight)
+        require_size(3 * channels, sums)
+        factors = empty(3, channels)
+        arguments = standard.variance, standard.epsilon, weight, sums, factors
+        self._library.map("norm_factors", channels, *arguments)
+        return factors

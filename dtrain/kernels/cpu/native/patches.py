@@ -1,0 +1,50 @@
+"""Copies the cells of windows out of images, and adds them back. A task is one image.
+
+`origins[cell]` is the pixel that a cell of some window shows, or -1 in the padding.
+"""
+
+from dtrain.kernels.cpu.native.language import Floats, Int, Ints, kernel
+from dtrain.kernels.cpu.native.vectors import advance, full, load, store
+from dtrain.kernels.cpu.target import LANES
+
+
+@kernel
+def gather_cells(
+    first: Int,
+    last: Int,
+    origins: Ints,
+    cells: Int,
+    pixels: Int,
+    channels: Int,
+    x: Floats,
+    y: Floats,
+) -> None:
+    for image in range(first, last):
+        for cell in range(cells):
+            source = advance(x, (image * pixels + origins[cell]) * channels)
+            for c in range(0, channels, LANES):
+                value = load(source, c, channels - c) if origins[cell] >= 0 else full(0.0)
+                store(y, (image * cells + cell) * channels + c, channels - c, value)
+
+
+@kernel
+def scatter_cells(
+    first: Int,
+    last: Int,
+    origins: Ints,
+    cells: Int,
+    pixels: Int,
+    channels: Int,
+    dy: Floats,
+    dx: Floats,
+) -> None:
+    for image in range(first, last):
+        stop = (image + 1) * pixels * channels
+        for i in range(image * pixels * channels, stop, LANES):
+            store(dx, i, stop - i, 0.0)
+        for cell in range(cells):
+            if origins[cell] >= 0:
+                target = advance(dx, (image * pixels + origins[cell]) * channels)
+                for c in range(0, channels, LANES):
+                    value = load(dy, (image * cells + cell) * channels + c, channels - c)
+                    store(target, c, channels - c, load(target, c, channels - c) + value)
