@@ -2,9 +2,12 @@
 
 from dtrain.layers import (  # noqa: F401
     activation,
+    arithmetic,
+    batch_norm,
     connection,
     convolution,
     dropout,
+    im2col,
     inner_product,
     inputs,
     loss,

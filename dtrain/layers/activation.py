@@ -16,7 +16,7 @@ from dtrain.proto.layer_pb2 import ActivationProto
 TANH_SCALES = {ActivationProto.TANH: (1.0, 1.0), ActivationProto.STANH: (0.66666667, 1.7159047)}
 
 
-@register("kActivation")
+@register("kActivation", "kCudnnActivation")
 class Activation(Layer):
     """A function of each value alone, whose derivative follows from its result."""
 
@@ -55,6 +55,12 @@ class ReLU(Activation):
         self.slope = self.conf.relu_conf.negative_slope
         require_at_least(0, negative_slope=self.slope)
         return {}
+
+
+@register("kTanh")
+class Tanh(Activation):
+    conf_field = None
+    function = ActivationProto.TANH
 
 
 @register("kSTanh")

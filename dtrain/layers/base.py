@@ -12,6 +12,7 @@ from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.shapes import Rows, Shape
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
+from dtrain.proto.updater_pb2 import ParamGenProto
 
 Forward: TypeAlias = tuple[Sequence[Array], Any]
 Gradients: TypeAlias = Sequence[Array | None]
@@ -81,6 +82,8 @@ class Layer:
     source_counts: ClassVar[range] = range(1, 2)
     splits_rows: bool = True
     splits_features: FeatureSplit = FeatureSplit.NONE
+    statistic_roles: ClassVar[tuple[str, ...]] = ()  # Of params that no updater may touch.
+    measures = False  # Whether training changes those.
 
     def __init__(self, conf: LayerProto) -> None:
         self.conf = conf
@@ -93,6 +96,12 @@ class Layer:
     def setup(self, *shapes: Any, **_: Any) -> dict[str, tuple[int, ...]]:
         """Check the conf, once, and give each param's shape by its role, such as "weight"."""
         return {}
+
+    def default_init(self, role: str) -> ParamGenProto:
+        """The starting values of a param whose conf gives none."""
+        if role == "weight":
+            return ParamGenProto(type="kKaiming")
+        return ParamGenProto(type="kConstant", value=0)
 
     def reshape(self, *shapes: Any, **_: Any) -> list[Shape]:
         """The outputs' shapes for sources of these shapes. It allocates nothing."""

@@ -1,7 +1,7 @@
 import math
 
 from dtrain.errors import InputError
-from dtrain.kernels.protocol import Array, Window
+from dtrain.kernels.protocol import Array
 from dtrain.layers.base import (
     Context,
     FeatureSplit,
@@ -12,17 +12,24 @@ from dtrain.layers.base import (
     require_at_least,
 )
 from dtrain.layers.shapes import Shape
-from dtrain.layers.window import read_pair, require_image, slide
+from dtrain.layers.window import read_window, require_image, slide
+from dtrain.proto.layer_pb2 import LayerProto, kCudnnConv
 
 
-@register("kConvolution", "kCConvolution")
+def has_bias(conf: LayerProto) -> bool:
+    if conf.type == kCudnnConv and not conf.convolution_conf.HasField("bias_term"):
+        return len(conf.param) != 1  # How a SINGA job leaves the bias out.
+    return conf.convolution_conf.bias_term
+
+
+@register("kConvolution", "kCConvolution", "kCudnnConv")
 class Convolution(Layer):
     conf_field = "convolution_conf"
 
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
         conf = self.conf.convolution_conf
         require_image(shape)
-        require_at_least(1, num_filters=conf.num_filters, group=conf.group, dilation=conf.dilation)
+        require_at_least(1, num_filters=conf.num_filters, group=conf.group)
         self.filters, self.groups = conf.num_filters, conf.group
         if shape[-1] % self.groups or self.filters % self.groups:
             raise InputError(
@@ -30,14 +37,9 @@ class Convolution(Layer):
                 f"and the {self.filters} filters."
             )
         self.splits_features = FeatureSplit.ALL if self.groups == 1 else FeatureSplit.NONE
-        self.window = Window(
-            read_pair(conf, "kernel", 1),
-            read_pair(conf, "stride", 1),
-            read_pair(conf, "pad", 0),
-            (conf.dilation, conf.dilation),
-        )
+        self.window = read_window(conf)
         weight = (self.filters, shape[-1] // self.groups, *self.window.kernel)
-        return {"weight": weight, "bias": weight[:1]} if conf.bias_term else {"weight": weight}
+        return {"weight": weight, "bias": weight[:1]} if has_bias(self.conf) else {"weight": weight}
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(*slide(self.window, shape), self.filters)]

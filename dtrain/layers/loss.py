@@ -1,43 +1,124 @@
+"""Layers that score a net's answers."""
+
 import math
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Gradients, Layer, Score, register, require_at_least
-from dtrain.layers.shapes import Shape
+from dtrain.layers.shapes import Shape, show_shape
 
 
 class Loss(Layer):
-    """Reads scores and labels, sets `context.score`, and has no output."""
+    """Ends a net: it sets `context.score`, and has no output."""
 
     source_counts = range(1, 3)
-    classes: int
+    scale = 1.0
 
-    def reshape(self, scores: Shape, labels: Shape) -> list[Shape]:
+    def reshape(self, *shapes: Shape) -> list[Shape]:
         return []
 
+    def weight_of_a_row(self, context: Context) -> float:
+        """Dividing by the global batch makes the workers' gradients add up to that of its mean."""
+        return self.scale / max(context.total_rows, 1)
 
-@register("kSoftmaxLoss")
-class SoftmaxLoss(Loss):
-    conf_field = "softmaxloss_conf"
+
+class ClassLoss(Loss):
+    """Reads a score for each class, and labels. It has an accuracy too."""
+
+    classes: int
 
     def setup(self, scores: Shape, labels: Shape) -> dict[str, tuple[int, ...]]:
-        conf = self.conf.softmaxloss_conf
-        self.classes, self.top_k, self.scale = math.prod(scores), conf.topk, conf.scale
+        conf = getattr(self.conf, str(self.conf_field))
+        self.classes, self.top_k = math.prod(scores), conf.topk
+        self.scale = getattr(conf, "scale", 0.0)
         require_at_least(0, scale=self.scale)
-        if not 1 <= self.top_k <= self.classes:
-            raise InputError(f"topk is {self.top_k}. Set it from 1 to the {self.classes} classes.")
+        require_top_k(self.top_k, self.classes)
         return {}
 
+    def backward(self, context: Context, saved: tuple[Array, Shape]) -> Gradients:
+        return [context.kernels.unflatten(*saved), None]
+
+
+def require_top_k(top_k: int, classes: int) -> None:
+    if not 1 <= top_k <= classes:
+        raise InputError(f"topk is {top_k}. Set it from 1 to the {classes} classes.")
+
+
+@register("kSoftmaxLoss", "kCudnnSoftmaxLoss")
+class SoftmaxLoss(ClassLoss):
+    conf_field = "softmaxloss_conf"
+
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
-        # Dividing by the global batch makes the workers' gradients add up to that of its mean.
         loss, correct, gradient = context.kernels.softmax_loss(
-            context.kernels.flatten(scores),
-            labels,
-            self.top_k,
-            self.scale / max(context.total_rows, 1),
+            context.kernels.flatten(scores), labels, self.top_k, self.weight_of_a_row(context)
         )
         context.score = Score(loss * self.scale, correct, len(labels))
         return [], (gradient, scores.shape)
 
+
+@register("kNLLLoss")
+class LikelihoodLoss(ClassLoss):
+    conf_field = "nllloss_conf"
+
+    def forward(self, context: Context, chances: Array, labels: Array) -> Forward:
+        kernels, flat = context.kernels, context.kernels.flatten(chances)
+        loss, gradient = kernels.likelihood_loss(
+            flat, labels, self.conf.nllloss_conf.log_input, self.weight_of_a_row(context)
+        )
+        correct = kernels.count_right(flat, labels, self.top_k)
+        context.score = Score(loss * self.scale, correct, len(labels))
+        return [], (gradient, chances.shape)
+
+
+@register("kAccuracy")
+class Accuracy(ClassLoss):
+    """It adds nothing to the loss, so its gradient is zero."""
+
+    conf_field = "argsort_conf"
+
+    def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
+        correct = context.kernels.count_right(context.kernels.flatten(scores), labels, self.top_k)
+        context.score = Score(0.0, correct, len(labels))
+        return [], (scores, scores.shape)
+
     def backward(self, context: Context, saved: tuple[Array, Shape]) -> Gradients:
-        return [context.kernels.unflatten(*saved), None]
+        return [context.kernels.zeros(saved[1]), None]
+
+
+@register("kEuclideanLoss")
+class EuclideanLoss(Loss):
+    """It reports the squared distance, but its gradient is that of half of it, as in SINGA."""
+
+    conf_field = "euclideanloss_conf"
+
+    def setup(self, prediction: Shape, target: Shape) -> dict[str, tuple[int, ...]]:
+        self.scale = self.conf.euclideanloss_conf.scale
+        require_at_least(0, scale=self.scale)
+        return {}
+
+    def reshape(self, *shapes: Shape) -> list[Shape]:
+        if not all(shapes) or len({math.prod(shape) for shape in shapes}) > 1:
+            raise InputError(
+                f"it cannot compare {' with '.join(map(show_shape, shapes))}. Give it a "
+                "prediction and a target with the same number of features."
+            )
+        return []
+
+    def forward(self, context: Context, prediction: Array, target: Array) -> Forward:
+        kernels, shapes = context.kernels, (prediction.shape, target.shape)
+        if prediction.shape != target.shape:
+            prediction, target = kernels.flatten(prediction), kernels.flatten(target)
+        error = kernels.subtract(prediction, target)
+        context.score = Score(kernels.sum_of_squares(error) * self.scale, 0, len(error))
+        return [], (error, shapes)
+
+    def backward(self, context: Context, saved: tuple[Array, tuple[Shape, Shape]]) -> Gradients:
+        kernels, (error, shapes) = context.kernels, saved
+        gradients: list[Array | None] = [None, None]
+        for source, sign in enumerate((1, -1)):
+            if context.wants_gradient[source]:
+                gradient = kernels.affine(error, sign * self.weight_of_a_row(context), 0)
+                if error.shape != shapes[source]:
+                    gradient = kernels.unflatten(gradient, shapes[source])
+                gradients[source] = gradient
+        return gradients

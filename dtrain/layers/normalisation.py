@@ -18,8 +18,10 @@ from dtrain.layers.window import require_image
 from dtrain.proto.layer_pb2 import LRNProto
 
 
-@register("kSoftmax")
+@register("kSoftmax", "kCudnnSoftmax")
 class Softmax(Layer):
+    conf_field = "softmax_conf"
+
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(math.prod(shape),)]
 
@@ -32,7 +34,7 @@ class Softmax(Layer):
         return [context.kernels.unflatten(context.kernels.softmax_gradient(y, dy), shape)]
 
 
-@register("kLRN")
+@register("kLRN", "kCudnnLRN")
 class LocalResponseNorm(Layer):
     conf_field = "lrn_conf"
 

@@ -6,7 +6,7 @@ from dtrain.layers.window import read_pair, require_image, slide
 from dtrain.proto.layer_pb2 import PoolingProto
 
 
-@register("kPooling", "kCPooling")
+@register("kPooling", "kCPooling", "kCudnnPool")
 class Pooling(Layer):
     conf_field = "pooling_conf"
     splits_features = FeatureSplit.SAME

@@ -14,6 +14,16 @@ def read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> P
     return getattr(conf, fields[0]), getattr(conf, fields[1])
 
 
+def read_window(conf: ConvolutionProto) -> Window:
+    require_at_least(1, dilation=conf.dilation)
+    return Window(
+        read_pair(conf, "kernel", 1),
+        read_pair(conf, "stride", 1),
+        read_pair(conf, "pad", 0),
+        (conf.dilation, conf.dilation),
+    )
+
+
 def require_image(shape: Shape) -> None:
     if len(shape) != 3:
         raise InputError(

@@ -1,13 +1,14 @@
 """From layer confs to a checked graph with shapes."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
 from dtrain.layers.base import LAYERS, Layer, require_at_least
 from dtrain.layers.connection import Concate, Slice
-from dtrain.layers.inputs import LABELS, Input
-from dtrain.layers.loss import Loss
+from dtrain.layers.inputs import LABELS, TARGETS, Input
+from dtrain.layers.loss import ClassLoss, EuclideanLoss
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.order import layers_of, sources_first
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
@@ -43,7 +44,7 @@ class _Builder:
 
     def _only_names_labels(self, conf: LayerProto, position: int) -> bool:
         """Whether a loss names a layer that its scores came through, and so takes no part of it."""
-        is_loss = conf.HasField("type") and issubclass(LAYERS[LayerType.Name(conf.type)], Loss)
+        is_loss = conf.HasField("type") and issubclass(LAYERS[LayerType.Name(conf.type)], ClassLoss)
         return is_loss and position == 1 and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
 
     def add(self, conf: LayerProto) -> None:
@@ -68,10 +69,14 @@ class _Builder:
             layer.survey = self.survey(layer)
         if isinstance(layer, Slice):
             self._count_parts(layer)
-        if isinstance(layer, Loss):
-            sources = [sources[0], self._labels(sources[-1], through=conf.srclayers[-1])]
+        if isinstance(layer, ClassLoss):
+            sources = [sources[0], self._labels(sources[-1], conf.srclayers[-1], LABELS)]
+        if isinstance(layer, EuclideanLoss) and self._targets_labels(sources):
+            through = conf.srclayers[-1]
+            start = sources[0] if through in self.ancestry[conf.srclayers[0]] else sources[-1]
+            sources = [sources[0], self._labels(start, through, TARGETS)]
         self._add_node(conf.name, layer, sources)
-        if isinstance(layer, Loss):
+        if isinstance(layer, ClassLoss):
             label_path = self.graph.ancestry(sources[1].node)
             for reader in self.graph.inputs:
                 if reader.name in label_path:
@@ -101,7 +106,16 @@ class _Builder:
                 "kSplit behind one."
             )
 
-    def _labels(self, tensor: Tensor, through: str) -> Tensor:
+    def _targets_labels(self, sources: Sequence[Tensor]) -> bool:
+        """Whether a distance is to the records' labels, and not to its second source's values."""
+        if len(sources) == 1:
+            return True
+        size, target = math.prod(self.graph.shape(sources[0])), self.graph.nodes[sources[1].node]
+        if isinstance(target.layer, Input):
+            return target.layer.survey.label_count == size
+        return not self.graph.shape(sources[1])
+
+    def _labels(self, tensor: Tensor, through: str, port: int) -> Tensor:
         """The labels of a tensor's rows, from the input layer that is behind `through`."""
         node = self.graph.nodes[tensor.node]
         while node.sources and not _moves_rows(node.layer):
@@ -111,13 +125,13 @@ class _Builder:
             )
             node = self.graph.nodes[tensor.node]
         if not node.sources:
-            return Tensor(node.name, LABELS)
+            return Tensor(node.name, port)
         # Labels follow their rows through a twin of each layer that cuts or joins batches.
-        name = f"{node.name}/labels of {through}"
+        name = f"{node.name}/{'labels' if port == LABELS else 'targets'} of {through}"
         if name not in self.graph.nodes:
             conf = LayerProto(name=name, type=node.layer.conf.type)
             conf.slice_conf.num_slices = len(node.shapes)
-            sources = [self._labels(source, through) for source in node.sources]
+            sources = [self._labels(source, through, port) for source in node.sources]
             self._add_node(name, type(node.layer)(conf), sources)
         return Tensor(name, tensor.port)
 

@@ -1,7 +1,7 @@
 """A job's nets for all phases, and the params that they share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
 from dtrain.data.survey import Survey
@@ -26,6 +26,8 @@ class ParamSpec:
     init: ParamGenProto
     lr_scale: float
     wd_scale: float
+    is_statistic: bool = False  # The workers say how it changes, and no updater touches it.
+    measurers: int = 0  # The layers whose changes to a statistic are averaged.
 
     @property
     def row_size(self) -> int:
@@ -37,7 +39,7 @@ class ParamSpec:
 
     @property
     def frozen(self) -> bool:
-        return self.lr_scale == 0
+        return self.measurers == 0 if self.is_statistic else self.lr_scale == 0
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,10 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         for sizes in set(graph.batches(min(rounds[phase], 1))):
             for micro_batch in range(job.micro_batches):
                 graph.rows(sizes, micro_batch, job.micro_batches)
+    for node in train.nodes.values():
+        for name in node.params:
+            if node.layer.measures and params[name].is_statistic:
+                params[name] = replace(params[name], measurers=params[name].measurers + 1)
     return Model(graphs, params)
 
 
@@ -125,25 +131,22 @@ def _own_params(train: Graph) -> dict[str, ParamSpec]:
                         f'share_from: "{name}".'
                     )
                 with located(f'param "{name}"'):
-                    params[name] = _spec(name, role, node.param_shapes[role], conf)
+                    params[name] = _spec(name, role, node, conf)
     return params
 
 
-def _spec(name: str, role: str, shape: tuple[int, ...], conf: ParamProto) -> ParamSpec:
-    init = conf.init
+def _spec(name: str, role: str, node: Node, conf: ParamProto) -> ParamSpec:
+    init, shape = conf.init, node.param_shapes[role]
     if not init.ListFields():
-        is_weight = role == "weight"
-        init = (
-            ParamGenProto(type="kKaiming")
-            if is_weight
-            else ParamGenProto(type="kConstant", value=0)
-        )
+        init = node.layer.default_init(role)
     elif not init.HasField("type"):
         raise InputError(f"init has no type. {suggest('', updater_pb2.InitMethod.keys())}")
     check_init(init, shape)
     if not (0 <= conf.lr_scale < math.inf and 0 <= conf.wd_scale < math.inf):
         raise InputError("lr_scale or wd_scale is out of range. Set both to 0 or more.")
-    return ParamSpec(name, shape, init, conf.lr_scale, conf.wd_scale)
+    return ParamSpec(
+        name, shape, init, conf.lr_scale, conf.wd_scale, role in node.layer.statistic_roles
+    )
 
 
 def _resolve(
@@ -162,5 +165,7 @@ def _resolve(
                 f'its {role} has shape {list(node.param_shapes[role])}, but param "{name}" has '
                 f"{list(params[name].shape)}. Give both layers the same sizes and inputs."
             )
+        if params[name].is_statistic != (role in node.layer.statistic_roles):
+            raise InputError(f'its {role} cannot be param "{name}": only one is a statistic.')
         names.append(name)
     return tuple(names)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Layer
 from dtrain.layers.shapes import Rows, Shape, even_share
@@ -19,6 +21,7 @@ class Region(NamedTuple):
 
     share: int | None = None  # The rows are this worker's even share of each micro-batch.
     features: range | None = None
+    statistics: int = 0  # If not 0, it holds no values, but this many figures on each feature.
 
 
 class Block(NamedTuple):
@@ -72,6 +75,8 @@ class PartitionedNet:
 
     def indices(self, block: Block, rows: Mapping[Tensor, Rows]) -> Array:
         """A block's rows, in the micro-batch that has these rows of each tensor."""
+        if block.region.statistics:
+            return np.arange(block.region.statistics)
         indices = rows[block.tensor].indices
         if block.region.share is None:
             return indices
@@ -85,4 +90,5 @@ class PartitionedNet:
 
 def block_shape(graph: Graph, block: Block) -> Shape:
     shape, features = graph.shape(block.tensor), block.region.features
+    shape = shape[-1:] if block.region.statistics else shape
     return shape if features is None else (*shape[:-1], len(features))

@@ -1,9 +1,11 @@
 """Partitioning: a rewrite of a graph into parts, joined by the connection layers they need."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from dtrain.layers.base import Layer
+from dtrain.layers.batch_norm import MOMENTS, BatchNorm, Measure, Normalise, Track
 from dtrain.layers.connection import Concate, Receive, Send, Slice, Split
 from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.graph import Graph, Node, Tensor
@@ -34,14 +36,21 @@ class _Rewrite:
         self.slices: dict[tuple[Port, int], Part] = {}
         self.delivered: dict[tuple[Block, int], Port] = {}
         self.positions: dict[Part, int] = {}
+        self.position = 0
         self.readers: set[int] = set()  # The workers of the layer that is being added.
         self.bridges = 0
+        self.rows = graph.rows(graph.full_batch, 0, 1)
+        self.is_training = graph.phase == "train"
 
     def add_layer(self, node: Node, placement: Placement) -> None:
         regions = placement.regions(node, self.workers)
         self.readers = set(regions)
-        parts = [self._layer_part(node, region, worker) for worker, region in regions.items()]
+        if isinstance(node.layer, BatchNorm) and node.layer.measures and self.is_training:
+            parts = self._batch_norm_parts(node, regions)
+        else:
+            parts = [self._layer_part(node, region, worker) for worker, region in regions.items()]
         self.computed[node.name] = parts
+        self.position += 1
 
     def ordered_parts(self) -> list[Part]:
         return sorted(self.positions, key=self.positions.__getitem__)
@@ -54,18 +63,51 @@ class _Rewrite:
         part.node = node.name
         if isinstance(node.layer, Slice | Split):  # They cost nothing, and a peer may be waiting.
             self.positions[part] = self.positions[sources[0].part]
-        part.params = tuple(
-            (name, region.features or range(self.params[name].shape[0])) for name in node.params
-        )
-        trains = any(not self.params[name].frozen for name in node.params)
-        part.has_backward |= trains and self.graph.phase == "train"
+        self._give_params(part, node.params, region)
         return part
+
+    def _give_params(self, part: Part, names: Sequence[str], region: Region) -> None:
+        part.params = tuple(
+            (name, region.features or range(self.params[name].shape[0])) for name in names
+        )
+        part.has_backward |= self.is_training and any(not self.params[n].frozen for n in names)
+
+    def _batch_norm_parts(self, node: Node, regions: Mapping[int, Region]) -> list[Part]:
+        """Each worker measures its block, and gets the moments of all that share its features."""
+        conf, tensor = node.layer.conf, Tensor(node.name)
+        measuring = LayerProto(name=f"{node.name}/moments", type=conf.type)
+        measures: dict[int, Part] = {}
+        for worker, region in regions.items():
+            x = self._deliver(Block(node.sources[0], region), worker)
+            moments = Block(tensor, Region(None, region.features, MOMENTS))
+            measures[worker] = self._add(Measure(measuring), worker, [x], [x.block, moments])
+        self.position += 1  # So that every worker sends before it waits.
+        self.computed[node.name] = list(measures.values())
+        parts = []
+        for worker, region in regions.items():
+            peers = [peer for peer in regions if regions[peer].features == region.features]
+            shares = [self._move(Port(measures[peer], 1), worker) for peer in peers]
+            moments = shares[0].block
+            outputs = [Block(tensor, region), moments]
+            part = self._add(Normalise(conf), worker, [Port(measures[worker]), *shares], outputs)
+            part.node = node.name
+            self._give_params(part, node.params[:2], region)
+            parts.append(part)
+            if worker == peers[0]:
+                tracking = LayerProto(
+                    name=f"{node.name}/running", type=conf.type, bm_conf=conf.bm_conf
+                )
+                track = Track(tracking, self.rows[tensor].total * math.prod(node.shapes[0][:-1]))
+                self._give_params(
+                    self._add_behind(Port(part, 1), track, []), node.params[2:], region
+                )
+        return parts
 
     def _add(self, layer: Layer, worker: int, sources: list[Port], outputs: list[Block]) -> Part:
         part = Part(f"{layer.name}@{worker}", layer, worker, sources, outputs)
         part.has_backward = any(source.part.has_backward for source in sources)
         part.stage = max((source.part.stage for source in sources), default=0)
-        self.positions[part] = len(self.computed)
+        self.positions[part] = self.position
         return part
 
     def _add_behind(self, source: Port, layer: Layer, outputs: list[Block]) -> Part:

@@ -6,7 +6,7 @@ import numpy as np
 
 from dtrain.comm.arena import Arena
 from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, Kernels, Update
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import make_updater, state_names
 from dtrain.plan.chunks import Chunk
@@ -56,6 +56,9 @@ class Table:
     def apply(self, chunk: int, step: int) -> None:
         entry = self.entries[chunk]
         old, new, spec = entry.values[step % 2], entry.values[1 - step % 2], entry.spec
+        if spec.is_statistic:  # No updater: it takes the mean of what its layers ask for.
+            self.kernels.sgd(Update(entry.gradients, old, new, 1 / spec.measurers, 0), 0, None)
+            return
         self.updater.apply(
             step, entry.gradients, old, new, entry.state, spec.lr_scale, spec.wd_scale
         )

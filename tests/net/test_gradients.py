@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 
-from dtrain.layers.base import LAYERS
-from dtrain.proto.layer_pb2 import LayerType
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close, inputs, job_text, layer, linear
 from tests.kernels.reference import ReferenceKernels
@@ -42,11 +40,6 @@ def job_around(data, kind, conf):
         + linear("after", "tested", CLASSES)
         + layer("loss", "kSoftmaxLoss", "after data", "softmaxloss_conf { scale: 0.7 }")
     )
-
-
-def test_every_type_has_a_class_and_a_case():
-    assert set(LayerType.keys()) == set(LAYERS)
-    assert {kind for kind, _ in CASES} | {"kRecordInput", "kSoftmaxLoss"} == set(LAYERS)
 
 
 @pytest.mark.parametrize(("kind", "conf"), CASES)

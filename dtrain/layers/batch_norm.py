@@ -1,0 +1,121 @@
+"""Batch normalisation.
+
+`BatchNorm` normalises by the running statistics. Where training uses those of the batch, the
+planner replaces it by three layers, and joins the workers' shares between the first two:
+
+    x -> Measure -> (the moments of all workers) -> Normalise -> y
+                                                        `-> Track, which moves the statistics
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Standard
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, Param, register
+from dtrain.layers.shapes import Shape
+from dtrain.proto.layer_pb2 import LayerProto
+from dtrain.proto.updater_pb2 import ParamGenProto
+
+COUNT, MEAN, VARIANCE = range(MOMENTS := 3)  # The rows of `Kernels.moments`.
+
+
+@register("kBatchNorm", "kBM", "kCudnnBM")
+class BatchNorm(Layer):
+    conf_field = "bm_conf"
+    splits_features = FeatureSplit.SAME
+    statistic_roles = ("running_mean", "running_var")
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.bm_conf
+        if not 0 < conf.epsilon < math.inf:
+            raise InputError(f"epsilon is {conf.epsilon:g}. Make it small and positive, like 1e-5.")
+        if not 0 <= conf.momentum <= 1:
+            raise InputError(f"momentum is {conf.momentum:g}. Set it from 0 to 1.")
+        self.epsilon, self.measures = conf.epsilon, not conf.use_global_stats
+        return dict.fromkeys(("weight", "bias", *self.statistic_roles), shape[-1:])
+
+    def default_init(self, role: str) -> ParamGenProto:
+        return ParamGenProto(type="kConstant", value=role in ("weight", "running_var"))
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        weight, bias, mean, variance = (param.value for param in context.params)
+        standard = Standard(mean, variance, self.epsilon)
+        return [context.kernels.batch_norm(x, standard, weight, bias)], (x, standard)
+
+    def backward(self, context: Context, saved: tuple[Array, Standard], dy: Array) -> Gradients:
+        (x, standard), (weight, bias, *_) = saved, context.params
+        if weight.gradient is not None or bias.gradient is not None:
+            _write_gradients(context, context.kernels.batch_norm_sums(x, dy, standard))
+        if not context.wants_gradient[0]:
+            return [None]
+        return [context.kernels.batch_norm_gradient(x, dy, standard, weight.value, None)]
+
+
+def _write_gradients(context: Context, sums: Array) -> None:
+    weight, bias, *_ = context.params
+    for param, row in (bias, sums[1:2]), (weight, sums[2:3]):
+        _write(context, param, row)
+
+
+def _write(context: Context, param: Param, row: Array) -> None:
+    if param.gradient is not None:
+        context.kernels.bias_gradient(row, param.gradient, param.accumulate)
+
+
+class _Unfinished(NamedTuple):
+    """Stands for the gradient of x until the sums of all workers are in, so x is read once less."""
+
+    x: Array
+    dy: Array
+    standard: Standard
+    weight: Array
+
+
+class Measure(Layer):
+    """Passes x on, with its moments."""
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        return [x, context.kernels.moments(x)], None
+
+    def backward(self, context: Context, saved: None, rest: _Unfinished, sums: Array) -> Gradients:
+        return [context.kernels.batch_norm_gradient(*rest, sums)]
+
+
+class Normalise(Layer):
+    """Gives y and the batch's moments. Each worker's moments get this worker's sums back."""
+
+    def forward(self, context: Context, x: Array, *shares: Array) -> Forward:
+        kernels, (weight, bias) = context.kernels, context.params
+        moments = kernels.merge_moments(shares)
+        standard = Standard(moments[MEAN], moments[VARIANCE], self.conf.bm_conf.epsilon)
+        return [kernels.batch_norm(x, standard, weight.value, bias.value), moments], (x, standard)
+
+    def backward(
+        self, context: Context, saved: tuple[Array, Standard], dy: Array, _: None
+    ) -> Sequence[Any]:
+        x, standard = saved
+        sums = context.kernels.batch_norm_sums(x, dy, standard)
+        _write_gradients(context, sums)
+        rest = _Unfinished(x, dy, standard, context.params[0].value)
+        return [rest, *[sums] * (len(context.wants_gradient) - 1)]
+
+
+class Track(Layer):
+    """Writes, in place of a gradient, how far each running statistic is to fall in this step."""
+
+    def __init__(self, conf: LayerProto, batch_count: int) -> None:
+        super().__init__(conf)
+        self.batch_count = batch_count  # Of the values in one channel, over all micro-batches.
+
+    def forward(self, context: Context, moments: Array) -> Forward:
+        return [], moments
+
+    def backward(self, context: Context, moments: Array) -> Gradients:
+        kernels, count = context.kernels, float(moments[COUNT][0])
+        rate = self.conf.bm_conf.momentum * count / max(self.batch_count, 1)
+        unbiased = kernels.affine(moments[VARIANCE], count / max(count - 1, 1), 0)
+        for param, seen in zip(context.params, (moments[MEAN], unbiased), strict=True):
+            _write(context, param, kernels.affine(kernels.subtract(param.value, seen), rate, 0))
+        return [None]
