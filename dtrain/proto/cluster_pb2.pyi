@@ -1,11 +1,21 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Optional as _Optional
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Scheduler(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kSSH: _ClassVar[Scheduler]
+    kSlurm: _ClassVar[Scheduler]
+kSSH: Scheduler
+kSlurm: Scheduler
+
 class ClusterProto(_message.Message):
-    __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "workspace", "share_memory", "heartbeat_timeout", "step_timeout", "server_worker_separate", "nworkers_per_procs", "nservers_per_procs", "poll_time")
+    __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "workspace", "share_memory", "heartbeat_timeout", "step_timeout", "server_worker_separate", "max_restarts", "host", "scheduler", "ssh_config", "encrypt", "first_port", "last_port", "link_gbits", "nworkers_per_procs", "nservers_per_procs", "poll_time", "start_port", "sync_freq")
     NWORKER_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NSERVER_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NWORKERS_PER_GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -15,9 +25,19 @@ class ClusterProto(_message.Message):
     HEARTBEAT_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     STEP_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     SERVER_WORKER_SEPARATE_FIELD_NUMBER: _ClassVar[int]
+    MAX_RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULER_FIELD_NUMBER: _ClassVar[int]
+    SSH_CONFIG_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_PORT_FIELD_NUMBER: _ClassVar[int]
+    LAST_PORT_FIELD_NUMBER: _ClassVar[int]
+    LINK_GBITS_FIELD_NUMBER: _ClassVar[int]
     NWORKERS_PER_PROCS_FIELD_NUMBER: _ClassVar[int]
     NSERVERS_PER_PROCS_FIELD_NUMBER: _ClassVar[int]
     POLL_TIME_FIELD_NUMBER: _ClassVar[int]
+    START_PORT_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FREQ_FIELD_NUMBER: _ClassVar[int]
     nworker_groups: int
     nserver_groups: int
     nworkers_per_group: int
@@ -27,7 +47,33 @@ class ClusterProto(_message.Message):
     heartbeat_timeout: float
     step_timeout: float
     server_worker_separate: bool
+    max_restarts: int
+    host: _containers.RepeatedCompositeFieldContainer[HostProto]
+    scheduler: Scheduler
+    ssh_config: str
+    encrypt: bool
+    first_port: int
+    last_port: int
+    link_gbits: float
     nworkers_per_procs: int
     nservers_per_procs: int
     poll_time: int
-    def __init__(self, nworker_groups: _Optional[int] = ..., nserver_groups: _Optional[int] = ..., nworkers_per_group: _Optional[int] = ..., nservers_per_group: _Optional[int] = ..., workspace: _Optional[str] = ..., share_memory: _Optional[bool] = ..., heartbeat_timeout: _Optional[float] = ..., step_timeout: _Optional[float] = ..., server_worker_separate: _Optional[bool] = ..., nworkers_per_procs: _Optional[int] = ..., nservers_per_procs: _Optional[int] = ..., poll_time: _Optional[int] = ...) -> None: ...
+    start_port: int
+    sync_freq: int
+    def __init__(self, nworker_groups: _Optional[int] = ..., nserver_groups: _Optional[int] = ..., nworkers_per_group: _Optional[int] = ..., nservers_per_group: _Optional[int] = ..., workspace: _Optional[str] = ..., share_memory: _Optional[bool] = ..., heartbeat_timeout: _Optional[float] = ..., step_timeout: _Optional[float] = ..., server_worker_separate: _Optional[bool] = ..., max_restarts: _Optional[int] = ..., host: _Optional[_Iterable[_Union[HostProto, _Mapping]]] = ..., scheduler: _Optional[_Union[Scheduler, str]] = ..., ssh_config: _Optional[str] = ..., encrypt: _Optional[bool] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., link_gbits: _Optional[float] = ..., nworkers_per_procs: _Optional[int] = ..., nservers_per_procs: _Optional[int] = ..., poll_time: _Optional[int] = ..., start_port: _Optional[int] = ..., sync_freq: _Optional[int] = ...) -> None: ...
+
+class HostProto(_message.Message):
+    __slots__ = ("name", "address", "python", "cores", "workers", "servers")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    SERVERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    address: str
+    python: str
+    cores: int
+    workers: int
+    servers: int
+    def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., python: _Optional[str] = ..., cores: _Optional[int] = ..., workers: _Optional[int] = ..., servers: _Optional[int] = ...) -> None: ...

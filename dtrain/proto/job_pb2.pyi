@@ -19,7 +19,7 @@ kBP: AlgType
 kUserAlg: AlgType
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_seconds", "checkpoint_keep", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
     TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,8 @@ class JobProto(_message.Message):
     VALIDATE_AFTER_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FREQ_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_AFTER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_KEEP_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_PATH_FIELD_NUMBER: _ClassVar[int]
     USER_CODE_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
@@ -67,6 +69,8 @@ class JobProto(_message.Message):
     validate_after: int
     checkpoint_freq: int
     checkpoint_after: int
+    checkpoint_seconds: float
+    checkpoint_keep: int
     checkpoint_path: _containers.RepeatedScalarFieldContainer[str]
     user_code: _containers.RepeatedScalarFieldContainer[str]
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
@@ -78,7 +82,7 @@ class JobProto(_message.Message):
     num_openblas_threads: int
     resume: bool
     id: int
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., checkpoint_keep: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
 
 class AlgProto(_message.Message):
     __slots__ = ("alg", "user_alg", "setting")
