@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from dtrain.config.user_types import idle_settings
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto, UpdaterProto, UpdaterType
@@ -91,7 +92,10 @@ _SCHEDULE_CONFS = {
 # The updaters that read each of the fields that not all of them read.
 _UPDATER_FIELDS = {
     "momentum": (updater_pb2.kSGD, updater_pb2.kNesterov),
-    "delta": tuple(set(UpdaterType.values()) - {updater_pb2.kSGD, updater_pb2.kNesterov}),
+    "delta": tuple(
+        set(UpdaterType.values())
+        - {updater_pb2.kSGD, updater_pb2.kNesterov, updater_pb2.kUserUpdater}
+    ),
     "adam_conf": (updater_pb2.kAdam, updater_pb2.kAdamW),
     "adammax_conf": (updater_pb2.kAdamMax,),
     "rmsprop_conf": (updater_pb2.kRMSProp,),
@@ -151,6 +155,7 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Problem]:
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *_idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
+    idle += idle_settings(job)
     return [f"{field} has no effect: {reason}." for field, reason in idle]
 
 

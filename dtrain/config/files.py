@@ -9,6 +9,7 @@ from dtrain.proto.layer_pb2 import LayerProto
 
 # By the name of the message that has them.
 INPUT_PATHS = {
+    "JobProto": ("user_code",),
     "StoreProto": ("path", "mean_file", "std_file"),
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from google.protobuf import text_format
 
@@ -10,6 +11,7 @@ from dtrain.config.checks import problems
 from dtrain.config.paths import missing_path
 from dtrain.config.settings import apply_setting, field_path
 from dtrain.config.syntax import parse_into
+from dtrain.config.user_types import settle_user_types
 from dtrain.errors import InputError
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto
@@ -17,30 +19,42 @@ from dtrain.proto.job_pb2 import JobProto
 MAX_CHARACTERS = 4_000_000
 
 
+class Conf(NamedTuple):
+    text: str
+    source: str  # What errors call it.
+
+
+def read_conf(path: Path) -> Conf:
+    return Conf(_read_text(path), str(path))
+
+
 def load_job(
     job_path: Path, cluster_path: Path | None = None, settings: Sequence[str] = ()
 ) -> JobProto:
-    """Read a job. The cluster file replaces its `cluster` block, and then the settings apply."""
-    text = _read_text(job_path)
-    cluster = _read_text(cluster_path) if cluster_path else None
-    if cluster is not None and _is_job(cluster):
+    job = read_conf(job_path)
+    return make_job(job, read_conf(cluster_path) if cluster_path else None, settings)
+
+
+def make_job(conf: Conf, cluster: Conf | None = None, settings: Sequence[str] = ()) -> JobProto:
+    """The cluster replaces the job's `cluster` block, and then the settings apply."""
+    if cluster and _is_job(cluster.text):
         raise InputError(
-            f"{cluster_path} is a job, not a cluster. Are the files in the wrong order? "
-            f"The cluster comes first: {job_path} {cluster_path}"
+            f"{cluster.source} is a job, not a cluster. Are the files in the wrong order? "
+            f"The cluster comes first: {conf.source} {cluster.source}"
         )
-    if _is_cluster(text):
+    if _is_cluster(conf.text):
         raise InputError(
-            f"{job_path} holds no job: it is empty or a cluster file. "
+            f"{conf.source} holds no job: it is empty or a cluster file. "
             "Name a job file, with its neuralnet and train_steps, last."
         )
     job = JobProto()
-    parse_into(job, text, str(job_path))
-    if cluster is not None:
+    parse_into(job, *conf)
+    if cluster:
         job.ClearField("cluster")
-        parse_into(job.cluster, cluster, str(cluster_path))
+        parse_into(job.cluster, *cluster)
     for setting in settings:
         apply_setting(job, setting)
-    return _checked(job, str(job_path), str(cluster_path or job_path), settings)
+    return _checked(job, conf.source, (cluster or conf).source, settings)
 
 
 def parse_job(text: str, source: str) -> JobProto:
@@ -102,6 +116,7 @@ def _checked(
 ) -> JobProto:
     """Refuse the job's first problem, in the name of the file or setting that caused it."""
     job.cluster.SetInParent()  # so that a job equals its own text, loaded with a cluster file
+    settle_user_types(job)
     for field, complaint in problems(job):
         source = cluster_source if field.startswith("cluster.") else job_source
         for setting in settings:

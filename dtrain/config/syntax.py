@@ -1,16 +1,15 @@
 """Protobuf text, with the parser's complaints put in terms of the user's file."""
 
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from dtrain.config.extensions import TOKEN, expand_extensions
 from dtrain.config.fields import Block, Field, excerpt, unknown_field, wrong_value
 from dtrain.errors import InputError
 
-_TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\])*"?|'(?:\\.|[^'\\])*'?|[\w.+-]+|\S""")
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _HINTS = {
     "/": " Comments start with #.",
@@ -34,6 +33,7 @@ class _OpenBlock:
 
 
 def parse_into(message: Message, text: str, source: str) -> None:
+    text = expand_extensions(text, source)
     try:
         text_format.Parse(text, message)
     except text_format.ParseError as error:
@@ -45,7 +45,7 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
     tokens = [
         _Token(number, match.start() + 1, match[0])
         for number, line in enumerate(text.split("\n"), start=1)
-        for match in _TOKEN.finditer(line)
+        for match in TOKEN.finditer(line)
         if not match[0].startswith("#")
     ]
     position = (error.GetLine() or 1, error.GetColumn() or 1)

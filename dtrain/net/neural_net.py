@@ -64,11 +64,18 @@ class NeuralNet:
                     self.last_writer[name] = number
         self.written: set[str] = set()
 
-    def run(self, step: int, sizes: BatchSizes) -> dict[str, Score]:
-        """One pass, with its backward half in training. Gives this worker's score in each loss."""
+    def run(
+        self, step: int, sizes: BatchSizes, only_backward: bool | None = None
+    ) -> dict[str, Score]:
+        """One pass, with its backward half in training. Gives this worker's score in each loss.
+
+        With one micro-batch the halves can run apart: `only_backward` False, and then True.
+        """
         scores: dict[str, Score] = {}
         self.written.clear()
         for number, (task, call) in enumerate(zip(self.tasks, self._calls(sizes), strict=True)):
+            if only_backward not in (None, task.is_backward):
+                continue
             call.context.step = step
             if task.is_backward:
                 self._backward(call, number)

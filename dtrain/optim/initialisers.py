@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
+from dtrain.optim.user import instance_of, user_values
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import InitMethod, ParamGenProto
 
@@ -33,6 +34,8 @@ def initialise(
         kernels.fill_uniform(out, key, start, scale * init.low, scale * init.high)
     elif init.type == updater_pb2.kKaiming:
         kernels.fill_normal(out, key, start, 0.0, scale)
+    elif init.type == updater_pb2.kUserInit:
+        out[:] = scale * user_values(init, shape, key)[start : start + len(out)]
     else:
         out[:] = scale
 
@@ -41,6 +44,8 @@ def check_init(init: ParamGenProto, shape: tuple[int, ...]) -> None:
     for name in ("value", "mean", "std", "low", "high"):
         if not math.isfinite(number := getattr(init, name)):
             raise InputError(f"init.{name} must be a finite float32 number, not {number}.")
+    if init.type == updater_pb2.kUserInit:
+        instance_of(init)
     if init.std < 0:
         raise InputError(f"init.std must be 0 or more, not {init.std:g}.")
     if init.low > init.high:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 
+from dtrain.optim.user import user_rate
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import LRGenProto
 
@@ -59,4 +60,5 @@ SCHEDULES: dict[int, Callable[[LRGenProto, int], float]] = {
     updater_pb2.kStep: _step,
     updater_pb2.kFixedStep: _fixed_step,
     updater_pb2.kCosine: _cosine,
+    updater_pb2.kUserChange: user_rate,
 }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from dtrain.kernels.protocol import UNCLIPPED, Array, Kernels, Update
 from dtrain.optim.schedules import learning_rate
+from dtrain.optim.user import user_state_names, user_update
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import UpdaterProto
 
@@ -109,6 +110,13 @@ class AdamMax(Updater):
         self.kernels.adamax(update, betas, self.conf.delta, step + 1, *state)
 
 
+class UserUpdater(Updater):
+    state_names = staticmethod(user_state_names)
+
+    def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
+        user_update(self.conf, step, update, state)
+
+
 UPDATERS: dict[int, type[Updater]] = {
     updater_pb2.kSGD: SGD,
     updater_pb2.kNesterov: Nesterov,
@@ -118,6 +126,7 @@ UPDATERS: dict[int, type[Updater]] = {
     updater_pb2.kAdam: Adam,
     updater_pb2.kAdamW: Adam,
     updater_pb2.kAdamMax: AdamMax,
+    updater_pb2.kUserUpdater: UserUpdater,
 }
 
 

@@ -31,7 +31,7 @@ def draw(kernels, kind, start=0, stop=SIZE, key=2**64 - 1):
     return out
 
 
-@pytest.mark.parametrize("kind", InitMethod.keys())
+@pytest.mark.parametrize("kind", sorted(set(InitMethod.keys()) - {"kUserInit"}))
 def test_values_have_the_documented_distribution(kernels, kind):
     values, (mean, std) = draw(kernels, kind).astype(np.float64), MOMENTS[kind]
     assert abs(values.mean() - mean) <= 5 * std / SIZE**0.5
@@ -40,7 +40,7 @@ def test_values_have_the_documented_distribution(kernels, kind):
     assert widest <= 1.001 * 3**0.5 * std if "Uniform" in kind else widest >= 3 * std
 
 
-@pytest.mark.parametrize("kind", InitMethod.keys())
+@pytest.mark.parametrize("kind", sorted(set(InitMethod.keys()) - {"kUserInit"}))
 def test_any_cut_into_chunks_gives_the_same_bits(kernels, kind):
     chunks = [draw(kernels, kind, *span) for span in [(0, 1), (1, 1), (1, 778), (778, SIZE)]]
     np.testing.assert_array_equal(np.concatenate(chunks), draw(kernels, kind))

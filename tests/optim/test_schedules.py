@@ -26,7 +26,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("kind", [ChangeMethod.Name(kind) for kind in SCHEDULES])
+@pytest.mark.parametrize("kind", sorted(set(map(ChangeMethod.Name, SCHEDULES)) - {"kUserChange"}))
 def test_each_schedule_meets_rates_worked_out_from_its_formula(kind):
     text, rates = CASES[kind]
     conf = Parse(f"type: {kind} base_lr: 2 {text}", LRGenProto())

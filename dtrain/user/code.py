@@ -1,0 +1,163 @@
+"""Loads a job's Python files, and makes the classes in them with their settings."""
+
+import hashlib
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dtrain.config.paths import missing_path
+from dtrain.errors import InputError, suggest
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.user_pb2 import SettingProto
+from dtrain.user.calling import guarded
+from dtrain.user.contracts import registered_name
+
+Settings = Iterable[SettingProto]
+
+
+@dataclass(frozen=True, eq=False)
+class UserCode:
+    """What one job's files define."""
+
+    files: tuple[str, ...] = ()
+    classes: Mapping[str, type] = field(default_factory=dict)
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    shared: Mapping[str, Any] = field(default_factory=dict)  # The job's own settings.
+
+    def find(self, name: str, *bases: type) -> type:
+        wanted = " or ".join(f"dtrain.{base.__name__}" for base in bases)
+        if not name:
+            raise InputError(f"it names no user code. Give the registered name of a {wanted}.")
+        if name not in self.classes:
+            fitting = [other for other, kind in self.classes.items() if issubclass(kind, bases)]
+            mend = suggest(name, fitting) if fitting else f'Add @dtrain.register("{name}").'
+            raise InputError(self._lacks(f'{wanted} registered as "{name}"', mend))
+        if not issubclass(self.classes[name], bases):
+            raise InputError(f'"{name}" is no {wanted}. Derive its class from that.')
+        return self.classes[name]
+
+    def make(self, name: str, base: type, settings: Settings) -> Any:
+        kind, own = self.find(name, base), read_settings(settings)
+        if unknown := own.keys() - _keywords(kind, own):
+            taken = inspect.signature(kind).parameters
+            mend = suggest(min(unknown), taken) if taken else "Add it to the class's __init__."
+            raise InputError(f'{kind.__name__} takes no setting "{min(unknown)}". {mend}')
+        given = {**self.shared, **own}
+        with guarded(f"{kind.__name__}.__init__", InputError):
+            return kind(**{key: given[key] for key in _keywords(kind, given)})
+
+    def callbacks(self, names: Mapping[str, str], settings: Settings) -> dict[str, Any]:
+        """Named functions, each bound to those of the settings that it takes."""
+        own, bound = read_settings(settings), {}
+        given, unused = {**self.shared, **own}, set(own)
+        for role, name in names.items():
+            if name not in self.functions:
+                mend = suggest(name, self.functions) if self.functions else "Define it there."
+                raise InputError(self._lacks(f'function "{name}"', mend))
+            taken = _keywords(self.functions[name], given)
+            bound[role] = partial(self.functions[name], **{key: given[key] for key in taken})
+            unused -= taken
+        if unused:
+            raise InputError(f'no callback takes the setting "{min(unused)}". Add it to one.')
+        return bound
+
+    def _lacks(self, what: str, mend: str) -> str:
+        if not self.files:
+            return f'there is no {what}. Put it in a file, and add user_code: "FILE.py" to the job.'
+        return f"there is no {what} in {' or '.join(self.files)}. {mend}"
+
+
+# Confs name user code in many places that never see the whole job. Each thread has its own job.
+_CURRENT: ContextVar[UserCode] = ContextVar("user_code")
+_AT_HAND: ContextVar[tuple[Any, ...]] = ContextVar("at_hand", default=())
+_LOADING: ContextVar[str] = ContextVar("loading", default="")
+
+
+def current() -> UserCode:
+    return _CURRENT.get(UserCode())
+
+
+def activate(job: JobProto) -> None:
+    """Run the job's files, unless this process already has, and look names up in them."""
+    if path := _LOADING.get():
+        raise InputError(
+            f"{path} builds a net while it is loaded as user code. Put that part under `if "
+            '__name__ == "__main__":`.'
+        )
+    classes: dict[str, type] = {}
+    functions: dict[str, Callable[..., Any]] = {}
+    for path in job.user_code:
+        for name, thing in vars(_module(path)).items():
+            if user_type := registered_name(thing):
+                if classes.setdefault(user_type, thing) is not thing:
+                    raise InputError(f'{path}: a second class is registered as "{user_type}".')
+            elif callable(thing) and not isinstance(thing, type):
+                functions[name] = thing
+    for thing in _AT_HAND.get():
+        if user_type := registered_name(thing):
+            classes[user_type] = thing
+        else:
+            functions[thing.__name__] = thing
+    _CURRENT.set(UserCode(tuple(job.user_code), classes, functions, read_settings(job.setting)))
+
+
+@contextmanager
+def at_hand(things: Iterable[Any]) -> Iterator[None]:
+    """Let nets that stay in this process use classes and functions that are in no file."""
+    token = _AT_HAND.set(tuple(things))
+    try:
+        yield
+    finally:
+        _AT_HAND.reset(token)
+
+
+def read_settings(settings: Settings) -> dict[str, Any]:
+    values = {}
+    for setting in settings:
+        if setting.name in values:
+            raise InputError(f'the setting "{setting.name}" is given twice. Keep one.')
+        try:
+            values[setting.name] = json.loads(setting.value)
+        except (ValueError, RecursionError):
+            values[setting.name] = setting.value
+    return values
+
+
+def _keywords(function: Callable[..., Any], offered: Iterable[str]) -> set[str]:
+    """Those of the offered keywords that the function takes."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return set(offered)
+    return set(offered) & parameters.keys()
+
+
+def _module(path: str) -> ModuleType:
+    try:
+        return _run(path, Path(path).read_bytes())
+    except FileNotFoundError:
+        raise InputError(f"user_code: {missing_path(Path(path))}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"user_code: cannot read {path!r} as a Python file: {error}.") from None
+
+
+@lru_cache(maxsize=64)
+def _run(path: str, source: bytes) -> ModuleType:
+    """Keyed by content, so that a notebook sees an edit. No bytecode is left beside the file."""
+    module = ModuleType(f"dtrain_user_code_{hashlib.sha256(source).hexdigest()[:16]}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # Where dataclasses and `inspect` look for it.
+    token = _LOADING.set(path)
+    try:
+        with guarded(f"loading {path}", InputError):
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    finally:
+        _LOADING.reset(token)
+    return module
