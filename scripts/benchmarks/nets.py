@@ -32,9 +32,25 @@ def lenet():
     return [*convolutions, linear(500), RELU, linear(10)]
 
 
+def cifar():
+    norm = "type: kLRN lrn_conf { local_size: 3 alpha: 5e-5 }"
+    first = [conv(32, 5, pad=2), pool("MAX", 3), RELU, norm]
+    second = [conv(32, 5, pad=2), RELU, pool("AVG", 3), norm]
+    return [*first, *second, conv(64, 5, pad=2), RELU, pool("AVG", 3), linear(10)]
+
+
+def vgg():
+    layers = []
+    for width, repeats in [(64, 2), (128, 2), (256, 3), (512, 3)]:
+        layers += [*[conv(width, 3, pad=1), RELU] * repeats, pool("MAX", 3)]
+    return [*layers, linear(4096), RELU, linear(4096), RELU, linear(10)]
+
+
 NETS = {  # layers, global batch, shape of one image
     "lenet": (lenet(), 64, (1, 28, 28)),
     "mlp": (perceptron([2500, 2000, 1500, 1000, 500]), 64, (1, 28, 28)),
+    "cifar": (cifar(), 100, (3, 32, 32)),
+    "vgg": (vgg(), 32, (3, 32, 32)),
 }
 
 

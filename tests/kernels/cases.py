@@ -192,6 +192,15 @@ def random_convolution(seed: int) -> tuple[tuple[int, ...], int, Window, int]:
     return (1 + seed % 3, *pair(7, 12), channels * groups), filters * groups, window, groups
 
 
+# Ragged tiles and vectors, every scheme, and several blocks of tiles and of filters.
+WINOGRAD_CONVOLUTIONS = [
+    ((9, 18, 15, 37), 50, Window((3, 3), pad=(1, 1)), 1),
+    ((3, 11, 13, 48), 33, Window((3, 3), pad=(3, 0)), 1),
+    ((7, 4, 4, 130), 147, Window((3, 3), pad=(1, 1)), 1),
+    ((19, 2, 2, 256), 150, Window((3, 3), pad=(1, 1)), 1),
+    ((11, 14, 11, 32), 21, Window((5, 5), pad=(2, 1)), 1),
+    ((4, 7, 8, 70), 90, Window((5, 5), pad=(2, 2)), 1),
+]
 CONVOLUTIONS = [
     ((5, 28, 28, 1), 20, Window((5, 5)), 1),
     ((7, 12, 12, 20), 50, Window((5, 5)), 1),
@@ -206,6 +215,7 @@ CONVOLUTIONS = [
     ((1, 1, 1, 1), 1, Window((1, 1)), 1),
     ((0, 6, 6, 3), 4, Window((3, 3), pad=(1, 1)), 1),
     *map(random_convolution, range(24)),
+    *WINOGRAD_CONVOLUTIONS,
 ]
 POOLINGS = [
     ((40, 24, 24, 20), Window((2, 2), (2, 2))),

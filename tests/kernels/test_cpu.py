@@ -17,9 +17,11 @@ from dtrain.kernels.cpu import (
     load_kernels,
     pooling,
     product,
+    winograd,
 )
+from dtrain.kernels.cpu.schemes import SCHEMES
 from dtrain.kernels.protocol import Array, Kernels, Update, Window
-from tests.kernels.cases import CASES, Inputs
+from tests.kernels.cases import CASES, WINOGRAD_CONVOLUTIONS, Inputs
 from tests.kernels.reference import ReferenceKernels
 
 every_case = pytest.mark.parametrize("name", CASES)
@@ -34,14 +36,29 @@ def assert_same_bits(results: list[Array], expected: list[Array]) -> None:
     assert [result.tobytes() for result in results] == [each.tobytes() for each in expected]
 
 
+def uses_5x5_scheme(name):
+    scheme = name.startswith("convolution") and winograd.best_scheme(*CASES[name].args)
+    return scheme and scheme.taps == 5
+
+
+def test_the_cases_reach_every_scheme_and_both_kinds_of_block():
+    plans = [backend.plan_convolution(*case, threads=1) for case in WINOGRAD_CONVOLUTIONS]
+    assert {plan.scheme for plan in plans} == set(SCHEMES)
+    for name in "_forward", "_backward", "_weight_gradient":
+        last_blocks = [getattr(plan, name).blocks[-1] for plan in plans]
+        assert any(tiles.start for tiles, _, _ in last_blocks)
+        assert any(filters.start for _, filters, _ in last_blocks)
+
+
 @every_case
 def test_matches_the_reference(kernels: Kernels, name: str) -> None:
     results, answers = CASES[name](kernels, Inputs()), CASES[name](ReferenceKernels(), Inputs())
+    tolerance = 2e-5 if uses_5x5_scheme(name) else 5e-6
     for result, answer in zip(results, answers, strict=True):
         assert result.shape == answer.shape
         assert result.flags.c_contiguous
         assert result.ndim == 0 or result.dtype in (np.float32, np.int64)
-        np.testing.assert_allclose(result, answer, 0, 5e-6 * np.abs(answer).max(initial=1))
+        np.testing.assert_allclose(result, answer, 0, tolerance * np.abs(answer).max(initial=1))
 
 
 @every_case
@@ -91,7 +108,7 @@ def test_stays_within_its_arrays(
         return fenced(np.full(shape, np.nan, np.float32), at_end)
 
     expected = CASES[name](kernels, Inputs())
-    for module in backend, convolution, depthwise, linear, pooling, product:
+    for module in backend, convolution, depthwise, linear, pooling, product, winograd:
         monkeypatch.setattr(module, "empty", empty)
     assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
 

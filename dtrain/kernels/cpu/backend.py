@@ -17,9 +17,10 @@ from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, 
 from dtrain.kernels.cpu.patches import PatchKernels
 from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
 from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.cpu.winograd import WinogradConvolution, best_scheme
 from dtrain.kernels.protocol import Array, Response, Update, Window
 
-Convolution = DirectConvolution | DepthwiseConvolution
+Convolution = DirectConvolution | DepthwiseConvolution | WinogradConvolution
 
 
 @lru_cache(PLANS_KEPT)
@@ -29,6 +30,8 @@ def plan_convolution(
     """The algorithm for a shape, with its tables."""
     if groups == filters == x_shape[3]:
         return DepthwiseConvolution(x_shape, window)
+    if scheme := best_scheme(x_shape, filters, window, groups):
+        return WinogradConvolution(scheme, x_shape, filters, window, threads)
     return DirectConvolution(x_shape, filters, window, groups, threads)
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import LINE_FLOATS, Library, ceil_div, empty, require_size
+from dtrain.kernels.cpu.library import LINE_FLOATS, Library, empty, odd_lines, require_size
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
@@ -125,7 +125,7 @@ class DirectConvolution:
 
     @property
     def _transposed_pitch(self) -> int:
-        return (ceil_div(self.filters, LINE_FLOATS) | 1) * LINE_FLOATS
+        return odd_lines(self.filters)
 
     @cached_property
     def _forward(self) -> Product:

@@ -49,6 +49,11 @@ def ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
+def odd_lines(floats: int) -> int:
+    """Round up to an odd number of lines. Rows so far apart spread over all the cache's sets."""
+    return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
+
+
 def _checked_address(array: Array | None, dtype: np.dtype[Any]) -> int:
     if array is None:
         return 0

@@ -34,24 +34,30 @@ class Panel(NamedTuple):
     packed_column: int
     width: int  # `columns`, rounded up to whole vectors
     a_offset: int
+    b_offset: int
     c_offset: int
 
 
 class Panels:
-    """The columns of b: runs of `length`, each with its own offsets into a and c, cut evenly."""
+    """The columns of b: runs of `length`, each with its own offsets into a and c, cut evenly.
 
-    def __init__(self, length: int, runs: Iterable[tuple[int, int]] = ((0, 0),)) -> None:
+    In the packed b, `gap` unused floats follow each run.
+    """
+
+    def __init__(
+        self, length: int, runs: Iterable[tuple[int, int]] = ((0, 0),), gap: int = 0
+    ) -> None:
         vectors = ceil_div(length, LANES)
         parts = ceil_div(vectors, len(TILE_ROWS))
         widths = [(vectors + part) // parts * LANES for part in reversed(range(parts))]
         self.each: list[Panel] = []
         self.columns = self.width = 0
-        for a_offset, c_offset in runs:
+        for run, (a_offset, c_offset) in enumerate(runs):
             start = 0
             for width in widths:
                 columns = min(width, length - start)
-                panel = Panel(self.columns, columns, self.width, width, a_offset, c_offset + start)
-                self.each.append(panel)
+                starts = a_offset, run * gap, c_offset + start
+                self.each.append(Panel(self.columns, columns, self.width, width, *starts))
                 self.columns += columns
                 self.width += width
                 start += columns

@@ -17,6 +17,7 @@ from dtrain.kernels.cpu.native.language import (
     I64,
     KERNELS,
     OPTIONS,
+    ROUTINES,
     annotations,
     call,
 )
@@ -33,6 +34,7 @@ MODULES = (
     "products",
     "updaters",
     "windows",
+    "winograd",
 )
 X86_FLUSH_BITS = 0x8040  # MXCSR: flush to zero, denormals are zero
 ARM_FLUSH_BIT = 1 << 24  # FPCR.FZ
@@ -52,8 +54,19 @@ def compile_kernels() -> tuple[dict[str, str], bytes]:
         kinds, codes = zip(*annotations(function).values(), strict=True)
         signatures[function.__name__] = "".join(codes[2:])
         linked.link_in(_compile(function, kinds))
+    linked.link_in(_optimised_routines(machine))
     linked.verify()
     return signatures, machine.emit_object(linked)
+
+
+def _optimised_routines(machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    ROUTINES.triple, ROUTINES.data_layout = target.TRIPLE, str(machine.target_data)
+    module = llvm.parse_assembly(str(ROUTINES))
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
 
 
 def _compile(function: Callable[..., None], kinds: tuple[Any, ...]) -> llvm.ModuleRef:

@@ -1,8 +1,9 @@
 """What kernels are written in: Numba, raw pointers, a vector type, and primitives in LLVM IR."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_type_hints
 
+import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import njit, types
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -36,6 +37,7 @@ Int: TypeAlias = Annotated[Any, types.int64, "q"]
 Float: TypeAlias = Annotated[Any, types.float32, "d"]
 
 KERNELS: list[Callable[..., None]] = []
+ROUTINES = ir.Module()
 OPTIONS = {
     "_nrt": False,
     "error_model": "numpy",
@@ -95,6 +97,24 @@ def teach(name: Any, emit: Callable[..., Any], patterns: list[tuple[Any, ...]]) 
         lower_builtin(name, *pattern)(lower)
 
 
+def call_apart(
+    builder: ir.IRBuilder,
+    emit: Callable[..., None],
+    constants: tuple[int, ...],
+    arguments: Sequence[ir.Value],
+) -> None:
+    """Emit code as a routine: its loop has all the registers, and all kernels share one copy."""
+    name = "_".join([emit.__name__, *map(str, constants)])
+    if name not in ROUTINES.globals:
+        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        routine = ir.Function(ROUTINES, signature, name)
+        body = ir.IRBuilder(routine.append_basic_block())
+        emit(body, *constants, *routine.args)
+        body.ret_void()
+        llvm.add_symbol(name, 1)  # Numba links its own copy of each kernel, which never runs.
+    call(builder, name, ir.VoidType(), *arguments)
+
+
 def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, I32(0))
     return builder.shuffle_vector(first, first, lanes_of(I32, 0))
@@ -107,7 +127,7 @@ def lanes_of(element: ir.Type, values: float | list[int]) -> ir.Constant:
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    """Call one of LLVM's intrinsics."""
+    """Call one of LLVM's intrinsics, or a routine."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
     return builder.call(function, arguments)

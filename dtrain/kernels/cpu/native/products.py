@@ -16,7 +16,7 @@ from dtrain.kernels.cpu.native.vectors import (
 )
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 
-COLUMN, COLUMNS, PACKED_COLUMN, WIDTH, A_OFFSET, C_OFFSET, PANEL_FIELDS = range(7)
+COLUMN, COLUMNS, PACKED_COLUMN, WIDTH, A_OFFSET, B_OFFSET, C_OFFSET, PANEL_FIELDS = range(8)
 
 
 @helper
@@ -76,7 +76,8 @@ def multiply(
                     source = advance(b, k * b_pitch + column)
                     _copy_rows(source, b_pitch, packed, width, count, columns)
                 else:
-                    packed = advance(b, panels[entry + PACKED_COLUMN] * depth + k * width)
+                    start = panels[entry + PACKED_COLUMN] * depth + panels[entry + B_OFFSET]
+                    packed = advance(b, start + k * width)
                 ahead = ahead_start + k * ahead_per_depth + column * ahead_per_column
                 row = top
                 while row < bottom:

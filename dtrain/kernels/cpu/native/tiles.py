@@ -1,6 +1,6 @@
 """The two primitives that keep a block of floats in registers: a product and a transposition."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -13,12 +13,15 @@ from dtrain.kernels.cpu.native.language import (
     Floats,
     Int,
     Ints,
+    call_apart,
     lanes_of,
     primitive,
     splat,
 )
 from dtrain.kernels.cpu.native.vectors import advance, element, fma, is_given, load, prefetch, store
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
+
+SHORT_TILE = 4
 
 
 @primitive
@@ -55,26 +58,11 @@ def multiply_tile(
     needed = builder.udiv(builder.add(columns, I64(LANES - 1)), I64(LANES))
     for vectors, height in enumerate(TILE_ROWS, 1):
         with builder.if_then(builder.icmp_signed("==", needed, I64(vectors))):
-            _call_apart(builder, _emit_product, (height, vectors), reads + writes)
-
-
-def _call_apart(
-    builder: ir.IRBuilder,
-    emit: Callable[..., None],
-    shape: tuple[int, ...],
-    arguments: Sequence[ir.Value],
-) -> None:
-    """Emit code as a function of its own, so that its loop has all the registers."""
-    name = "_".join([emit.__name__, *map(str, shape)])
-    if name not in builder.module.globals:
-        signature = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        function = ir.Function(builder.module, signature, name)
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        body = ir.IRBuilder(function.append_basic_block())
-        emit(body, *shape, *function.args)
-        body.ret_void()
-    builder.call(builder.module.globals[name], arguments)
+            is_short = builder.icmp_signed("<=", rows, I64(SHORT_TILE))
+            with builder.if_else(is_short) as sides:
+                for side, tile in zip(sides, (SHORT_TILE, height), strict=True):
+                    with side:
+                        call_apart(builder, _emit_product, (tile, vectors), reads + writes)
 
 
 def _emit_product(builder: ir.IRBuilder, height: int, vectors: int, *arguments: ir.Value) -> None:
@@ -155,6 +143,13 @@ def transpose_tile(
 
     It writes `width` floats of each target row; any beyond `rows` are filler. `addend` may be null.
     """
+    places = source, source_pitch, target, target_pitch, addend, addend_pitch
+    call_apart(builder, _emit_transposition, (), [*places, rows, columns, width])
+
+
+def _emit_transposition(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
+    source, source_pitch, target, target_pitch, addend, addend_pitch = arguments[:6]
+    rows, columns, width = arguments[6:]
     lines = []
     for i in range(LANES):
         row = builder.select(builder.icmp_signed("<", I64(i), rows), I64(i), I64(0))

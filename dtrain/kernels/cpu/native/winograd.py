@@ -1,0 +1,172 @@
+"""Images and filters to Winograd's points, and back. `dtrain.kernels.cpu.winograd` has the plan.
+
+Each point has a plane, which is a matrix. In planes that a product reads, vector v of row i starts
+at `layout[2 * v] + i * layout[2 * v + 1]`. In planes that it wrote, rows lie `pitch` apart.
+"""
+
+from dtrain.kernels.cpu.native.language import Floats, Int, Ints, kernel
+from dtrain.kernels.cpu.native.tiles import transpose_tile
+from dtrain.kernels.cpu.native.transforms import collect_tile, spread_tile
+from dtrain.kernels.cpu.native.vectors import (
+    advance,
+    floats_at,
+    is_given,
+    load,
+    prefetch,
+    stack_floats,
+)
+from dtrain.kernels.cpu.target import LANES
+
+FILTERS_AHEAD = 6
+
+
+@kernel
+def spread_image(
+    first: Int,
+    last: Int,
+    matrix: Int,
+    x: Floats,
+    height: Int,
+    width: Int,
+    channels: Int,
+    start: Int,
+    stop: Int,
+    corners: Ints,
+    planes: Floats,
+    plane_pitch: Int,
+    layout: Ints,
+) -> None:
+    """Read the channels from `start` up to `stop`. A task is a tile: an image, row and column."""
+    for tile in range(first, last):
+        image, top, left = corners[3 * tile], corners[3 * tile + 1], corners[3 * tile + 2]
+        corner = advance(x, ((image * height + top) * width + left) * channels + start)
+        for v in range((stop - start + LANES - 1) // LANES):
+            spread_tile(
+                matrix,
+                advance(corner, v * LANES),
+                width * channels,
+                channels,
+                -top,
+                height - top,
+                -left,
+                width - left,
+                stop - start - v * LANES,
+                advance(planes, layout[2 * v] + tile * layout[2 * v + 1]),
+                plane_pitch,
+            )
+
+
+@kernel
+def collect_image(
+    first: Int,
+    last: Int,
+    matrix: Int,
+    size: Int,
+    planes: Floats,
+    plane_pitch: Int,
+    pitch: Int,
+    corners: Ints,
+    y: Floats,
+    height: Int,
+    width: Int,
+    channels: Int,
+    start: Int,
+    stop: Int,
+    bias: Floats,
+) -> None:
+    """Write the channels from `start` up to `stop`. A task is one tile of `size` by `size`."""
+    for tile in range(first, last):
+        image, top, left = corners[3 * tile], corners[3 * tile + 1], corners[3 * tile + 2]
+        corner = advance(y, ((image * height + top) * width + left) * channels)
+        for c in range(start, stop, LANES):
+            collect_tile(
+                matrix,
+                advance(planes, tile * pitch + c - start),
+                plane_pitch,
+                advance(corner, c),
+                width * channels,
+                channels,
+                min(size, height - top),
+                width - left,
+                stop - c,
+                load(bias, c, stop - c) if is_given(bias) else load(planes, 0, 0),
+            )
+
+
+@kernel
+def spread_filters(
+    first: Int,
+    last: Int,
+    matrix: Int,
+    size: Int,
+    weight: Floats,
+    row_pitch: Int,
+    column_pitch: Int,
+    columns: Int,
+    flipped: Int,
+    planes: Floats,
+    plane_pitch: Int,
+    layout: Ints,
+) -> None:
+    """`weight` is a matrix of filters of `size` by `size`. A task is one of its rows."""
+    cells = size * size
+    taps = stack_floats(cells * LANES)
+    corner, step = (advance(taps, (cells - 1) * LANES), -LANES) if flipped else (taps, LANES)
+    for row in range(first, last):
+        for v in range((columns + LANES - 1) // LANES):
+            source = advance(weight, row * row_pitch + v * LANES * column_pitch)
+            for lane in range(LANES):
+                prefetch(source, FILTERS_AHEAD * row_pitch + lane * column_pitch)
+            for cell in range(0, cells, LANES):
+                transpose_tile(
+                    advance(source, cell),
+                    column_pitch,
+                    advance(taps, cell * LANES),
+                    LANES,
+                    floats_at(0),
+                    0,
+                    columns - v * LANES,
+                    cells - cell,
+                    LANES,
+                )
+            target = advance(planes, layout[2 * v] + row * layout[2 * v + 1])
+            spread_tile(
+                matrix, corner, size * step, step, 0, size, 0, size, LANES, target, plane_pitch
+            )
+
+
+@kernel
+def collect_filters(
+    first: Int,
+    last: Int,
+    matrix: Int,
+    size: Int,
+    planes: Floats,
+    plane_pitch: Int,
+    pitch: Int,
+    weight: Floats,
+    channels: Int,
+    accumulate: Int,
+) -> None:
+    """A task is all the channels of one filter."""
+    cells = size * size
+    taps = stack_floats(cells * LANES)
+    for row in range(first, last):
+        for c in range(0, channels, LANES):
+            source = advance(planes, row * pitch + c)
+            collect_tile(
+                matrix, source, plane_pitch, taps, size * LANES, LANES, size, size, LANES, 0.0
+            )
+            for cell in range(0, cells, LANES):
+                target = advance(weight, (row * channels + c) * cells + cell)
+                transpose_tile(
+                    advance(taps, cell * LANES),
+                    LANES,
+                    target,
+                    cells,
+                    target if accumulate else floats_at(0),
+                    cells,
+                    cells - cell,
+                    channels - c,
+                    cells - cell,
+                )
