@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from dtrain.config.legacy import legacy_fields
 from dtrain.config.user_types import idle_settings
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto
@@ -33,6 +34,7 @@ _ONE_GROUP = _Range(lambda x: x == 1, "1 (several groups are not supported yet)"
 _SCHEDULE = "updater.learning_rate"
 _RANGES = {
     "train_steps": _FROM_ZERO,
+    "step": _FROM_ZERO,
     "micro_batches": _FROM_ONE,
     "test_steps": _BATCHES,
     "validate_steps": _BATCHES,
@@ -109,6 +111,10 @@ def problems(job: JobProto) -> Iterator[Problem]:
         yield Problem("neuralnet", "has no layers. Add neuralnet { layer { ... } }.")
     if not job.HasField("train_steps"):
         yield Problem("train_steps", "is missing. Add the number of updates: train_steps: 1000.")
+    if job.gpu:
+        yield Problem("gpu", "asks for a GPU, but dtrain computes on CPUs. Add --set gpu=")
+    if job.step > job.train_steps > 0:
+        yield Problem("step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out.")
     yield from _value_problems(job, "")
     yield from _schedule_problems(job.updater.learning_rate)
     low, high = job.updater.clip_low, job.updater.clip_high
@@ -155,7 +161,7 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Problem]:
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *_idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
-    idle += idle_settings(job)
+    idle += [*idle_settings(job), *dict(legacy_fields(job)).items()]
     return [f"{field} has no effect: {reason}." for field, reason in idle]
 
 

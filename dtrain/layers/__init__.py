@@ -7,11 +7,13 @@ from dtrain.layers import (  # noqa: F401
     connection,
     convolution,
     dropout,
+    dummy,
     im2col,
     inner_product,
     inputs,
     loss,
     normalisation,
+    output,
     pooling,
     store_input,
 )

@@ -60,7 +60,7 @@ class Context:
     kernels: Kernels
     seed: int
     training: bool
-    rows: Sequence[Array]  # For each output, its rows' indices in the global batch.
+    rows: Sequence[Array]  # Indices in the global batch: of each output, or else the first source.
     total_rows: int  # In the whole of the first source.
     first_feature: int = 0
     wants_gradient: Sequence[bool] = ()  # For each source.
@@ -68,6 +68,7 @@ class Context:
     step: int = 0  # Counts updates in training, and batches in a test.
     params: Sequence[Param] = field(default_factory=list)
     score: Score | None = None  # Set by a loss.
+    table: tuple[Array, Array | None] | None = None  # Values and labels, set by an output layer.
 
 
 class Layer:
@@ -103,6 +104,10 @@ class Layer:
             return ParamGenProto(type="kKaiming")
         return ParamGenProto(type="kConstant", value=0)
 
+    def notices(self) -> list[str]:
+        """A sentence for each thing in the conf that does not do what its writer may expect."""
+        return []
+
     def reshape(self, *shapes: Any, **_: Any) -> list[Shape]:
         """The outputs' shapes for sources of these shapes. It allocates nothing."""
         return [shapes[0]]
@@ -133,6 +138,15 @@ class Layer:
     def backward(self, context: Context, saved: Any, /, *dys: Any, **_: Any) -> Gradients:
         """Write the params' gradients, and return the sources'."""
         raise NotImplementedError
+
+
+class End(Layer):
+    """A layer with no output. Only what leads to one is run."""
+
+    trains = False  # Whether its gradient can be other than zero.
+
+    def reshape(self, *shapes: Shape) -> list[Shape]:
+        return []
 
 
 LAYERS: dict[str, type[Layer]] = {}

@@ -39,6 +39,14 @@ class BatchNorm(Layer):
     def default_init(self, role: str) -> ParamGenProto:
         return ParamGenProto(type="kConstant", value=role in ("weight", "running_var"))
 
+    def notices(self) -> list[str]:
+        if any(param.lr_scale != 1 for param in self.conf.param[2:]) and self.measures:
+            return [
+                "lr_scale has no effect on running statistics. To keep them as they are, set "
+                "bm_conf { use_global_stats: true }."
+            ]
+        return []
+
     def forward(self, context: Context, x: Array) -> Forward:
         weight, bias, mean, variance = (param.value for param in context.params)
         standard = Standard(mean, variance, self.epsilon)

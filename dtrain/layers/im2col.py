@@ -15,6 +15,11 @@ class Im2col(Layer):
         self.window = read_window(self.conf.convolution_conf)
         return {}
 
+    def notices(self) -> list[str]:
+        given = {field.name for field, _ in self.conf.convolution_conf.ListFields()}
+        idle = sorted(given & {"num_filters", "group", "bias_term"})
+        return [f"{name} has no effect on a kIm2col." for name in idle]
+
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(*slide(self.window, shape), shape[-1] * math.prod(self.window.kernel))]
 

@@ -1,21 +1,28 @@
 """Layers that score a net's answers."""
 
 import math
+from typing import Any
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, Forward, Gradients, Layer, Score, register, require_at_least
+from dtrain.layers.base import (
+    Context,
+    End,
+    Forward,
+    Gradients,
+    Score,
+    register,
+    require_at_least,
+)
 from dtrain.layers.shapes import Shape, show_shape
 
 
-class Loss(Layer):
-    """Ends a net: it sets `context.score`, and has no output."""
+class Loss(End):
+    """Sets `context.score`."""
 
     source_counts = range(1, 3)
+    trains = True
     scale = 1.0
-
-    def reshape(self, *shapes: Shape) -> list[Shape]:
-        return []
 
     def weight_of_a_row(self, context: Context) -> float:
         """Dividing by the global batch makes the workers' gradients add up to that of its mean."""
@@ -60,6 +67,16 @@ class SoftmaxLoss(ClassLoss):
 class LikelihoodLoss(ClassLoss):
     conf_field = "nllloss_conf"
 
+    def check_source(self, type_name: str) -> None:
+        """Refuse the mix-ups that would train on, to a wrong result."""
+        is_log = self.conf.nllloss_conf.log_input
+        if type_name == "kLog" and not is_log:
+            raise InputError("it reads logarithms. Add nllloss_conf { log_input: true }.")
+        if type_name in ("kSoftmax", "kCudnnSoftmax", "kSigmoid") and is_log:
+            raise InputError("it reads probabilities, not logarithms. Leave log_input out.")
+        if type_name == "kInnerProduct":
+            raise InputError("it reads raw scores. Make it a kSoftmaxLoss.")
+
     def forward(self, context: Context, chances: Array, labels: Array) -> Forward:
         kernels, flat = context.kernels, context.kernels.flatten(chances)
         loss, gradient = kernels.likelihood_loss(
@@ -75,14 +92,15 @@ class Accuracy(ClassLoss):
     """It adds nothing to the loss, so its gradient is zero."""
 
     conf_field = "argsort_conf"
+    trains = False
 
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
         correct = context.kernels.count_right(context.kernels.flatten(scores), labels, self.top_k)
         context.score = Score(0.0, correct, len(labels))
-        return [], (scores, scores.shape)
+        return [], scores.shape
 
-    def backward(self, context: Context, saved: tuple[Array, Shape]) -> Gradients:
-        return [context.kernels.zeros(saved[1]), None]
+    def backward(self, context: Context, saved: Any) -> Gradients:
+        return [context.kernels.zeros(saved), None]
 
 
 @register("kEuclideanLoss")

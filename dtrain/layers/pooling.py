@@ -21,6 +21,11 @@ class Pooling(Layer):
         self.is_global, self.is_max = conf.global_pooling, conf.pool == PoolingProto.MAX
         return {}
 
+    def notices(self) -> list[str]:
+        if self.type_name == "kCudnnPool" and not self.is_max and any(self.sliding.pad):
+            return ["its average counts the padding as zeros, which cuDNN leaves out."]
+        return []
+
     def window(self, shape: Shape) -> Window:
         return Window((shape[-3], shape[-2])) if self.is_global else self.sliding
 

@@ -8,20 +8,22 @@ from dtrain.errors import InputError, located
 from dtrain.layers.base import LAYERS, Layer, require_at_least
 from dtrain.layers.connection import Concate, Slice
 from dtrain.layers.inputs import LABELS, TARGETS, Input
-from dtrain.layers.loss import ClassLoss, EuclideanLoss
+from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
+from dtrain.layers.output import Output
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.order import layers_of, sources_first
+from dtrain.net.shorthands import spelled_out
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
 
 Surveyor = Callable[[Input], Survey]
 
 
 def build_graph(confs: Sequence[LayerProto], phase: str, survey: Surveyor) -> Graph:
-    builder = _Builder(layers_of(confs, phase), Graph(phase, {}), survey)
+    builder = _Builder(spelled_out(layers_of(confs, phase)), Graph(phase, {}), survey)
     for conf in builder.ordered:
         with located(f'layer "{conf.name}"'):
             builder.add(conf)
-    if not builder.graph.losses:
+    if not builder.graph.ends:
         raise InputError(f"the {phase} net has no loss. End it with a kSoftmaxLoss layer.")
     return builder.graph
 
@@ -44,8 +46,10 @@ class _Builder:
 
     def _only_names_labels(self, conf: LayerProto, position: int) -> bool:
         """Whether a loss names a layer that its scores came through, and so takes no part of it."""
-        is_loss = conf.HasField("type") and issubclass(LAYERS[LayerType.Name(conf.type)], ClassLoss)
-        return is_loss and position == 1 and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
+        if position != 1 or not conf.HasField("type"):
+            return False
+        reads_labels = issubclass(LAYERS.get(LayerType.Name(conf.type), Layer), ClassLoss | Output)
+        return reads_labels and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
 
     def add(self, conf: LayerProto) -> None:
         if not conf.HasField("type"):
@@ -69,12 +73,14 @@ class _Builder:
             layer.survey = self.survey(layer)
         if isinstance(layer, Slice):
             self._count_parts(layer)
-        if isinstance(layer, ClassLoss):
+        if isinstance(layer, ClassLoss) or (isinstance(layer, Output) and self._has_labels(conf)):
             sources = [sources[0], self._labels(sources[-1], conf.srclayers[-1], LABELS)]
         if isinstance(layer, EuclideanLoss) and self._targets_labels(sources):
             through = conf.srclayers[-1]
             start = sources[0] if through in self.ancestry[conf.srclayers[0]] else sources[-1]
             sources = [sources[0], self._labels(start, through, TARGETS)]
+        if isinstance(layer, LikelihoodLoss):
+            layer.check_source(self.graph.nodes[sources[0].node].layer.type_name)
         self._add_node(conf.name, layer, sources)
         if isinstance(layer, ClassLoss):
             label_path = self.graph.ancestry(sources[1].node)
@@ -91,7 +97,7 @@ class _Builder:
     def _source(self, conf: LayerProto, position: int) -> Tensor:
         source = self.graph.nodes[conf.srclayers[position]]
         if not source.shapes:
-            raise InputError(f'it reads from "{source.name}", a loss. Read that layer\'s source.')
+            raise InputError(f'it reads from "{source.name}", which ends a net. Read its source.')
         if isinstance(source.layer, Slice):
             return Tensor(source.name, self.readers[source.name].index((conf.name, position)))
         return Tensor(source.name)
@@ -105,6 +111,11 @@ class _Builder:
                 f"it makes {layer.parts} parts for {readers} readers. Make more parts, or put a "
                 "kSplit behind one."
             )
+
+    def _has_labels(self, output: LayerProto) -> bool:
+        source = self.graph.nodes[output.srclayers[0]].layer
+        is_labelled = isinstance(source, Input) and source.survey.label_count == 1
+        return is_labelled or len(output.srclayers) > 1
 
     def _targets_labels(self, sources: Sequence[Tensor]) -> bool:
         """Whether a distance is to the records' labels, and not to its second source's values."""

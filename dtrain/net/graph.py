@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dtrain.errors import located
-from dtrain.layers.base import Layer
+from dtrain.layers.base import End, Layer
 from dtrain.layers.inputs import Input
 from dtrain.layers.loss import Loss
+from dtrain.layers.output import Output
 from dtrain.layers.shapes import Rows, Shape, even_share
 
 
@@ -52,6 +53,14 @@ class Graph:
     @property
     def losses(self) -> list[str]:
         return [node.name for node in self.nodes.values() if isinstance(node.layer, Loss)]
+
+    @property
+    def ends(self) -> list[str]:
+        return [node.name for node in self.nodes.values() if isinstance(node.layer, End)]
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [node.layer for node in self.nodes.values() if isinstance(node.layer, Output)]
 
     def ancestry(self, *names: str) -> set[str]:
         """These nodes, and all that they read from, however indirectly."""

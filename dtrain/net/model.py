@@ -1,6 +1,7 @@
 """A job's nets for all phases, and the params that they share."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
@@ -50,7 +51,7 @@ class Model:
     def notices(self) -> list[str]:
         """What the job says of layers that will have no effect."""
         nodes = [node for graph in self.graphs.values() for node in graph.nodes.values()]
-        used = set().union(*(graph.ancestry(*graph.losses) for graph in self.graphs.values()))
+        used = set().union(*(graph.ancestry(*graph.ends) for graph in self.graphs.values()))
         idle = [
             f'layer "{n.name}" leads to no loss, so it is not run.'
             for n in nodes
@@ -63,7 +64,8 @@ class Model:
             if field.name.endswith("_conf") and field.name != node.layer.conf_field
             if node.layer.conf.srclayers or not node.sources  # Not the twins that carry labels.
         ]
-        return list(dict.fromkeys(idle + stray))
+        own = [f'layer "{node.name}": {text}' for node in nodes for text in node.layer.notices()]
+        return list(dict.fromkeys(idle + stray + own))
 
 
 def evaluation_steps(job: JobProto) -> dict[str, int]:
@@ -81,6 +83,12 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
     rounds = {"train": 1, **evaluation_steps(job)}
     graphs = {phase: build_graph(job.neuralnet.layer, phase, survey) for phase in rounds}
     train = graphs["train"]
+    if job.train_steps and not any(getattr(n.layer, "trains", False) for n in train.nodes.values()):
+        raise InputError(
+            "the train net has no loss. End it with a kSoftmaxLoss layer, or only test with "
+            "--set train_steps=0."
+        )
+    _give_each_file_one_writer(graphs)
     for graph in graphs.values():
         share_classes(train.inputs, graph.inputs)
     params = _own_params(train)
@@ -102,6 +110,22 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
             if node.layer.measures and params[name].is_statistic:
                 params[name] = replace(params[name], measurers=params[name].measurers + 1)
     return Model(graphs, params)
+
+
+def _give_each_file_one_writer(graphs: dict[str, Graph]) -> None:
+    """An output layer that is in several nets writes in the test, or else in the validation."""
+    writers: dict[str, str] = {}
+    for graph in reversed(graphs.values()):
+        for layer in graph.outputs:
+            if (path := os.path.normpath(layer.path)) not in writers:
+                writers[path] = layer.name
+            elif writers[path] != layer.name:
+                raise InputError(
+                    f'layers "{writers[path]}" and "{layer.name}" both write {layer.path}. '
+                    "Give each its own path."
+                )
+            elif len(graph.ends) > 1:
+                del graph.nodes[layer.name]
 
 
 def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:

@@ -154,7 +154,7 @@ class NeuralNet:
                 self.kernels,
                 self.seed,
                 training=net.graph.phase == "train",
-                rows=[net.indices(block, rows) for block in part.outputs],
+                rows=[net.indices(block, rows) for block in part.outputs or [first]],
                 total_rows=rows[first.tensor].total,
                 first_feature=features.start if features else 0,
                 wants_gradient=[source.part.has_backward for source in part.sources],

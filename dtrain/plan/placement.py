@@ -36,13 +36,13 @@ def stated_placement(node: Node) -> Placement | None:
 def place(
     graph: Graph, workers: int, default_dim: int | None, chosen: Mapping[str, int]
 ) -> dict[str, Placement]:
-    """Place each layer that leads to a loss: as it says, else as `chosen`, else by default.
+    """Place each layer that leads to an end: as it says, else as `chosen`, else by default.
 
     With no default, a layer follows its first source. Input layers are left out, with the
     connections that only rearrange them: each worker reads the records it needs itself.
     """
     placements: dict[str, Placement] = {}
-    live = graph.ancestry(*graph.losses)
+    live = graph.ancestry(*graph.ends)
     for node in graph.nodes.values():
         wanted = stated_placement(node)
         upstream = [placements[source.node] for source in node.sources if source.node in placements]

@@ -1,5 +1,6 @@
 """The plan: every process derives the same one from the job, its surveys and its hosts."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,13 +45,31 @@ class Plan:
             and stated.dim == WHOLE
             and stated.worker >= workers
         ]
+        notices = [*self.model.notices(), *self._batch_norm_notices()]
         if not beyond:
-            return self.model.notices()
+            return notices
         return [
-            *self.model.notices(),
+            *notices,
             f'layer "{beyond[0]}" has a partition_id past the last worker, {workers - 1}. '
             f"Such ids are taken modulo {workers}.",
         ]
+
+    def _batch_norm_notices(self) -> list[str]:
+        graph, pieces = self.model.graphs["train"], self.job.micro_batches
+        nodes = [node for node in graph.nodes.values() if node.layer.measures]
+        rows = graph.rows(graph.full_batch, 0, pieces)
+        notices = [
+            f'layer "{node.name}" takes its statistics from one value, so it gives only its bias. '
+            "Use a larger batchsize."
+            for node in nodes
+            if len(rows[node.sources[0]].indices) * math.prod(node.shapes[0][:-1]) == 1
+        ]
+        if nodes and pieces > 1:
+            notices.append(
+                f'batch norm, as in layer "{nodes[0].name}", takes its statistics from each '
+                f"micro-batch alone, so micro_batches: {pieces} changes the result."
+            )
+        return notices
 
 
 def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:

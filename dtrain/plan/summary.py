@@ -30,7 +30,7 @@ def summarise(plan: Plan) -> dict[str, Any]:
         if chunk.contributors
     )
     whole = graph.rows(graph.full_batch, 0, 1)
-    live = graph.ancestry(*graph.losses)
+    live = graph.ancestry(*graph.ends)
     workers = []
     for worker, host in enumerate(plan.hosts.workers):
         memory = {

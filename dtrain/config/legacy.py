@@ -1,0 +1,36 @@
+"""SINGA's fields that parse but do nothing in dtrain."""
+
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+
+_UNUSED = "nor has it any in SINGA v0.3"
+_INTERNAL = "dtrain works it out"
+_REASONS = {
+    "JobProto.reset_param_version": "params have no version apart from the step",
+    "JobProto.debug": "layers' magnitudes are not shown",
+    "JobProto.warmup_steps": "for a rising rate, set updater.learning_rate.warmup_steps",
+    "JobProto.num_openblas_threads": "the workers share out the cores",
+    "JobProto.resume": "launch with --resume to continue a run",
+    "JobProto.id": "a job is known by its workspace",
+    "NetProto.layer_group": _UNUSED,
+    "LayerProto.share_src_blobs": "dtrain decides which layers work in place",
+    "LayerProto.num_partitions": "nworkers_per_group decides it",
+    "ConvolutionProto.workspace_byte_limit": "it is a limit for cuDNN",
+    "SoftmaxProto.num_softmax_per_instance": _UNUSED,
+    "ParamProto.id": _INTERNAL,
+    "ParamProto.owner": _INTERNAL,
+    "ParamProto.shape": "the layer decides its params' shapes",
+    "ParamProto.partition_dim": "set it on the layer",
+}
+
+
+def legacy_fields(block: Message, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The path of each such field that is written, and why it has no effect."""
+    for field, content in block.ListFields():
+        path = prefix + field.name
+        if reason := _REASONS.get(field.full_name.removeprefix("dtrain.")):
+            yield path, reason
+        elif field.message_type:
+            for child in content if field.is_repeated else [content]:
+                yield from legacy_fields(child, f"{path}.")

@@ -1,0 +1,66 @@
+"""Layers that put a net's results in a form for people and files."""
+
+import math
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import Context, End, Forward, Gradients, Layer, register
+from dtrain.layers.loss import require_top_k
+from dtrain.layers.shapes import Shape
+
+
+@register("kArgSort")
+class ArgSort(Layer):
+    conf_field = "argsort_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        self.top_k = self.conf.argsort_conf.topk
+        require_top_k(self.top_k, math.prod(shape))
+        return {}
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(self.top_k,)]
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        return [context.kernels.best_indices(context.kernels.flatten(x), self.top_k)], x.shape
+
+    def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
+        return [context.kernels.zeros(shape)]
+
+
+class Output(End):
+    """Reads values and perhaps labels, and sets `context.table`. One worker gets all the rows."""
+
+    conf_field = "store_conf"
+    source_counts = range(1, 3)
+    splits_rows = False
+    backend: str
+
+    def setup(self, *shapes: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.store_conf
+        self.path = conf.path
+        if not conf.path or "\0" in conf.path:
+            raise InputError('it has no file to write. Add store_conf { path: "..." }.')
+        if conf.backend not in ("", self.backend):
+            raise InputError(
+                f'a {self.type_name} writes a "{self.backend}", not "{conf.backend}". '
+                "Leave backend out."
+            )
+        return {}
+
+    def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
+        context.table = context.kernels.flatten(x), labels
+        return [], x.shape
+
+    def backward(self, context: Context, shape: Shape) -> Gradients:
+        return [context.kernels.zeros(shape), None][: len(context.wants_gradient)]
+
+
+@register("kCSVOutput")
+class CSVOutput(Output):
+    backend = "textfile"
+
+
+@register("kRecordOutput")
+class RecordOutput(Output):
+    backend = "kvfile"
