@@ -21,10 +21,11 @@ def plan_of(text, workers=1, servers=1, hosts=None):
 
 def random_params(plan, dtype, seed=0):
     rng = np.random.default_rng(seed)
-    return {
-        name: (rng.normal(size=spec.shape) / np.sqrt(spec.row_size)).astype(dtype)
-        for name, spec in plan.model.params.items()
-    }
+    values = {}
+    for name, spec in plan.model.params.items():
+        draws = rng.normal(size=spec.shape) / np.sqrt(spec.row_size)
+        values[name] = (np.exp(draws) if spec.is_statistic else draws).astype(dtype)
+    return values
 
 
 class WorkerParams:
@@ -57,7 +58,7 @@ class QueueLink:
         return tensor
 
 
-def run_step(plan, values, kernels, step=3):
+def run_step(plan, values, kernels, step=3, sizes=None):
     """The loss, the rows that are right, and each gradient summed as the servers would."""
     net = plan.nets["train"]
     queues = {(b, m): (Queue(), Queue()) for b in net.bridges for m in range(net.micro_batches)}
@@ -68,7 +69,7 @@ def run_step(plan, values, kernels, step=3):
             return QueueLink(*queues[bridge, micro_batch][:: 1 if bridge.sender == worker else -1])
 
         runner = NeuralNet(net, worker, plan.model.params, params[worker], link, kernels, seed=7)
-        return runner.run(step, net.graph.full_batch)
+        return runner.run(step, sizes or net.graph.full_batch)
 
     totals = defaultdict(Score)
     with ThreadPoolExecutor(net.workers) as pool:

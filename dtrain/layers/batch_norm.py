@@ -113,16 +113,17 @@ class Normalise(Layer):
 class Track(Layer):
     """Writes, in place of a gradient, how far each running statistic is to fall in this step."""
 
-    def __init__(self, conf: LayerProto, batch_count: int) -> None:
+    def __init__(self, conf: LayerProto, pixels: int) -> None:
         super().__init__(conf)
-        self.batch_count = batch_count  # Of the values in one channel, over all micro-batches.
+        self.pixels = pixels  # In one row.
 
     def forward(self, context: Context, moments: Array) -> Forward:
         return [], moments
 
     def backward(self, context: Context, moments: Array) -> Gradients:
         kernels, count = context.kernels, float(moments[COUNT][0])
-        rate = self.conf.bm_conf.momentum * count / max(self.batch_count, 1)
+        share = count / max(context.total_rows * self.pixels, 1)  # Of this micro-batch.
+        rate = self.conf.bm_conf.momentum * share
         unbiased = kernels.affine(moments[VARIANCE], count / max(count - 1, 1), 0)
         for param, seen in zip(context.params, (moments[MEAN], unbiased), strict=True):
             _write(context, param, kernels.affine(kernels.subtract(param.value, seen), rate, 0))

@@ -41,7 +41,7 @@ class Output(End):
         self.path = conf.path
         if not conf.path or "\0" in conf.path:
             raise InputError('it has no file to write. Add store_conf { path: "..." }.')
-        if conf.backend not in ("", self.backend):
+        if conf.HasField("backend") and conf.backend != self.backend:
             raise InputError(
                 f'a {self.type_name} writes a "{self.backend}", not "{conf.backend}". '
                 "Leave backend out."

@@ -39,7 +39,6 @@ class _Rewrite:
         self.position = 0
         self.readers: set[int] = set()  # The workers of the layer that is being added.
         self.bridges = 0
-        self.rows = graph.rows(graph.full_batch, 0, 1)
         self.is_training = graph.phase == "train"
 
     def add_layer(self, node: Node, placement: Placement) -> None:
@@ -97,7 +96,7 @@ class _Rewrite:
                 tracking = LayerProto(
                     name=f"{node.name}/running", type=conf.type, bm_conf=conf.bm_conf
                 )
-                track = Track(tracking, self.rows[tensor].total * math.prod(node.shapes[0][:-1]))
+                track = Track(tracking, math.prod(node.shapes[0][:-1]))
                 self._give_params(
                     self._add_behind(Port(part, 1), track, []), node.params[2:], region
                 )
