@@ -9,9 +9,14 @@ from google.protobuf.message import Message
 
 from dtrain.config.legacy import legacy_fields
 from dtrain.config.user_types import idle_settings
-from dtrain.proto import updater_pb2
+from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto, UpdaterProto, UpdaterType
+
+SAMPLING_JOB = (
+    "SINGA's sampling job, which dtrain does not need. Run `dtrain generate WORKSPACE` on the "
+    "workspace of the training job."
+)
 
 
 class Problem(NamedTuple):
@@ -34,6 +39,11 @@ _ONE_GROUP = _Range(lambda x: x == 1, "1 (several groups are not supported yet)"
 _SCHEDULE = "updater.learning_rate"
 _RANGES = {
     "train_steps": _FROM_ZERO,
+    "train_epochs": _FROM_ZERO,
+    "early_stopping.patience": _FROM_ONE,
+    "early_stopping.min_delta": _FROM_ZERO,
+    "train_one_batch.cd_conf.cd_k": _FROM_ONE,
+    "neuralnet.unroll_len": _FROM_ONE,
     "step": _FROM_ZERO,
     "micro_batches": _FROM_ONE,
     "test_steps": _BATCHES,
@@ -109,7 +119,9 @@ def problems(job: JobProto) -> Iterator[Problem]:
     """Everything that keeps the job from running, each with the dotted path of its field."""
     if not job.neuralnet.layer:
         yield Problem("neuralnet", "has no layers. Add neuralnet { layer { ... } }.")
-    if not job.HasField("train_steps"):
+    if not job.WhichOneof("length"):
+        if any(layer.type == layer_pb2.kRNNDummy for layer in job.neuralnet.layer):
+            yield Problem("neuralnet", f"is {SAMPLING_JOB}")
         yield Problem("train_steps", "is missing. Add the number of updates: train_steps: 1000.")
     if job.gpu:
         yield Problem("gpu", "asks for a GPU, but dtrain computes on CPUs. Add --set gpu=")
@@ -117,6 +129,8 @@ def problems(job: JobProto) -> Iterator[Problem]:
         yield Problem("step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out.")
     yield from _value_problems(job, "")
     yield from _schedule_problems(job.updater.learning_rate)
+    if job.HasField("early_stopping") and not (job.validate_freq and job.validate_steps):
+        yield Problem("early_stopping", "needs validation. Set validate_freq and validate_steps.")
     low, high = job.updater.clip_low, job.updater.clip_high
     if low < high and not low < 0 < high:
         complaint = f"clips every gradient to one sign, between {low:g} and {high:g}"
@@ -161,7 +175,7 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Problem]:
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *_idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
-    idle += [*idle_settings(job), *dict(legacy_fields(job)).items()]
+    idle += [*_idle_rbm_fields(job), *idle_settings(job), *dict(legacy_fields(job)).items()]
     return [f"{field} has no effect: {reason}." for field, reason in idle]
 
 
@@ -195,6 +209,14 @@ def _idle_updater_fields(updater: UpdaterProto) -> Iterator[tuple[str, str]]:
         and schedule.base_lr not in schedule.fixedstep_conf.step_lr[:1]
     ):
         yield f"{_SCHEDULE}.base_lr", "kFixedStep takes its rates from step_lr"
+
+
+def _idle_rbm_fields(job: JobProto) -> Iterator[tuple[str, str]]:
+    if job.train_one_batch.HasField("cd_conf") and job.train_one_batch.alg != job_pb2.kCD:
+        yield "train_one_batch.cd_conf", "alg is not kCD"
+    gaussian = [layer for layer in job.neuralnet.layer if layer.rbm_conf.gaussian]
+    if gaussian and all(layer.type == layer_pb2.kRBMVis for layer in gaussian):
+        yield f'gaussian in layer "{gaussian[0].name}"', "visible units are always logistic"
 
 
 def _idle_cluster_fields(job: JobProto) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from dtrain.proto.layer_pb2 import LayerProto
 INPUT_PATHS = {
     "JobProto": ("user_code",),
     "StoreProto": ("path", "mean_file", "std_file"),
+    "CharRNNProto": ("path",),  # The vocabulary travels in the survey.
 }
 
 

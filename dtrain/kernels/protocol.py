@@ -234,6 +234,33 @@ class Kernels(Protocol):
     ) -> Array:
         """`sums` are over all the rows that gave the standard, or None if it is a constant."""
 
+    # Ids are int64 arrays of any shape, and in range. Each becomes a vector along a new last axis.
+
+    def as_ids(self, x: Array, count: int) -> Array | None:
+        """x as int64, or None unless all its values are whole numbers from 0 to count - 1."""
+
+    def one_hot(self, ids: Array, count: int) -> Array: ...
+
+    def look_up(self, table: Array, ids: Array) -> Array: ...
+
+    def look_up_gradient(self, ids: Array, dy: Array, out: Array, accumulate: bool) -> None: ...
+
+    # A GRU's step, for the features from `first` on of a state that is given whole.
+
+    def gru(
+        self, from_input: Sequence[Array], from_state: Sequence[Array], state: Array, first: int
+    ) -> tuple[Array, Array]:
+        """The next state, and the gates as `gru_gradient` needs them.
+
+        Given the terms (xz, xr, xc) and (hz, hr, hc): z = sigmoid(xz + hz), r = sigmoid(xr + hr),
+        and the result is z * state + (1 - z) * tanh(xc + r * hc).
+        """
+
+    def gru_gradient(
+        self, gates: Array, dy: Array, state: Array, first: int
+    ) -> tuple[list[Array], list[Array], Array]:
+        """The gradients of `gru`'s first three arguments."""
+
     # Randomness: each draw is a hash of a 64-bit key and the draw's position.
 
     def dropout(
@@ -244,6 +271,9 @@ class Kernels(Protocol):
         x is a block of a larger array with `features` along its last axis: the int64 `rows`,
         and the features from `first_feature` on. A draw depends on its place in that array.
         """
+
+    def sample(self, means: Array, gaussian: bool, key: int, rows: Array) -> Array:
+        """1 with the chance in `means`, else 0; or means + N(0, 1). `rows` is as in `dropout`."""
 
     def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:
         """Write draws number start, start + 1, ... to a flat array."""

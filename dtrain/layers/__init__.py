@@ -8,6 +8,8 @@ from dtrain.layers import (  # noqa: F401
     convolution,
     dropout,
     dummy,
+    gru,
+    ids,
     im2col,
     inner_product,
     inputs,
@@ -15,5 +17,7 @@ from dtrain.layers import (  # noqa: F401
     normalisation,
     output,
     pooling,
+    rbm,
     store_input,
+    text,
 )

@@ -71,6 +71,11 @@ class Context:
     table: tuple[Array, Array | None] | None = None  # Values and labels, set by an output layer.
 
 
+def written_name(conf: LayerProto) -> str:
+    """A layer's name in the job, which all its unrolled copies have in common."""
+    return conf.name.partition("#")[2] if conf.HasField("unroll_index") else conf.name
+
+
 class Layer:
     """The mathematics of one layer.
 
@@ -88,7 +93,7 @@ class Layer:
 
     def __init__(self, conf: LayerProto) -> None:
         self.conf = conf
-        self.name = conf.name
+        self.name, self.written_name = conf.name, written_name(conf)
 
     @property
     def type_name(self) -> str:

@@ -5,24 +5,34 @@ from collections.abc import Callable, Sequence
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS, Layer, require_at_least
+from dtrain.layers.base import LAYERS, Layer, require_at_least, written_name
 from dtrain.layers.connection import Concate, Slice
-from dtrain.layers.inputs import LABELS, TARGETS, Input
+from dtrain.layers.ids import IdReader, NextId
+from dtrain.layers.inputs import LABELS, TARGETS, Input, share_classes
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
 from dtrain.layers.output import Output
+from dtrain.layers.text import TextInput
+from dtrain.net.contrastive import open_rbms
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.order import layers_of, sources_first
 from dtrain.net.shorthands import spelled_out
+from dtrain.net.unroll import unroll
+from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
 
 Surveyor = Callable[[Input], Survey]
 
 
-def build_graph(confs: Sequence[LayerProto], phase: str, survey: Surveyor) -> Graph:
-    builder = _Builder(spelled_out(layers_of(confs, phase)), Graph(phase, {}), survey)
+def build_graph(job: JobProto, phase: str, survey: Surveyor, trained: Sequence[Input]) -> Graph:
+    """`trained` are the inputs of the train net, whose classes those of other phases take."""
+    confs = spelled_out(layers_of(job.neuralnet.layer, phase))
+    confs = unroll(open_rbms(confs, job.train_one_batch), job.neuralnet.unroll_len)
+    builder = _Builder(confs, Graph(phase, {}), survey)
     for conf in builder.ordered:
-        with located(f'layer "{conf.name}"'):
+        with located(f'layer "{written_name(conf)}"'):
             builder.add(conf)
+            if isinstance(layer := builder.graph.nodes[conf.name].layer, Input):
+                share_classes(trained, [layer])
     if not builder.graph.ends:
         raise InputError(f"the {phase} net has no loss. End it with a kSoftmaxLoss layer.")
     return builder.graph
@@ -65,7 +75,7 @@ class _Builder:
                 f"it has {len(conf.srclayers)} srclayers. Give a {layer.type_name} {wanted}."
             )
         sources = [
-            self._source(conf, position)
+            self._source(layer, position)
             for position in range(len(conf.srclayers))
             if not self._only_names_labels(conf, position)
         ]
@@ -87,6 +97,8 @@ class _Builder:
             for reader in self.graph.inputs:
                 if reader.name in label_path:
                     reader.classes = min(reader.classes, layer.classes)
+                    if isinstance(reader, TextInput):
+                        reader.require_classes(layer.classes)
 
     def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
         shapes = [self.graph.shape(source) for source in sources]
@@ -94,12 +106,15 @@ class _Builder:
         outputs = tuple(layer.reshape(*shapes))
         self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
 
-    def _source(self, conf: LayerProto, position: int) -> Tensor:
+    def _source(self, layer: Layer, position: int) -> Tensor:
+        conf = layer.conf
         source = self.graph.nodes[conf.srclayers[position]]
         if not source.shapes:
             raise InputError(f'it reads from "{source.name}", which ends a net. Read its source.')
         if isinstance(source.layer, Slice):
             return Tensor(source.name, self.readers[source.name].index((conf.name, position)))
+        if isinstance(source.layer, TextInput):
+            return Tensor(source.name, _text_port(source.layer, layer, position))
         return Tensor(source.name)
 
     def _count_parts(self, layer: Slice) -> None:
@@ -130,13 +145,15 @@ class _Builder:
         """The labels of a tensor's rows, from the input layer that is behind `through`."""
         node = self.graph.nodes[tensor.node]
         while node.sources and not _moves_rows(node.layer):
+            if isinstance(node.layer, NextId):
+                return tensor
             tensor = next(
                 (source for source in node.sources if through in self.ancestry[source.node]),
                 node.sources[0],
             )
             node = self.graph.nodes[tensor.node]
         if not node.sources:
-            return Tensor(node.name, port)
+            return Tensor(node.name, tensor.port + 1 if isinstance(node.layer, TextInput) else port)
         # Labels follow their rows through a twin of each layer that cuts or joins batches.
         name = f"{node.name}/{'labels' if port == LABELS else 'targets'} of {through}"
         if name not in self.graph.nodes:
@@ -145,6 +162,21 @@ class _Builder:
             sources = [self._labels(source, through, port) for source in node.sources]
             self._add_node(name, type(node.layer)(conf), sources)
         return Tensor(name, tensor.port)
+
+
+def _text_port(text: TextInput, reader: Layer, position: int) -> int:
+    """The output of a text that holds the ids which a layer reads in its time step."""
+    if reader.conf.unroll_index >= text.length:
+        raise InputError(
+            f'it has more time steps than the {text.length} that "{text.name}" reads. Raise '
+            "char_rnn_conf.unroll_len, or leave it out."
+        )
+    if isinstance(reader, IdReader):
+        reader.text = text
+        return reader.conf.unroll_index + reader.steps_ahead
+    if not (isinstance(reader, ClassLoss) and position == 1):
+        raise InputError(f'"{text.name}" gives ids. Put a kOneHot or kEmbedding layer in between.')
+    return reader.conf.unroll_index
 
 
 def _moves_rows(layer: Layer) -> bool:

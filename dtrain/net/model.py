@@ -7,9 +7,11 @@ from itertools import zip_longest
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located, suggest
-from dtrain.layers.inputs import Input, share_classes
+from dtrain.layers.inputs import Input
+from dtrain.layers.rbm import RBMLayer
 from dtrain.net.build import Surveyor, build_graph
 from dtrain.net.graph import Graph, Node
+from dtrain.net.length import settle_length
 from dtrain.optim.initialisers import check_init
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto
@@ -51,20 +53,29 @@ class Model:
     def notices(self) -> list[str]:
         """What the job says of layers that will have no effect."""
         nodes = [node for graph in self.graphs.values() for node in graph.nodes.values()]
-        used = set().union(*(graph.ancestry(*graph.ends) for graph in self.graphs.values()))
+        used = {
+            graph.nodes[name].layer.written_name
+            for graph in self.graphs.values()
+            for name in graph.ancestry(*graph.ends)
+        }
         idle = [
-            f'layer "{n.name}" leads to no loss, so it is not run.'
+            f'layer "{n.layer.written_name}" leads to no loss, so it is not run.'
             for n in nodes
-            if n.name not in used
+            if n.layer.written_name not in used
         ]
         stray = [
-            f'layer "{node.name}": {field.name} has no effect on a {node.layer.type_name}.'
+            f'layer "{node.layer.written_name}": {field.name} has no effect on a '
+            f"{node.layer.type_name}."
             for node in nodes
             for field, _ in node.layer.conf.ListFields()
             if field.name.endswith("_conf") and field.name != node.layer.conf_field
             if node.layer.conf.srclayers or not node.sources  # Not the twins that carry labels.
         ]
-        own = [f'layer "{node.name}": {text}' for node in nodes for text in node.layer.notices()]
+        own = [
+            f'layer "{node.layer.written_name}": {text}'
+            for node in nodes
+            for text in node.layer.notices()
+        ]
         return list(dict.fromkeys(idle + stray + own))
 
 
@@ -79,18 +90,23 @@ def take_survey(layer: Input) -> Survey:
 
 
 def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
-    """Build and check every net. Only `survey` touches files."""
+    """Build and check every net. Only `survey` touches files.
+
+    What the job leaves to its data is written into it: train_steps, if it gives train_epochs.
+    """
     rounds = {"train": 1, **evaluation_steps(job)}
-    graphs = {phase: build_graph(job.neuralnet.layer, phase, survey) for phase in rounds}
-    train = graphs["train"]
+    train = build_graph(job, "train", survey, trained=())
+    graphs = {"train": train}
+    graphs |= {
+        phase: build_graph(job, phase, survey, train.inputs) for phase in evaluation_steps(job)
+    }
+    settle_length(job, train)
     if job.train_steps and not any(getattr(n.layer, "trains", False) for n in train.nodes.values()):
         raise InputError(
             "the train net has no loss. End it with a kSoftmaxLoss layer, or only test with "
             "--set train_steps=0."
         )
     _give_each_file_one_writer(graphs)
-    for graph in graphs.values():
-        share_classes(train.inputs, graph.inputs)
     params = _own_params(train)
     aliases = {
         conf.name: conf.share_from
@@ -98,10 +114,12 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         for conf in node.layer.conf.param
         if conf.name and conf.share_from
     }
+    twins = {node.layer.written_name: node for node in train.nodes.values()}
     for phase, graph in graphs.items():
         for node in graph.nodes.values():
-            with located(f'layer "{node.name}" of the {phase} net'):
-                node.params = _resolve(node, train.nodes.get(node.name, node), params, aliases)
+            name = node.layer.written_name
+            with located(f'layer "{name}" of the {phase} net'):
+                node.params = _resolve(node, twins.get(name, node), params, aliases)
         for sizes in set(graph.batches(min(rounds[phase], 1))):
             for micro_batch in range(job.micro_batches):
                 graph.rows(sizes, micro_batch, job.micro_batches)
@@ -109,6 +127,9 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         for name in node.params:
             if node.layer.measures and params[name].is_statistic:
                 params[name] = replace(params[name], measurers=params[name].measurers + 1)
+    if rbms := [node for node in train.nodes.values() if isinstance(node.layer, RBMLayer)]:
+        below = params.keys() - {name for node in rbms for name in node.params}
+        params |= {name: replace(params[name], lr_scale=0) for name in below}
     return Model(graphs, params)
 
 
@@ -136,7 +157,7 @@ def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
         raise InputError(f"it lists {len(confs)} params, but has {roles}. Remove the others.")
     pairs = zip_longest(node.param_shapes, confs, fillvalue=None)
     return [
-        (role, (conf and conf.name) or f"{node.name}.{role}", conf or ParamProto())
+        (role, (conf and conf.name) or f"{node.layer.written_name}.{role}", conf or ParamProto())
         for role, conf in pairs
         if role
     ]
@@ -144,8 +165,8 @@ def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
 
 def _own_params(train: Graph) -> dict[str, ParamSpec]:
     params: dict[str, ParamSpec] = {}
-    for node in train.nodes.values():
-        with located(f'layer "{node.name}"'):
+    for layer, node in {node.layer.written_name: node for node in train.nodes.values()}.items():
+        with located(f'layer "{layer}"'):
             for role, name, conf in _param_confs(node):
                 if conf.share_from:
                     continue

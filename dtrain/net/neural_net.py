@@ -82,7 +82,7 @@ class NeuralNet:
                 continue
             self._forward(call)
             if score := call.context.score:
-                name = call.part.layer.name
+                name = call.part.layer.written_name
                 if not math.isfinite(score.loss):
                     raise RunError(
                         f'the {self.net.graph.phase} loss in layer "{name}" is {score.loss}. '

@@ -1,5 +1,6 @@
 from dtrain.proto import cluster_pb2 as _cluster_pb2
 from dtrain.proto import layer_pb2 as _layer_pb2
+from dtrain.proto import sequence_pb2 as _sequence_pb2
 from dtrain.proto import updater_pb2 as _updater_pb2
 from dtrain.proto import user_pb2 as _user_pb2
 from google.protobuf.internal import containers as _containers
@@ -14,18 +15,24 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class AlgType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kBP: _ClassVar[AlgType]
+    kCD: _ClassVar[AlgType]
+    kBPTT: _ClassVar[AlgType]
     kUserAlg: _ClassVar[AlgType]
 kBP: AlgType
+kCD: AlgType
+kBPTT: AlgType
 kUserAlg: AlgType
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_seconds", "checkpoint_keep", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "train_epochs", "early_stopping", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_seconds", "checkpoint_keep", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
     TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
     UPDATER_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_FIELD_NUMBER: _ClassVar[int]
     TRAIN_STEPS_FIELD_NUMBER: _ClassVar[int]
+    TRAIN_EPOCHS_FIELD_NUMBER: _ClassVar[int]
+    EARLY_STOPPING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MICRO_BATCHES_FIELD_NUMBER: _ClassVar[int]
     DISP_FREQ_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +64,8 @@ class JobProto(_message.Message):
     updater: _updater_pb2.UpdaterProto
     cluster: _cluster_pb2.ClusterProto
     train_steps: int
+    train_epochs: float
+    early_stopping: EarlyStoppingProto
     seed: int
     micro_batches: int
     disp_freq: int
@@ -82,29 +91,49 @@ class JobProto(_message.Message):
     num_openblas_threads: int
     resume: bool
     id: int
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., checkpoint_keep: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., train_epochs: _Optional[float] = ..., early_stopping: _Optional[_Union[EarlyStoppingProto, _Mapping]] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., checkpoint_keep: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
+
+class EarlyStoppingProto(_message.Message):
+    __slots__ = ("patience", "min_delta", "metric")
+    class Metric(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        LOSS: _ClassVar[EarlyStoppingProto.Metric]
+        ACCURACY: _ClassVar[EarlyStoppingProto.Metric]
+    LOSS: EarlyStoppingProto.Metric
+    ACCURACY: EarlyStoppingProto.Metric
+    PATIENCE_FIELD_NUMBER: _ClassVar[int]
+    MIN_DELTA_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    patience: int
+    min_delta: float
+    metric: EarlyStoppingProto.Metric
+    def __init__(self, patience: _Optional[int] = ..., min_delta: _Optional[float] = ..., metric: _Optional[_Union[EarlyStoppingProto.Metric, str]] = ...) -> None: ...
 
 class AlgProto(_message.Message):
-    __slots__ = ("alg", "user_alg", "setting")
+    __slots__ = ("alg", "cd_conf", "user_alg", "setting")
     ALG_FIELD_NUMBER: _ClassVar[int]
+    CD_CONF_FIELD_NUMBER: _ClassVar[int]
     USER_ALG_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
     alg: AlgType
+    cd_conf: _sequence_pb2.CDProto
     user_alg: str
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
-    def __init__(self, alg: _Optional[_Union[AlgType, str]] = ..., user_alg: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
+    def __init__(self, alg: _Optional[_Union[AlgType, str]] = ..., cd_conf: _Optional[_Union[_sequence_pb2.CDProto, _Mapping]] = ..., user_alg: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ...) -> None: ...
 
 class NetProto(_message.Message):
-    __slots__ = ("layer", "partition_dim", "auto_partition", "layer_group")
+    __slots__ = ("layer", "partition_dim", "auto_partition", "unroll_len", "layer_group")
     LAYER_FIELD_NUMBER: _ClassVar[int]
     PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
     AUTO_PARTITION_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LEN_FIELD_NUMBER: _ClassVar[int]
     LAYER_GROUP_FIELD_NUMBER: _ClassVar[int]
     layer: _containers.RepeatedCompositeFieldContainer[_layer_pb2.LayerProto]
     partition_dim: int
     auto_partition: bool
+    unroll_len: int
     layer_group: _containers.RepeatedCompositeFieldContainer[LayerGroupProto]
-    def __init__(self, layer: _Optional[_Iterable[_Union[_layer_pb2.LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., auto_partition: _Optional[bool] = ..., layer_group: _Optional[_Iterable[_Union[LayerGroupProto, _Mapping]]] = ...) -> None: ...
+    def __init__(self, layer: _Optional[_Iterable[_Union[_layer_pb2.LayerProto, _Mapping]]] = ..., partition_dim: _Optional[int] = ..., auto_partition: _Optional[bool] = ..., unroll_len: _Optional[int] = ..., layer_group: _Optional[_Iterable[_Union[LayerGroupProto, _Mapping]]] = ...) -> None: ...
 
 class LayerGroupProto(_message.Message):
     __slots__ = ("layer",)

@@ -1,4 +1,5 @@
 from dtrain.proto import input_pb2 as _input_pb2
+from dtrain.proto import sequence_pb2 as _sequence_pb2
 from dtrain.proto import updater_pb2 as _updater_pb2
 from dtrain.proto import user_pb2 as _user_pb2
 from google.protobuf.internal import containers as _containers
@@ -58,6 +59,15 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSplit: _ClassVar[LayerType]
     kBridgeSrc: _ClassVar[LayerType]
     kBridgeDst: _ClassVar[LayerType]
+    kCharRNN: _ClassVar[LayerType]
+    kRNNLabel: _ClassVar[LayerType]
+    kOneHot: _ClassVar[LayerType]
+    kEmbedding: _ClassVar[LayerType]
+    kGRU: _ClassVar[LayerType]
+    kRNNDummy: _ClassVar[LayerType]
+    kCharRNNOutput: _ClassVar[LayerType]
+    kRBMVis: _ClassVar[LayerType]
+    kRBMHid: _ClassVar[LayerType]
     kMemoryData: _ClassVar[LayerType]
     kCallback: _ClassVar[LayerType]
     kUserLayer: _ClassVar[LayerType]
@@ -121,6 +131,15 @@ kConcate: LayerType
 kSplit: LayerType
 kBridgeSrc: LayerType
 kBridgeDst: LayerType
+kCharRNN: LayerType
+kRNNLabel: LayerType
+kOneHot: LayerType
+kEmbedding: LayerType
+kGRU: LayerType
+kRNNDummy: LayerType
+kCharRNNOutput: LayerType
+kRBMVis: LayerType
+kRBMHid: LayerType
 kMemoryData: LayerType
 kCallback: LayerType
 kUserLayer: LayerType
@@ -137,7 +156,7 @@ kDeploy: Phase
 kAggGrad: Phase
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "user_type", "setting", "callback_conf")
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "unroll_len", "unroll_conn_type", "shift", "unroll_index", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "char_rnn_conf", "onehot_conf", "embedding_conf", "gru_conf", "rnn_dummy_conf", "rbm_conf", "user_type", "setting", "callback_conf")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -148,6 +167,10 @@ class LayerProto(_message.Message):
     PARTITION_ID_FIELD_NUMBER: _ClassVar[int]
     SHARE_SRC_BLOBS_FIELD_NUMBER: _ClassVar[int]
     NUM_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_LEN_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_CONN_TYPE_FIELD_NUMBER: _ClassVar[int]
+    SHIFT_FIELD_NUMBER: _ClassVar[int]
+    UNROLL_INDEX_FIELD_NUMBER: _ClassVar[int]
     STORE_CONF_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_CONF_FIELD_NUMBER: _ClassVar[int]
     POOLING_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -167,6 +190,12 @@ class LayerProto(_message.Message):
     EUCLIDEANLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     NLLLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     ARGSORT_CONF_FIELD_NUMBER: _ClassVar[int]
+    CHAR_RNN_CONF_FIELD_NUMBER: _ClassVar[int]
+    ONEHOT_CONF_FIELD_NUMBER: _ClassVar[int]
+    EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
+    GRU_CONF_FIELD_NUMBER: _ClassVar[int]
+    RNN_DUMMY_CONF_FIELD_NUMBER: _ClassVar[int]
+    RBM_CONF_FIELD_NUMBER: _ClassVar[int]
     USER_TYPE_FIELD_NUMBER: _ClassVar[int]
     SETTING_FIELD_NUMBER: _ClassVar[int]
     CALLBACK_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -180,6 +209,10 @@ class LayerProto(_message.Message):
     partition_id: int
     share_src_blobs: bool
     num_partitions: int
+    unroll_len: int
+    unroll_conn_type: _containers.RepeatedScalarFieldContainer[_sequence_pb2.UnrollConnType]
+    shift: _containers.RepeatedScalarFieldContainer[int]
+    unroll_index: int
     store_conf: _input_pb2.StoreProto
     convolution_conf: ConvolutionProto
     pooling_conf: PoolingProto
@@ -199,10 +232,16 @@ class LayerProto(_message.Message):
     euclideanloss_conf: EuclideanLossProto
     nllloss_conf: NLLLossProto
     argsort_conf: ArgSortProto
+    char_rnn_conf: _sequence_pb2.CharRNNProto
+    onehot_conf: _sequence_pb2.OnehotProto
+    embedding_conf: _sequence_pb2.EmbeddingProto
+    gru_conf: _sequence_pb2.GRUProto
+    rnn_dummy_conf: _sequence_pb2.RNNDummyProto
+    rbm_conf: _sequence_pb2.RBMProto
     user_type: str
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
     callback_conf: _user_pb2.CallbackProto
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., unroll_len: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[_sequence_pb2.UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., unroll_index: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[_sequence_pb2.CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[_sequence_pb2.OnehotProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[_sequence_pb2.EmbeddingProto, _Mapping]] = ..., gru_conf: _Optional[_Union[_sequence_pb2.GRUProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[_sequence_pb2.RNNDummyProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[_sequence_pb2.RBMProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ...) -> None: ...
 
 class ConvolutionProto(_message.Message):
     __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term", "workspace_byte_limit")

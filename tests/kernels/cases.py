@@ -165,6 +165,29 @@ def draws(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
     return [uniform, normal, *dropped]
 
 
+def ids(shape: tuple[int, ...], width: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    found = kernels.as_ids(new.fixed(new.random.integers(7, size=shape).astype(np.float32)), 7)
+    for wrong in -1, 7, 0.5, np.nan:
+        assert kernels.as_ids(np.array([[0, wrong]], np.float32), 7) is None
+    results = [found, kernels.one_hot(found, 7), kernels.look_up(new(7, width), found)]
+    for accumulate in False, True:
+        results.append(new.writable(7, width))
+        kernels.look_up_gradient(found, new(*shape, width), results[-1], accumulate)
+    return results
+
+
+def gru(rows: int, width: int, first: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    terms, state = [new(rows, width) for _ in range(6)], new(rows, width + 2 * first)
+    y, gates = kernels.gru(terms[:3], terms[3:], state, first)
+    from_input, from_state, d_state = kernels.gru_gradient(gates, new(rows, width), state, first)
+    return [y, *from_input, *from_state, d_state]
+
+
+def samples(rows: int, width: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    means, places = new(rows, width), new.fixed(new.random.integers(10**6, size=rows))
+    return [kernels.sample(means, gaussian, KEY, places) for gaussian in (False, True)]
+
+
 def updaters(size: int, terms: int, kernels: Kernels, new: Inputs) -> list[Array]:
     gradients, value = [new(size) for _ in range(terms)], new(size)
     updates = [Update(gradients, value, new.writable(size), 0.1, 0.01, (-1, 1.5)) for _ in range(8)]
@@ -264,6 +287,9 @@ CASES: dict[str, Case] = {
         (moves, [(shape,) for shape in SHAPES]),
         (draws, [(shape,) for shape in SHAPES]),
         (loss, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 9), (0, 10, 1), (500, 1000, 5)]),
+        (ids, [((1,), 1), ((30,), 37), ((4, 3), 16), ((0,), 5)]),
+        (gru, [(1, 1, 0), (5, 37, 0), (6, 19, 7), (0, 4, 1)]),
+        (samples, [(1, 1), (9, 37), (0, 3)]),
         (updaters, [(0, 1), (1, 1), (37, 2), (1000, 5), (200_001, 2)]),
     ]
     for index, arguments in enumerate(settings)

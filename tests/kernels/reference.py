@@ -10,6 +10,7 @@ import numpy as np
 
 from dtrain.kernels.protocol import Array, Response, Update, Window
 from tests.kernels.reference_arithmetic import ReferenceArithmetic
+from tests.kernels.reference_sequences import SequenceReference
 
 
 def wide(x: Array) -> Array:
@@ -91,7 +92,7 @@ def total_gradient(update: Update) -> Array:
     )
 
 
-class ReferenceKernels(ReferenceArithmetic):
+class ReferenceKernels(ReferenceArithmetic, SequenceReference):
     # Moving values
 
     def zeros(self, shape: Sequence[int]) -> Array:

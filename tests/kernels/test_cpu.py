@@ -17,6 +17,7 @@ from dtrain.kernels.cpu import (
     load_kernels,
     pooling,
     product,
+    sequences,
     winograd,
 )
 from dtrain.kernels.cpu.schemes import SCHEMES
@@ -108,7 +109,7 @@ def test_stays_within_its_arrays(
         return fenced(np.full(shape, np.nan, np.float32), at_end)
 
     expected = CASES[name](kernels, Inputs())
-    for module in backend, convolution, depthwise, linear, pooling, product, winograd:
+    for module in sequences, backend, convolution, depthwise, linear, pooling, product, winograd:
         monkeypatch.setattr(module, "empty", empty)
     assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
 

@@ -16,6 +16,7 @@ from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
 from dtrain.kernels.cpu.patches import PatchKernels
 from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
+from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.cpu.winograd import WinogradConvolution, best_scheme
 from dtrain.kernels.protocol import Array, Response, Update, Window
@@ -35,7 +36,7 @@ def plan_convolution(
     return DirectConvolution(x_shape, filters, window, groups, threads)
 
 
-class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels):
+class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKernels):
     def __init__(self, library: Library) -> None:
         self._library = library
 

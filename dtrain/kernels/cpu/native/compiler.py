@@ -32,6 +32,7 @@ MODULES = (
     "draws",
     "layout",
     "products",
+    "sequences",
     "updaters",
     "windows",
     "winograd",

@@ -13,6 +13,7 @@ from dtrain.kernels.cpu.native.language import (
     Ints,
     Key,
     Vector,
+    helper,
     kernel,
     lanes_of,
     primitive,
@@ -39,6 +40,13 @@ def fractions(builder: ir.IRBuilder, key: Key, position: Int, field: Int) -> Vec
     return builder.fmul(whole, lanes_of(F32, 2.0**-24))
 
 
+@helper
+def standard_normal(key: Key, position: Int) -> Vector:
+    """Box and Muller's transform, over half a turn."""
+    radius = sqrt(-2.0 * ln(1.0 - fractions(key, position, HIGH_BITS)))
+    return radius * sin_pi(fractions(key, position, LOW_BITS) - 0.5)
+
+
 @kernel
 def fill_uniform(
     first: Int, last: Int, size: Int, out: Floats, key: Key, start: Int, low: Float, span: Float
@@ -51,11 +59,8 @@ def fill_uniform(
 def fill_normal(
     first: Int, last: Int, size: Int, out: Floats, key: Key, start: Int, mean: Float, std: Float
 ) -> None:
-    """Box and Muller's transform, over half a turn."""
     for i in range(first * LANES, last * LANES, LANES):
-        radius = sqrt(-2.0 * ln(1.0 - fractions(key, start + i, HIGH_BITS)))
-        sine = sin_pi(fractions(key, start + i, LOW_BITS) - 0.5)
-        store(out, i, size - i, fma(radius * sine, std, mean))
+        store(out, i, size - i, fma(standard_normal(key, start + i), std, mean))
 
 
 @kernel

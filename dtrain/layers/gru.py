@@ -1,0 +1,87 @@
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array, Kernels
+from dtrain.layers.base import (
+    Context,
+    FeatureSplit,
+    Forward,
+    Gradients,
+    Layer,
+    Param,
+    register,
+    require_at_least,
+)
+from dtrain.layers.shapes import Shape, show_shape
+from dtrain.proto.updater_pb2 import ParamGenProto
+
+GATES = "zrc"  # Update, reset and candidate.
+
+
+@register("kGRU")
+class GRU(Layer):
+    """One time step. It reads the input, and then the state unless that is zero."""
+
+    conf_field = "gru_conf"
+    source_counts = range(1, 3)
+    splits_features = FeatureSplit.ALL
+
+    def setup(self, shape: Shape, *state: Shape) -> dict[str, tuple[int, ...]]:
+        conf = self.conf.gru_conf
+        require_at_least(1, dim_hidden=conf.dim_hidden)
+        self.hidden = conf.dim_hidden
+        if state and state[0] != (self.hidden,):
+            raise InputError(
+                f"its second source is the state that it starts from, and has "
+                f"{show_shape(state[0])} features. Give it dim_hidden, {self.hidden}."
+            )
+        columns: dict[str, Shape] = {"weight_x": (math.prod(shape),), "weight_h": (self.hidden,)}
+        if conf.bias_term if conf.HasField("bias_term") else len(self.conf.param) != 6:
+            columns["bias_"] = ()
+        return {
+            role + gate: (self.hidden, *rest) for role, rest in columns.items() for gate in GATES
+        }
+
+    def default_init(self, role: str) -> ParamGenProto:
+        return super().default_init(role.partition("_")[0])
+
+    def reshape(self, *shapes: Shape) -> list[Shape]:
+        return [(self.hidden,)]
+
+    def flops(self, shape: Shape, *state: Shape) -> int:
+        return 2 * len(GATES) * (math.prod(shape) + self.hidden) * self.hidden
+
+    def forward(self, context: Context, x: Array, state: Array | None = None) -> Forward:
+        kernels, values = context.kernels, [param.value for param in context.params]
+        flat = kernels.flatten(x)
+        if state is None:
+            state = kernels.zeros((len(x), self.hidden))
+        from_input = [kernels.linear(flat, *pair) for pair in zip_longest(values[:3], values[6:])]
+        from_state = [kernels.linear(state, weight, None) for weight in values[3:6]]
+        y, gates = kernels.gru(from_input, from_state, state, context.first_feature)
+        return [y], (flat, x.shape, state, gates)
+
+    def backward(
+        self, context: Context, saved: tuple[Array, Shape, Array, Array], dy: Array
+    ) -> Gradients:
+        kernels, params, (flat, shape, state, gates) = context.kernels, context.params, saved
+        of_input, of_state, carried = kernels.gru_gradient(gates, dy, state, context.first_feature)
+        for param, x, d in zip(params, [flat] * 3 + [state] * 3, of_input + of_state, strict=False):
+            if param.gradient is not None:
+                kernels.linear_weight_gradient(x, d, param.gradient, param.accumulate)
+        for bias, d in zip(params[6:], of_input, strict=False):
+            if bias.gradient is not None:
+                kernels.bias_gradient(d, bias.gradient, bias.accumulate)
+        wants_input, *wants_state = context.wants_gradient
+        gradients: list[Array | None] = [None] * len(context.wants_gradient)
+        if wants_input:
+            gradients[0] = kernels.unflatten(kernels.add(_back(kernels, of_input, params)), shape)
+        if any(wants_state):
+            gradients[1] = kernels.add([carried, *_back(kernels, of_state, params[3:])])
+        return gradients
+
+
+def _back(kernels: Kernels, terms: Sequence[Array], weights: Sequence[Param]) -> list[Array]:
+    return [kernels.linear_input_gradient(d, w.value) for d, w in zip(terms, weights, strict=False)]

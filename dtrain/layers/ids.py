@@ -1,0 +1,115 @@
+"""Layers that read ids: those of a text, labels, or the whole numbers in records."""
+
+import math
+
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import Context, Forward, Gradients, Layer, register, require_at_least
+from dtrain.layers.shapes import Shape, show_shape
+from dtrain.layers.text import TextInput
+
+# float32 holds every whole number up to here.
+MAX_IDS_IN_RECORDS = 2**24
+
+
+class IdReader(Layer):
+    """A copy of an unrolled one reads the ids of its own time step."""
+
+    steps_ahead = 0
+    text: TextInput | None = None  # Set before `setup`, if that is its source.
+
+
+@register("kRNNLabel")
+class NextId(IdReader):
+    steps_ahead = 1
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        if not self.text:
+            raise InputError("it labels a text. Give it a kCharRNN layer as its source.")
+        return {}
+
+    def forward(self, context: Context, ids: Array) -> Forward:
+        return [ids], None
+
+
+class Encoder(IdReader):
+    """Turns each id into `width` features, and lays those of a row's ids side by side."""
+
+    width: int
+
+    def count_ids(self, shape: Shape) -> int:
+        """Check the source, and give the number of different ids."""
+        needed = len(self.text.vocabulary) if self.text else 1
+        self.count: int = getattr(self.conf, str(self.conf_field)).vocab_size
+        self.count = self.count or (needed if self.text else 0)
+        require_at_least(needed, vocab_size=self.count)
+        if len(shape) > 1:
+            raise InputError(f"it reads ids, not {show_shape(shape)} images. Flatten the records.")
+        if shape and self.count > MAX_IDS_IN_RECORDS:
+            raise InputError(
+                f"vocab_size is {self.count}, but records hold at most {MAX_IDS_IN_RECORDS} ids "
+                "exactly. Use fewer."
+            )
+        self.column = self.conf.unroll_index if shape and self.name != self.written_name else None
+        if self.column is not None and self.column >= shape[0]:
+            raise InputError(
+                f"a record has only {shape[0]} ids, one for each time step. Lower unroll_len."
+            )
+        return self.count
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(self.width * (math.prod(shape) if self.column is None else 1),)]
+
+    def ids_in(self, context: Context, x: Array) -> Array:
+        if x.ndim == 1 and self.text:
+            return x
+        if self.column is not None:
+            _, x, _ = context.kernels.split(x, [self.column, 1, x.shape[1] - self.column - 1], -1)
+        ids = context.kernels.as_ids(x, self.count)
+        if ids is None:
+            raise InputError(
+                f'layer "{self.written_name}" got an id that is not a whole number from 0 to '
+                f"{self.count - 1}. Raise vocab_size, and give the input no mean or std."
+            )
+        return ids
+
+    def as_rows(self, vectors: Array) -> Array:
+        return vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
+
+    def no_gradient(self, context: Context, shape: Shape) -> Gradients:
+        return [context.kernels.zeros(shape) if context.wants_gradient[0] else None]
+
+
+@register("kOneHot")
+class OneHot(Encoder):
+    conf_field = "onehot_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        self.width = self.count_ids(shape)
+        return {}
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        return [self.as_rows(context.kernels.one_hot(self.ids_in(context, x), self.count))], x.shape
+
+    def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
+        return self.no_gradient(context, shape)
+
+
+@register("kEmbedding")
+class Embedding(Encoder):
+    conf_field = "embedding_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        self.width = self.conf.embedding_conf.feature_dim
+        require_at_least(1, feature_dim=self.width)
+        return {"weight": (self.count_ids(shape), self.width)}
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        ids = self.ids_in(context, x)
+        return [self.as_rows(context.kernels.look_up(context.params[0].value, ids))], (ids, x.shape)
+
+    def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
+        (ids, shape), (table,) = saved, context.params
+        if table.gradient is not None:
+            context.kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
+        return self.no_gradient(context, shape)

@@ -1,0 +1,24 @@
+"""How long a job trains, where that depends on its data."""
+
+import math
+from fractions import Fraction
+
+from dtrain.errors import InputError
+from dtrain.net.graph import Graph
+from dtrain.proto import updater_pb2
+from dtrain.proto.job_pb2 import JobProto
+
+MAX_STEPS = 2**31 - 1
+
+
+def settle_length(job: JobProto, train: Graph) -> None:
+    """Turn train_epochs into train_steps, and end a cosine there unless it says where."""
+    if job.HasField("train_epochs"):
+        epochs = Fraction(f"{job.train_epochs:.7g}")  # As it was typed, not as float32 holds it.
+        epoch = max(Fraction(layer.survey.records, layer.batch_size) for layer in train.inputs)
+        if (steps := math.ceil(epochs * epoch)) > MAX_STEPS:
+            raise InputError(f"train_epochs makes over {MAX_STEPS:,} steps. Lower it.")
+        job.train_steps = steps
+    schedule = job.updater.learning_rate
+    if schedule.type == updater_pb2.kCosine and not schedule.cosine_conf.HasField("change_freq"):
+        schedule.cosine_conf.change_freq = max(job.train_steps, 1)

@@ -1,0 +1,24 @@
+"""Early stopping, as a pure function of the validation lines."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from dtrain.proto.job_pb2 import EarlyStoppingProto
+
+
+class Stop(NamedTuple):
+    step: int
+    best_step: int  # Of the last validation that counted as an improvement.
+
+
+def early_stop(conf: EarlyStoppingProto, lines: Iterable[Mapping[str, Any]]) -> Stop | None:
+    """The first of these lines, in order of step, that ends a run of `patience` with no gain."""
+    metric, sign = ("accuracy", -1) if conf.metric == conf.ACCURACY else ("loss", 1)
+    best, best_step, waited = math.inf, 0, 0
+    for line in lines:
+        if sign * line[metric] < best - conf.min_delta:
+            best, best_step, waited = sign * line[metric], line["step"], 0
+        elif (waited := waited + 1) >= conf.patience:
+            return Stop(line["step"], best_step)
+    return None
