@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dtrain.cli import data, jobs, runs
+from dtrain.cli import data, generate, jobs, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -23,7 +23,15 @@ def dtrain() -> None:
     """
 
 
-for command in (data.init, data.data, jobs.launch, jobs.plan, runs.status, runs.stop):
+for command in (
+    data.init,
+    data.data,
+    jobs.launch,
+    jobs.plan,
+    runs.status,
+    runs.stop,
+    generate.generate,
+):
     dtrain.add_command(command)
 
 
