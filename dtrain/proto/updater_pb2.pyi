@@ -32,6 +32,11 @@ class ChangeMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kCosine: _ClassVar[ChangeMethod]
     kUserChange: _ClassVar[ChangeMethod]
 
+class ParamType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kParam: _ClassVar[ParamType]
+    kUser: _ClassVar[ParamType]
+
 class InitMethod(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kConstant: _ClassVar[InitMethod]
@@ -60,6 +65,8 @@ kStep: ChangeMethod
 kFixedStep: ChangeMethod
 kCosine: ChangeMethod
 kUserChange: ChangeMethod
+kParam: ParamType
+kUser: ParamType
 kConstant: InitMethod
 kGaussian: InitMethod
 kUniform: InitMethod
@@ -200,18 +207,30 @@ class InverseTProto(_message.Message):
     def __init__(self, final_lr: _Optional[float] = ...) -> None: ...
 
 class ParamProto(_message.Message):
-    __slots__ = ("name", "init", "lr_scale", "wd_scale", "share_from")
+    __slots__ = ("name", "init", "lr_scale", "wd_scale", "share_from", "type", "id", "owner", "partition_dim", "shape", "user_type")
     NAME_FIELD_NUMBER: _ClassVar[int]
     INIT_FIELD_NUMBER: _ClassVar[int]
     LR_SCALE_FIELD_NUMBER: _ClassVar[int]
     WD_SCALE_FIELD_NUMBER: _ClassVar[int]
     SHARE_FROM_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    OWNER_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_DIM_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    USER_TYPE_FIELD_NUMBER: _ClassVar[int]
     name: str
     init: ParamGenProto
     lr_scale: float
     wd_scale: float
     share_from: str
-    def __init__(self, name: _Optional[str] = ..., init: _Optional[_Union[ParamGenProto, _Mapping]] = ..., lr_scale: _Optional[float] = ..., wd_scale: _Optional[float] = ..., share_from: _Optional[str] = ...) -> None: ...
+    type: ParamType
+    id: int
+    owner: int
+    partition_dim: int
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    user_type: str
+    def __init__(self, name: _Optional[str] = ..., init: _Optional[_Union[ParamGenProto, _Mapping]] = ..., lr_scale: _Optional[float] = ..., wd_scale: _Optional[float] = ..., share_from: _Optional[str] = ..., type: _Optional[_Union[ParamType, str]] = ..., id: _Optional[int] = ..., owner: _Optional[int] = ..., partition_dim: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., user_type: _Optional[str] = ...) -> None: ...
 
 class ParamGenProto(_message.Message):
     __slots__ = ("type", "value", "mean", "std", "low", "high", "user_type", "setting")
