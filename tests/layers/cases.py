@@ -14,6 +14,7 @@ SOURCES = {
     "chances": layer("chances", "kSoftmax", "scores"),
     "logs": layer("logs", "kLog", "chances"),
     "decoded": linear("decoded", "scores", 192),
+    "best": layer("best", "kArgSort", "scores", "argsort_conf { topk: 2 }"),
 }
 
 
@@ -65,6 +66,17 @@ def shared_filters(f, first, second, weight, bias):
 
 def distance(f, a, b, labels):
     return f.mse_loss(a.flatten(1), b.flatten(1), reduction="sum") / len(a)
+
+
+def gru(f, x, state, *params):
+    """PyTorch stacks its gates as reset, update, candidate, and has a second set of biases."""
+    import torch
+
+    def stacked(update, reset, candidate):
+        return torch.cat([reset, update, candidate])
+
+    bias = stacked(*params[6:]) if params[6:] else torch.zeros(3 * state.shape[1]).double()
+    return torch.gru_cell(x, state, stacked(*params[:3]), stacked(*params[3:6]), bias, 0 * bias)
 
 
 CASES = [
@@ -147,6 +159,15 @@ CASES = [
     Case("kPow", "pow_conf { scale: -1 shift: 1 }", lambda f, x: 1 - x),
     Case("kSum", "", lambda f, x: x.sum((1, 2, 3))[:, None]),
     Case("kArgSort", "argsort_conf { topk: 2 }", lambda f, x: x.topk(2)[1].double(), "scores"),
+    Case("kGRU", "gru_conf { dim_hidden: 5 }", gru, "decoded chances"),
+    Case(
+        "kGRU",
+        "gru_conf { dim_hidden: 7 }" + " param {}" * 6,
+        lambda f, x, *params: gru(f, x, x.new_zeros(len(x), 7), *params),
+        "scores",
+    ),
+    Case("kOneHot", "onehot_conf { vocab_size: 6 }", sources="best"),
+    Case("kEmbedding", "embedding_conf { vocab_size: 6 feature_dim: 3 }", sources="best"),
     Case("kSlice", "slice_conf { slice_dim: 1 size: [3, 1] }", lambda f, x: x[:, :3]),
     Case("kSlice", "slice_conf { num_slices: 2 }"),
     Case("kConcate", sources="image image"),
@@ -173,5 +194,8 @@ CASES = [
 
 # Types that do not fit between two layers, such as inputs, with the file that tests each.
 TESTED_ELSEWHERE = {
+    **dict.fromkeys(("kCharRNN", "kRNNLabel"), "tests/net/test_recurrent.py"),
+    **dict.fromkeys(("kRNNDummy", "kCharRNNOutput"), "tests/net/test_recurrent.py"),
+    **dict.fromkeys(("kRBMVis", "kRBMHid"), "tests/net/test_rbm.py"),
     "kRecordInput": "tests/jobs.py",
 }
