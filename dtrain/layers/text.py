@@ -79,6 +79,14 @@ class TextInput(Input):
     def reshape(self) -> list[Shape]:
         return [()] * (self.length + 1)
 
+    def port_at(self, time: int) -> int:
+        if time >= self.length:
+            raise InputError(
+                f'it has more time steps than the {self.length} that "{self.name}" reads. Raise '
+                "char_rnn_conf.unroll_len, or leave it out."
+            )
+        return time
+
     def read(self, context: Context, step: int) -> list[Array]:
         text, windows = self._text, self.survey.records // self.batch_size
         starts = context.rows[0] * (len(text) // self.batch_size) + step % windows * self.length

@@ -84,11 +84,11 @@ class _Builder:
         if isinstance(layer, Slice):
             self._count_parts(layer)
         if isinstance(layer, ClassLoss) or (isinstance(layer, Output) and self._has_labels(conf)):
-            sources = [sources[0], self._labels(sources[-1], conf.srclayers[-1], LABELS)]
+            sources = [sources[0], self._labels(sources[-1], conf.srclayers[-1], LABELS, layer)]
         if isinstance(layer, EuclideanLoss) and self._targets_labels(sources):
             through = conf.srclayers[-1]
             start = sources[0] if through in self.ancestry[conf.srclayers[0]] else sources[-1]
-            sources = [sources[0], self._labels(start, through, TARGETS)]
+            sources = [sources[0], self._labels(start, through, TARGETS, layer)]
         if isinstance(layer, LikelihoodLoss):
             layer.check_source(self.graph.nodes[sources[0].node].layer.type_name)
         self._add_node(conf.name, layer, sources)
@@ -141,7 +141,7 @@ class _Builder:
             return target.layer.survey.label_count == size
         return not self.graph.shape(sources[1])
 
-    def _labels(self, tensor: Tensor, through: str, port: int) -> Tensor:
+    def _labels(self, tensor: Tensor, through: str, port: int, reader: Layer) -> Tensor:
         """The labels of a tensor's rows, from the input layer that is behind `through`."""
         node = self.graph.nodes[tensor.node]
         while node.sources and not _moves_rows(node.layer):
@@ -152,31 +152,35 @@ class _Builder:
                 node.sources[0],
             )
             node = self.graph.nodes[tensor.node]
+        if isinstance(node.layer, TextInput):
+            return Tensor(node.name, node.layer.port_at(self._time(reader.conf)) + 1)
         if not node.sources:
-            return Tensor(node.name, tensor.port + 1 if isinstance(node.layer, TextInput) else port)
+            return Tensor(node.name, port)
         # Labels follow their rows through a twin of each layer that cuts or joins batches.
         name = f"{node.name}/{'labels' if port == LABELS else 'targets'} of {through}"
         if name not in self.graph.nodes:
             conf = LayerProto(name=name, type=node.layer.conf.type)
             conf.slice_conf.num_slices = len(node.shapes)
-            sources = [self._labels(source, through, port) for source in node.sources]
+            sources = [self._labels(source, through, port, reader) for source in node.sources]
             self._add_node(name, type(node.layer)(conf), sources)
         return Tensor(name, tensor.port)
+
+    def _time(self, conf: LayerProto) -> int:
+        """A copy's time step or, for a layer that is not unrolled, the latest that it sees."""
+        if conf.HasField("unroll_index"):
+            return conf.unroll_index
+        return max(self.confs[name].unroll_index for name in self.ancestry[conf.name])
 
 
 def _text_port(text: TextInput, reader: Layer, position: int) -> int:
     """The output of a text that holds the ids which a layer reads in its time step."""
-    if reader.conf.unroll_index >= text.length:
-        raise InputError(
-            f'it has more time steps than the {text.length} that "{text.name}" reads. Raise '
-            "char_rnn_conf.unroll_len, or leave it out."
-        )
+    port = text.port_at(reader.conf.unroll_index)
     if isinstance(reader, IdReader):
         reader.text = text
-        return reader.conf.unroll_index + reader.steps_ahead
+        return port + reader.steps_ahead
     if not (isinstance(reader, ClassLoss) and position == 1):
         raise InputError(f'"{text.name}" gives ids. Put a kOneHot or kEmbedding layer in between.')
-    return reader.conf.unroll_index
+    return port
 
 
 def _moves_rows(layer: Layer) -> bool:

@@ -47,6 +47,11 @@ class Graph:
         return [self.shape(source) for source in node.sources]
 
     @property
+    def written_layers(self) -> dict[str, Node]:
+        """A node for each layer of the job; of an unrolled one, its last copy."""
+        return {node.layer.written_name: node for node in self.nodes.values()}
+
+    @property
     def inputs(self) -> list[Input]:
         return [node.layer for node in self.nodes.values() if isinstance(node.layer, Input)]
 

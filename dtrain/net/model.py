@@ -114,7 +114,7 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         for conf in node.layer.conf.param
         if conf.name and conf.share_from
     }
-    twins = {node.layer.written_name: node for node in train.nodes.values()}
+    twins = train.written_layers
     for phase, graph in graphs.items():
         for node in graph.nodes.values():
             name = node.layer.written_name
@@ -165,7 +165,7 @@ def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
 
 def _own_params(train: Graph) -> dict[str, ParamSpec]:
     params: dict[str, ParamSpec] = {}
-    for layer, node in {node.layer.written_name: node for node in train.nodes.values()}.items():
+    for layer, node in train.written_layers.items():
         with located(f'layer "{layer}"'):
             for role, name, conf in _param_confs(node):
                 if conf.share_from:

@@ -33,21 +33,22 @@ def choose_dims(
     cost = _Cost(model, hosts, share_memory, micro_batches)
     free = [
         node
-        for node in cost.graph.nodes.values()
+        for node in cost.graph.written_layers.values()
         if node.layer.splits_features is FeatureSplit.ALL and stated_placement(node) is None
     ]
     # Splitting features pays most where params are large and activations small.
     free.sort(
         key=lambda node: math.prod(cost.graph.source_shapes(node)[0]) / cost.param_bytes(node)
     )
+    names = [node.layer.written_name for node in free]
     # A lone layer rarely repays the exchanges around it, so runs of them are tried first.
     candidates = [
-        {node.name: BY_FEATURES if rank < count else BY_ROWS for rank, node in enumerate(free)}
+        {name: BY_FEATURES if rank < count else BY_ROWS for rank, name in enumerate(names)}
         for count in range(len(free) + 1)
     ]
     best = min(candidates, key=cost.seconds)
-    for node in free:
-        best = min(best, {**best, node.name: BY_FEATURES - best[node.name]}, key=cost.seconds)
+    for name in names:
+        best = min(best, {**best, name: BY_FEATURES - best[name]}, key=cost.seconds)
     gain = 1 - cost.seconds(best) / cost.seconds(candidates[0])
     return best if gain > REQUIRED_GAIN else candidates[0]
 
@@ -73,10 +74,12 @@ class _Cost:
 
     def seconds(self, dims: dict[str, int]) -> float:
         placements = place(self.graph, self.workers, None, dims)
-        total = 0.0
+        total, synchronised = 0.0, {node.name for node in self.graph.written_layers.values()}
         for name, placement in placements.items():
             node = self.graph.nodes[name]
-            total += self._compute(node, placement) + self._synchronise(node, placement)
+            total += self._compute(node, placement)
+            if name in synchronised:
+                total += self._synchronise(node, placement)
             for source in node.sources:
                 if source.node in placements:
                     nbytes = (

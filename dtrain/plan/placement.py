@@ -51,7 +51,7 @@ def place(
             continue
         if wanted is None:
             follows = only_moves and not isinstance(node.layer, Concate)
-            dim = chosen.get(node.name, None if follows else default_dim)
+            dim = chosen.get(node.layer.written_name, None if follows else default_dim)
             wanted = Placement(dim) if dim is not None else (upstream or [Placement(BY_ROWS)])[0]
         placements[node.name] = _possible(node, wanted, workers)
     return placements

@@ -299,3 +299,10 @@ def test_singas_sampling_job_is_pointed_at_generate():
     source = layer("data", "kRNNDummy", "", 'rnn_dummy_conf { shape: 1 dynamic_srclayer: "x" }')
     with pytest.raises(InputError, match="Run `dtrain generate WORKSPACE`"):
         parse_job(recurrent_job(source, rest="test_steps: 100 gpu: 0"), "sample.conf")
+
+
+def test_the_planner_charges_for_shared_params_once(text):
+    """Splitting features would spare one exchange of params, but add one of states in each step."""
+    layers = text_input(text, "batchsize: 2") + embedding() + gru("gru", "embed", 512)
+    job = recurrent_job(layers + predict("gru"), 60, net="auto_partition: true")
+    assert {placement.dim for placement in plan_of(job, 2).placements["train"].values()} == {0}
