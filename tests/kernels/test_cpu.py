@@ -10,15 +10,14 @@ import pytest
 
 from dtrain.kernels.cpu import (
     backend,
-    convolution,
+    choice,
     depthwise,
     library,
     linear,
     load_kernels,
     pooling,
-    product,
+    scripted,
     sequences,
-    winograd,
 )
 from dtrain.kernels.cpu.schemes import SCHEMES
 from dtrain.kernels.protocol import Array, Kernels, Update, Window
@@ -38,17 +37,12 @@ def assert_same_bits(results: list[Array], expected: list[Array]) -> None:
 
 
 def uses_5x5_scheme(name):
-    scheme = name.startswith("convolution") and winograd.best_scheme(*CASES[name].args)
+    scheme = name.startswith("convolution") and choice.best_scheme(*CASES[name].args)
     return scheme and scheme.taps == 5
 
 
-def test_the_cases_reach_every_scheme_and_both_kinds_of_block():
-    plans = [backend.plan_convolution(*case, threads=1) for case in WINOGRAD_CONVOLUTIONS]
-    assert {plan.scheme for plan in plans} == set(SCHEMES)
-    for name in "_forward", "_backward", "_weight_gradient":
-        last_blocks = [getattr(plan, name).blocks[-1] for plan in plans]
-        assert any(tiles.start for tiles, _, _ in last_blocks)
-        assert any(filters.start for _, filters, _ in last_blocks)
+def test_the_cases_reach_every_scheme() -> None:
+    assert {choice.best_scheme(*case) for case in WINOGRAD_CONVOLUTIONS} == set(SCHEMES)
 
 
 @every_case
@@ -66,8 +60,9 @@ def test_matches_the_reference(kernels: Kernels, name: str) -> None:
 def test_threads_do_not_change_a_bit(
     kernels: Kernels, name: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    monkeypatch.setattr(library, "WORK_PER_THREAD", 1)
     expected = CASES[name](kernels, Inputs())
+    for least in "WORK_PER_THREAD", "WORK_PER_PIECE":
+        monkeypatch.setattr(library, least, 1)
     for threads in 2, 5:
         assert_same_bits(CASES[name](load_kernels(threads), Inputs()), expected)
 
@@ -109,7 +104,7 @@ def test_stays_within_its_arrays(
         return fenced(np.full(shape, np.nan, np.float32), at_end)
 
     expected = CASES[name](kernels, Inputs())
-    for module in sequences, backend, convolution, depthwise, linear, pooling, product, winograd:
+    for module in sequences, backend, depthwise, library, linear, pooling, scripted:
         monkeypatch.setattr(module, "empty", empty)
     assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import reduce
 from itertools import accumulate as running_totals
 
 import numpy as np
@@ -11,29 +11,13 @@ import numpy as np
 from dtrain.kernels.cpu import linear, pooling
 from dtrain.kernels.cpu.arithmetic import ArithmeticKernels
 from dtrain.kernels.cpu.batch_norm import BatchNormKernels
-from dtrain.kernels.cpu.convolution import DirectConvolution
-from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
+from dtrain.kernels.cpu.choice import plan_convolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
 from dtrain.kernels.cpu.patches import PatchKernels
-from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
+from dtrain.kernels.cpu.product import transpose
 from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
-from dtrain.kernels.cpu.winograd import WinogradConvolution, best_scheme
 from dtrain.kernels.protocol import Array, Response, Update, Window
-
-Convolution = DirectConvolution | DepthwiseConvolution | WinogradConvolution
-
-
-@lru_cache(PLANS_KEPT)
-def plan_convolution(
-    x_shape: tuple[int, ...], filters: int, window: Window, groups: int, threads: int
-) -> Convolution:
-    """The algorithm for a shape, with its tables."""
-    if groups == filters == x_shape[3]:
-        return DepthwiseConvolution(x_shape, window)
-    if scheme := best_scheme(x_shape, filters, window, groups):
-        return WinogradConvolution(scheme, x_shape, filters, window, threads)
-    return DirectConvolution(x_shape, filters, window, groups, threads)
 
 
 class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKernels):
@@ -104,25 +88,20 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
     def convolve(
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
     ) -> Array:
-        plan = self._convolution(x.shape, len(weight), window, groups)
-        return plan.forward(self._library, x, weight, bias)
+        plan = plan_convolution(self._library, x.shape, len(weight), window, groups)
+        return plan.forward(x, weight, bias)
 
     def convolve_input_gradient(
         self, dy: Array, weight: Array, window: Window, groups: int, x_shape: Sequence[int]
     ) -> Array:
-        plan = self._convolution(x_shape, len(weight), window, groups)
-        return plan.input_gradient(self._library, dy, weight)
+        plan = plan_convolution(self._library, tuple(x_shape), len(weight), window, groups)
+        return plan.input_gradient(dy, weight)
 
     def convolve_weight_gradient(
         self, x: Array, dy: Array, window: Window, groups: int, out: Array, accumulate: bool
     ) -> None:
-        plan = self._convolution(x.shape, dy.shape[3], window, groups)
-        plan.weight_gradient(self._library, x, dy, out, accumulate)
-
-    def _convolution(
-        self, x_shape: Sequence[int], filters: int, window: Window, groups: int
-    ) -> Convolution:
-        return plan_convolution(tuple(x_shape), filters, window, groups, self._library.threads)
+        plan = plan_convolution(self._library, x.shape, dy.shape[3], window, groups)
+        plan.weight_gradient(x, dy, out, accumulate)
 
     def bias_gradient(self, dy: Array, out: Array, accumulate: bool) -> None:
         rows, columns = math.prod(dy.shape[:-1]), dy.shape[-1]

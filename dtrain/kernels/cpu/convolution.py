@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import LINE_FLOATS, Library, empty, odd_lines, require_size
+from dtrain.kernels.cpu.library import LINE_FLOATS, Library, Place, Script, odd_lines
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
@@ -16,6 +16,7 @@ from dtrain.kernels.cpu.product import (
     row_block,
     transpose,
 )
+from dtrain.kernels.cpu.scripted import ScriptedConvolution
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array, Window
 
@@ -23,19 +24,13 @@ ROW_BLOCK = 288
 WHOLE_TILES = math.lcm(*TILE_ROWS)
 
 
-class DirectConvolution:
+class DirectConvolution(ScriptedConvolution):
     def __init__(
-        self, x_shape: Sequence[int], filters: int, window: Window, groups: int, threads: int
+        self, library: Library, x_shape: tuple[int, ...], filters: int, window: Window, groups: int
     ) -> None:
-        self.batch, height, width, self.channels = self.x_shape = tuple(x_shape)
-        self.filters, self.window, self.groups, self.threads = filters, window, groups, threads
-        if self.channels % groups or filters % groups:
-            raise ValueError(f"{groups} groups do not divide {self.channels} and {filters}")
+        super().__init__(library, x_shape, filters, window, groups)
+        (height, width), self.threads = x_shape[1:3], library.threads
         self.group_channels, self.group_filters = self.channels // groups, filters // groups
-        self.depth = self.group_channels * math.prod(window.kernel)
-        self.out_size = window.output_size(height, width)
-        self.y_shape = (self.batch, *self.out_size, filters)
-        self.y_size = math.prod(self.y_shape)
         reach = [
             (self.out_size[i] - 1) * window.stride[i] + (window.kernel[i] - 1) * window.dilation[i]
             for i in (0, 1)
@@ -49,51 +44,42 @@ class DirectConvolution:
         is_crowded = self.is_padded and self.channels % (4 * LINE_FLOATS) == 0
         self.pitch = self.channels + LINE_FLOATS * is_crowded
 
-    def forward(self, library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
-        require_size(self.filters * self.depth, weight)
-        require_size(self.filters, bias)
-        y = empty(*self.y_shape)
-        if y.size:
-            packed = self._forward.panels.pack_columns(library, weight)
-            self._forward.run(library, self._pad(library, x), packed, y, bias)
-        return y
+    def write_forward(self, script: Script, x: Place, weight: Place, y: Place, bias: Place) -> None:
+        product = self._forward_product()
+        packed = product.panels.pack_columns(script, weight)
+        product.run(script, self._pad(script, x), packed, y, bias)
 
-    def input_gradient(self, library: Library, dy: Array, weight: Array) -> Array:
-        require_size(self.filters * self.depth, weight)
-        require_size(self.y_size, dy)
-        padded = empty(self.batch, *self.padded_size, self.channels)
-        is_written_once = self.window.kernel == self.window.stride == (1, 1) and dy.size > 0
+    def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
+        shape = self.batch, *self.padded_size, self.channels
+        padded = script.scratch(*shape) if self.is_padded else dx
+        product, columns = self._input_product()
+        packed = product.panels.pack_scattered(
+            script, weight, self.group_filters, self.depth, columns
+        )
+        is_written_once = self.window.kernel == self.window.stride == (1, 1)
         if not is_written_once:
-            padded.fill(0)
-        if dy.size:
-            product, columns = self._input_gradient
-            packed = product.panels.pack_scattered(
-                library, weight, self.group_filters, self.depth, columns
-            )
-            product.run(library, dy, packed, padded, accumulate=not is_written_once)
-        if not self.is_padded:
-            return padded
-        top, left = self.window.pad
-        return _reframe(library, padded, self.x_shape, -top, -left)
+            script.clear(padded)
+        product.run(script, dy, packed, padded, accumulate=not is_written_once)
+        if self.is_padded:
+            top, left = self.window.pad
+            _reframe(script, padded, shape, dx, self.x_shape, -top, -left)
 
-    def weight_gradient(
-        self, library: Library, x: Array, dy: Array, out: Array, accumulate: bool
+    def write_weight_gradient(
+        self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
     ) -> None:
-        require_size(self.filters * self.depth, out)
-        require_size(self.y_size, dy)
-        if dy.size:
-            product = self._weight_gradient
-            transposed = empty(self.depth, self._transposed_pitch)
-            product.run(library, self._pad(library, x), dy, transposed)
-            shape = (1, self.depth, self.filters)
-            transpose(library, transposed, shape, out, out if accumulate else None)
-        elif not accumulate:
-            out.fill(0)
+        transposed = script.scratch(self.depth, odd_lines(self.filters))
+        self._weight_product().run(script, self._pad(script, x), dy, transposed)
+        transpose(
+            script, transposed, (1, self.depth, self.filters), out, out if accumulate else None
+        )
 
-    def _pad(self, library: Library, x: Array) -> Array:
+    def _pad(self, script: Script, x: Place) -> Place:
         if not self.is_padded:
             return x
-        return _reframe(library, x, (self.batch, *self.padded_size, self.pitch), *self.window.pad)
+        shape = self.batch, *self.padded_size, self.pitch
+        padded = script.scratch(*shape)
+        _reframe(script, x, self.x_shape, padded, shape, *self.window.pad)
+        return padded
 
     def _corner_axes(self, pitch: int) -> list[tuple[int, int]]:
         """The loops over the corners of all windows, when pixels are `pitch` floats apart."""
@@ -123,12 +109,7 @@ class DirectConvolution:
         runs = [(g * self.group_channels, g * self.group_filters) for g in range(self.groups)]
         return Panels(self.group_filters, runs)
 
-    @property
-    def _transposed_pitch(self) -> int:
-        return odd_lines(self.filters)
-
-    @cached_property
-    def _forward(self) -> Product:
+    def _forward_product(self) -> Product:
         pixels = len(self._corners)
         return Product(
             a_rows=self._corners,
@@ -138,14 +119,13 @@ class DirectConvolution:
             row_block=row_block(pixels, ROW_BLOCK, WHOLE_TILES, self.threads),
         )
 
-    @cached_property
-    def _weight_gradient(self) -> Product:
+    def _weight_product(self) -> Product:
         panels = self._filter_panels
         rows = row_block(self.depth, 2 * ROW_BLOCK, panels.tile_rows, self.threads)
         return Product(
             a_rows=self._taps,
             a_depths=self._corners,
-            c_rows=offsets((self.depth, self._transposed_pitch)),
+            c_rows=offsets((self.depth, odd_lines(self.filters))),
             panels=panels,
             row_block=rows,
             panel_floats=L1_BLOCK,
@@ -156,8 +136,7 @@ class DirectConvolution:
             packs_b=True,
         )
 
-    @cached_property
-    def _input_gradient(self) -> tuple[Product, Array]:
+    def _input_product(self) -> tuple[Product, Array]:
         """Each pixel of dy adds its window's worth to dx, so strides and margins waste nothing.
 
         The columns are a window's cells in the order of memory. With one group and no dilation a
@@ -194,11 +173,17 @@ class DirectConvolution:
             row_block=row_block(self.batch * pixels, max(ROW_BLOCK, pixels), pixels, self.threads),
             panel_block=panels.count,
         )
-        return product, panels.with_filler(weights)
+        return product, weights
 
 
-def _reframe(library: Library, x: Array, shape: Sequence[int], top: int, left: int) -> Array:
-    framed = empty(*shape)
-    arguments = x, *x.shape[1:], framed, *shape[1:], top, left
-    library.run("reframe", shape[0] * shape[1], framed.size, *arguments)
-    return framed
+def _reframe(
+    script: Script,
+    x: Place,
+    shape: Sequence[int],
+    framed: Place,
+    new_shape: Sequence[int],
+    top: int,
+    left: int,
+) -> None:
+    arguments = x, *shape[1:], framed, *new_shape[1:], top, left
+    script.run("reframe", new_shape[0] * new_shape[1], framed.size, *arguments)

@@ -13,34 +13,39 @@ from dtrain.kernels.protocol import Array, Window
 
 
 class DepthwiseConvolution:
-    def __init__(self, x_shape: Sequence[int], window: Window) -> None:
+    def __init__(self, library: Library, x_shape: Sequence[int], window: Window) -> None:
+        self.library = library
         self.channels, self.cells = x_shape[3], math.prod(window.kernel)
         self._forward = links(image_size(x_shape), window)
         self._backward = links(image_size(x_shape), window, backwards=True)
 
-    def forward(self, library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
+    def forward(self, x: Array, weight: Array, bias: Array | None) -> Array:
         require_size(self.channels, bias)
-        by_cell = self._by_cell(library, weight)
-        return self._forward.follow(library, "depthwise", x, self._forward.cells, by_cell, bias)
+        by_cell = self._by_cell(weight)
+        return self._forward.follow(
+            self.library, "depthwise", x, self._forward.cells, by_cell, bias
+        )
 
-    def input_gradient(self, library: Library, dy: Array, weight: Array) -> Array:
-        by_cell = self._by_cell(library, weight)
-        return self._backward.follow(library, "depthwise", dy, self._backward.cells, by_cell, None)
+    def input_gradient(self, dy: Array, weight: Array) -> Array:
+        by_cell = self._by_cell(weight)
+        return self._backward.follow(
+            self.library, "depthwise", dy, self._backward.cells, by_cell, None
+        )
 
-    def weight_gradient(
-        self, library: Library, x: Array, dy: Array, out: Array, accumulate: bool
-    ) -> None:
+    def weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
         forward, channels = self._forward, self.channels
         require_size(self.cells * channels, out)
         require_size(len(x) * math.prod(forward.target_size) * channels, dy)
         by_cell = np.zeros((self.cells, channels), np.float32)
         arguments = *forward.tables, channels, x, forward.cells, dy, len(x), self.cells, by_cell
         tasks, work = ceil_div(channels, LANES), dy.size * self.cells
-        library.run("depthwise_weight_gradient", tasks, work, *arguments)
-        transpose(library, by_cell, (1, self.cells, channels), out, out if accumulate else None)
+        self.library.run("depthwise_weight_gradient", tasks, work, *arguments)
+        transpose(
+            self.library, by_cell, (1, self.cells, channels), out, out if accumulate else None
+        )
 
-    def _by_cell(self, library: Library, weight: Array) -> Array:
+    def _by_cell(self, weight: Array) -> Array:
         by_cell = empty(self.cells, self.channels)
         require_size(by_cell.size, weight)
-        transpose(library, weight, (1, self.channels, self.cells), by_cell)
+        transpose(self.library, weight, (1, self.channels, self.cells), by_cell)
         return by_cell

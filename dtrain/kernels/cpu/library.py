@@ -4,8 +4,9 @@ import ctypes
 import math
 import struct
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -21,6 +22,8 @@ ALIGNED_FROM = 1024
 
 WORK_PER_THREAD = 200_000
 """The least work that is worth waking a thread for, in units as long as copying a float."""
+WORK_PER_PIECE = 20_000
+"""The same for a thread that is awake."""
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
 _ARRAY_TYPES: dict[str, np.dtype[Any]] = {
@@ -28,7 +31,7 @@ _ARRAY_TYPES: dict[str, np.dtype[Any]] = {
     "I": np.dtype(np.int64),
     "B": np.dtype(np.uint8),
 }
-_FLOAT = _ARRAY_TYPES["F"]
+_FLOAT, _INT = _ARRAY_TYPES["F"], _ARRAY_TYPES["I"]
 
 # `array.ctypes.data` takes microseconds; NumPy's C ABI keeps that address after the header.
 _DATA_FIELD = object.__basicsize__
@@ -57,7 +60,7 @@ def odd_lines(floats: int) -> int:
 def _checked_address(array: Array | None, dtype: np.dtype[Any]) -> int:
     if array is None:
         return 0
-    if array.dtype != dtype or not array.flags.c_contiguous:
+    if (array.dtype is not dtype and array.dtype != dtype) or not array.flags.c_contiguous:
         raise TypeError(f"expected C-contiguous {dtype}, not {array.dtype} by {array.strides}")
     return _word_at(id(array) + _DATA_FIELD).value
 
@@ -66,7 +69,7 @@ class _Entry:
     """One kernel's entry point, which takes the arguments packed into 8 bytes each."""
 
     def __init__(self, location: int, codes: str) -> None:
-        self.call = _ENTRY(location)
+        self.location, self.call = location, _ENTRY(location)
         self.pack = struct.Struct("".join(code if code in "qQd" else "Q" for code in codes)).pack
         self.arrays = [(i, _ARRAY_TYPES[c]) for i, c in enumerate(codes) if c in _ARRAY_TYPES]
 
@@ -76,35 +79,115 @@ class Library:
 
     def __init__(self, build: Build, threads: int) -> None:
         self.threads = threads
-        self._pool = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="kernel")
+        self.pool = ThreadPoolExecutor(max(1, threads - 1), thread_name_prefix="kernel")
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(build.object_code))
         self._engine.finalize_object()
-        self._entries = {
+        self.entries = {
             name: _Entry(self._engine.get_function_address(f"dtrain_{name}"), codes)
             for name, codes in build.signatures.items()
         }
 
     def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
-        entry = self._entries[name]
+        if self.threads > 1 and tasks > 1 and work >= 2 * WORK_PER_THREAD:
+            script = Script(self)
+            script.run(name, tasks, work, *arguments)
+            script.play()
+            return
+        entry = self.entries[name]
         words = list(arguments)
         for index, dtype in entry.arrays:
             words[index] = _checked_address(words[index], dtype)
-        packed = entry.pack(*words)
-        shares = min(self.threads, tasks, work // WORK_PER_THREAD)
-        if shares <= 1:
-            entry.call(packed, 0, tasks)
-            return
-        cuts = [tasks * share // shares for share in range(shares + 1)]
-        others = [self._pool.submit(entry.call, packed, *cuts[i : i + 2]) for i in range(1, shares)]
-        try:
-            entry.call(packed, 0, cuts[1])
-        finally:
-            wait(others)  # even when interrupted, since they write to the caller's arrays
+        entry.call(entry.pack(*words), 0, tasks)
 
     def map(self, name: str, size: int, *arguments: Any) -> None:
         """Run an element-wise kernel, whose tasks are the vectors in `size` floats."""
         self.run(name, ceil_div(size, LANES), size, size, *arguments)
+
+
+class Place(NamedTuple):
+    """Floats in one of the arrays that a script will be played on."""
+
+    operand: int
+    start: int
+    size: int
+
+    def skip(self, floats: int) -> "Place":
+        return Place(self.operand, self.start + floats, self.size - floats)
+
+
+Operand: TypeAlias = Array | Place
+_CONSTANT, _SCRATCH = range(2)
+
+
+class Script:
+    """Calls that are written down once for a shape, and then played with no Python between them."""
+
+    def __init__(self, library: Library, *sizes: int) -> None:
+        """`sizes` are those of the arrays that `play` takes, any of which may be None."""
+        self.library, self.threads, self._sizes = library, library.threads, sizes
+        self.operands = [Place(number, 0, size) for number, size in enumerate(sizes, _SCRATCH + 1)]
+        self._scratch = self._work = self._most_words = 0
+        self._pieces: list[tuple[int, ...]] = []
+        self._words, self._bases = bytearray(), list[int]()
+        self._tables: list[Array | None] = []  # Kept alive, since the words point into them.
+
+    def scratch(self, *shape: int) -> Place:
+        place = Place(
+            _SCRATCH, ceil_div(self._scratch, LINE_FLOATS) * LINE_FLOATS, math.prod(shape)
+        )
+        self._scratch = place.start + place.size
+        return place
+
+    def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
+        entry, words, bases = (
+            self.library.entries[name],
+            list(arguments),
+            [_CONSTANT] * len(arguments),
+        )
+        for index, dtype in entry.arrays:
+            if isinstance(array := words[index], Place):
+                bases[index], words[index] = array.operand, array.start * _FLOAT.itemsize
+            else:
+                words[index] = _checked_address(array, dtype)
+                self._tables.append(array)
+        shares = max(1, min(self.threads, tasks, work // WORK_PER_PIECE))
+        shared = len(self._pieces), len(self._bases), len(self._bases) + len(bases)
+        for share in range(shares):
+            first, last = tasks * share // shares, tasks * (share + 1) // shares
+            self._pieces.append((entry.location, first, last, *shared))
+        self._words += entry.pack(*words)
+        self._bases += bases
+        self._most_words = max(self._most_words, len(bases))
+        self._work += work if shares > 1 else 0
+
+    def clear(self, place: Place) -> None:
+        self.run("clear", ceil_div(place.size, LANES), place.size, place.size, place)
+
+    @cached_property
+    def _text(self) -> tuple[int, ...]:
+        pieces, bases = np.array(self._pieces, np.int64), np.array(self._bases, np.int64)
+        tables = pieces, np.frombuffer(self._words, np.int64), bases
+        self._tables += tables
+        return *(_checked_address(table, _INT) for table in tables), self._most_words
+
+    def play(self, *arrays: Array | None) -> None:
+        scratch = empty(self._scratch) if self._scratch else None
+        counts_and_bases = [0, 0, 0, _checked_address(scratch, _FLOAT)]
+        for array, size in zip(arrays, self._sizes, strict=True):
+            if array is not None and array.size != size:
+                require_size(size, array)
+            counts_and_bases.append(_checked_address(array, _FLOAT))
+        state, entry = np.array(counts_and_bases, _INT), self.library.entries["play"]
+        packed = entry.pack(_checked_address(state, _INT), *self._text)
+        # A helper may wake after the others have finished, so it holds on to the state.
+        if self._work:
+            for _ in range(1, min(self.threads, self._work // WORK_PER_THREAD)):
+                self.library.pool.submit(self._help, packed, state, arrays, scratch)
+        entry.call(packed, False, len(self._pieces))
+
+    def _help(self, packed: bytes, *_kept: Any) -> None:
+        self.library.entries["play"].call(packed, True, len(self._pieces))
 
 
 def address_table(arrays: Sequence[Array], size: int) -> Array:

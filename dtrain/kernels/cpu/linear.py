@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
+from dtrain.kernels.cpu.library import Library, Script, ceil_div, empty, require_size
 from dtrain.kernels.cpu.product import (
     L2_BLOCK,
     PLANS_KEPT,
@@ -30,51 +30,51 @@ BAND_AHEAD = 48
 
 def forward(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
     batch, (outputs, inputs) = len(x), weight.shape
-    require_size(batch * inputs, x)
-    require_size(outputs, bias)
     if not (x.size and outputs):
+        require_size(batch * inputs, x)
         return np.zeros((batch, outputs), np.float32) + (0 if bias is None else bias)
-    return _through_weight(library, _forward(batch, outputs, inputs), x, weight, outputs, bias)
+    y = empty(batch, outputs)
+    _forward(library, batch, outputs, inputs).play(x, weight, bias, y)
+    return y
 
 
 def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
     batch, (outputs, inputs) = len(dy), weight.shape
-    require_size(batch * outputs, dy)
     if not (dy.size and inputs):
+        require_size(batch * outputs, dy)
         return np.zeros((batch, inputs), np.float32)
-    product = _input_gradient(batch, outputs, inputs, library.threads)
-    return _through_weight(library, product, dy, weight, inputs, None)
+    dx = empty(batch, inputs)
+    _input_gradient(library, batch, outputs, inputs).play(dy, weight, None, dx)
+    return dx
 
 
 def weight_gradient(library: Library, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
     (batch, inputs), outputs = x.shape, dy.shape[1]
-    require_size(batch * outputs, dy)
-    require_size(outputs * inputs, out)
     if x.size and dy.size:
-        product = _weight_gradient(batch, outputs, inputs)
-        packed = product.panels.pack_rows(library, x)
-        product.run(library, dy, packed, out, accumulate=accumulate, streamed=out)
+        _weight_gradient(library, batch, outputs, inputs, accumulate).play(x, dy, out)
     elif not accumulate:
         out.fill(0)
 
 
 def _through_weight(
-    library: Library, product: Product, x: Array, weight: Array, features: int, bias: Array | None
-) -> Array:
-    transposed, y = empty(features, product.panels.width), empty(len(x), features)
-    packed = product.panels.pack_columns(library, x)
-    product.run(library, weight, packed, transposed, streamed=weight)
-    transpose(library, transposed, (1, features, len(x)), y, bias)
-    return y
+    library: Library, product: Product, batch: int, depth: int, features: int
+) -> Script:
+    script = Script(library, batch * depth, depth * features, features, batch * features)
+    x, weight, bias, y = script.operands
+    transposed = script.scratch(features, product.panels.width)
+    packed = product.panels.pack_columns(script, x)
+    product.run(script, weight, packed, transposed, streamed=weight)
+    transpose(script, transposed, (1, features, batch), y, bias)
+    return script
 
 
 @lru_cache(PLANS_KEPT)
-def _forward(batch: int, outputs: int, inputs: int) -> Product:
+def _forward(library: Library, batch: int, outputs: int, inputs: int) -> Script:
     panels = Panels(batch)
     tile = panels.tile_rows
     # A batch of several panels would leave the cache between one tile of rows and the next.
     rows = tile if panels.count == 1 else ROW_BLOCK
-    return Product(
+    product = Product(
         a_rows=offsets((outputs, inputs)),
         a_depths=offsets((inputs, 1)),
         c_rows=offsets((outputs, panels.width)),
@@ -82,28 +82,32 @@ def _forward(batch: int, outputs: int, inputs: int) -> Product:
         row_block=rows,
         prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_depth=tile, step=tile),
     )
+    return _through_weight(library, product, batch, inputs, outputs)
 
 
 @lru_cache(PLANS_KEPT)
-def _input_gradient(batch: int, outputs: int, inputs: int, threads: int) -> Product:
+def _input_gradient(library: Library, batch: int, outputs: int, inputs: int) -> Script:
     panels = Panels(batch)
-    return Product(
+    product = Product(
         a_rows=offsets((inputs, 1)),
         a_depths=offsets((outputs, inputs)),
         c_rows=offsets((inputs, panels.width)),
         panels=panels,
-        row_block=row_block(inputs, BAND_LENGTH, panels.tile_rows, threads),
+        row_block=row_block(inputs, BAND_LENGTH, panels.tile_rows, library.threads),
         panel_floats=BAND * panels.tile_width,
         prefetch=Prefetch(start=BAND_AHEAD, per_row=1, per_depth=inputs, step=inputs),
     )
+    return _through_weight(library, product, batch, outputs, inputs)
 
 
 @lru_cache(PLANS_KEPT)
-def _weight_gradient(batch: int, outputs: int, inputs: int) -> Product:
+def _weight_gradient(
+    library: Library, batch: int, outputs: int, inputs: int, accumulate: bool
+) -> Script:
     panels = Panels(inputs)
     rows = panels.tile_rows
     step = ceil_div(rows * panels.tile_width, batch)
-    return Product(
+    product = Product(
         a_rows=offsets((outputs, 1)),
         a_depths=offsets((batch, outputs)),
         c_rows=offsets((outputs, inputs)),
@@ -112,3 +116,7 @@ def _weight_gradient(batch: int, outputs: int, inputs: int) -> Product:
         panel_block=panels.count,
         prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_column=rows, step=step),
     )
+    script = Script(library, batch * inputs, batch * outputs, outputs * inputs)
+    x, dy, out = script.operands
+    product.run(script, dy, panels.pack_rows(script, x), out, accumulate=accumulate, streamed=out)
+    return script

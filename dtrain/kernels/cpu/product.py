@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, ceil_div, empty
+from dtrain.kernels.cpu.library import Library, Operand, Place, Script, ceil_div
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array
 
@@ -66,29 +66,26 @@ class Panels:
         self.tile_width = widths[0]
         self.tile_rows = TILE_ROWS[widths[0] // LANES - 1]
 
-    def pack_rows(self, library: Library, b: Array) -> Array:
+    def pack_rows(self, script: Script, b: Place) -> Place:
         depth = b.size // self.columns
-        packed = empty(depth * self.width)
-        arguments = b, self.columns, packed, depth, self.table
-        library.run("pack_rows", self.count, packed.size, *arguments)
+        packed = script.scratch(depth, self.width)
+        script.run("pack_rows", self.count, packed.size, b, self.columns, packed, depth, self.table)
         return packed
 
-    def pack_columns(self, library: Library, transposed: Array) -> Array:
+    def pack_columns(self, script: Script, transposed: Place) -> Place:
         depth = transposed.size // self.columns
-        packed = empty(depth * self.width)
-        library.run("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
+        packed = script.scratch(depth, self.width)
+        script.run("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
         return packed
 
-    def pack_scattered(
-        self, library: Library, b: Array, depth: int, pitch: int, at: Array
-    ) -> Array:
-        """`at` comes from `with_filler`, and says where each column lies in row 0."""
-        packed = empty(depth * self.width)
-        arguments = b, pitch, at, packed, depth, self.table, self.count
-        library.run("pack_scattered", depth, packed.size, *arguments)
+    def pack_scattered(self, script: Script, b: Place, depth: int, pitch: int, at: Array) -> Place:
+        """`at` says where each column lies in row 0."""
+        packed = script.scratch(depth, self.width)
+        arguments = b, pitch, self._with_filler(at), packed, depth, self.table, self.count
+        script.run("pack_scattered", depth, packed.size, *arguments)
         return packed
 
-    def with_filler(self, columns: Array) -> Array:
+    def _with_filler(self, columns: Array) -> Array:
         """Spread a value per column over the packed width."""
         picks = [p.column + np.minimum(np.arange(p.width), p.columns - 1) for p in self.each]
         return np.take(columns, np.concatenate(picks))
@@ -139,16 +136,16 @@ class Product:
 
     def run(
         self,
-        library: Library,
-        a: Array,
-        b: Array,
-        c: Array,
-        bias: Array | None = None,
+        script: Script,
+        a: Place,
+        b: Place,
+        c: Place,
+        bias: Place | None = None,
         accumulate: bool = False,
-        streamed: Array | None = None,
+        streamed: Place | None = None,
     ) -> None:
         operands = a, b, self._b_pitch, c, bias, accumulate, streamed
-        library.run("multiply", self._tasks, self._work, *operands, *self._plan)
+        script.run("multiply", self._tasks, self._work, *operands, *self._plan)
 
 
 def row_block(rows: int, most: int, unit: int, threads: int) -> int:
@@ -158,11 +155,11 @@ def row_block(rows: int, most: int, unit: int, threads: int) -> int:
 
 
 def transpose(
-    library: Library,
-    source: Array,
+    library: Library | Script,
+    source: Operand,
     shape: tuple[int, int, int],
-    target: Array,
-    addend: Array | None = None,
+    target: Operand,
+    addend: Operand | None = None,
 ) -> None:
     """Transpose the corners of matrices: `shape` is their count, rows and the columns to take.
 

@@ -27,6 +27,7 @@ MODULES = (
     "arithmetic",
     "moments",
     "patches",
+    "player",
     "ranks",
     "depthwise",
     "draws",

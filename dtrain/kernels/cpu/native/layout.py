@@ -90,6 +90,11 @@ def _clear(target: Floats, start: Int, stop: Int) -> None:
 
 
 @kernel
+def clear(first: Int, last: Int, size: Int, target: Floats) -> None:
+    _clear(target, first * LANES, min(last * LANES, size))
+
+
+@kernel
 def normalise(
     first: Int,
     last: Int,

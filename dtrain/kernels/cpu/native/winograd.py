@@ -65,13 +65,13 @@ def collect_image(
     planes: Floats,
     plane_pitch: Int,
     pitch: Int,
-    corners: Ints,
     y: Floats,
     height: Int,
     width: Int,
     channels: Int,
     start: Int,
     stop: Int,
+    corners: Ints,
     bias: Floats,
 ) -> None:
     """Write the channels from `start` up to `stop`. A task is one tile of `size` by `size`."""

@@ -1,0 +1,55 @@
+"""Which algorithm convolves a shape."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+from dtrain.kernels.cpu.convolution import DirectConvolution
+from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
+from dtrain.kernels.cpu.library import Library, ceil_div
+from dtrain.kernels.cpu.product import PLANS_KEPT
+from dtrain.kernels.cpu.schemes import SCHEMES, Scheme
+from dtrain.kernels.cpu.scripted import ScriptedConvolution
+from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.cpu.winograd import WinogradConvolution
+from dtrain.kernels.protocol import Window
+
+# What moving a vector costs for each point or tap, in vector multiply-adds.
+SPREAD_COST, COLLECT_COST, FILTER_COST, PACKING_COST = 14, 14, 14, 11
+REQUIRED_GAIN = 1.15
+
+
+@lru_cache(PLANS_KEPT)
+def plan_convolution(
+    library: Library, x_shape: tuple[int, ...], filters: int, window: Window, groups: int
+) -> ScriptedConvolution | DepthwiseConvolution:
+    if groups == filters == x_shape[3]:
+        return DepthwiseConvolution(library, x_shape, window)
+    if scheme := best_scheme(x_shape, filters, window, groups):
+        return WinogradConvolution(library, x_shape, filters, window, scheme)
+    return DirectConvolution(library, x_shape, filters, window, groups)
+
+
+def best_scheme(x_shape: Sequence[int], filters: int, window: Window, groups: int) -> Scheme | None:
+    """The scheme that takes the least time over the three passes, if it clearly beats the sum."""
+    batch, height, width, channels = x_shape
+    taps, out_size = window.kernel[0], window.output_size(height, width)
+    if (groups, window.stride, window.dilation, window.kernel[1]) != (1, (1, 1), (1, 1), taps):
+        return None
+    x_vectors, y_vectors = ceil_div(channels, LANES), ceil_div(filters, LANES)
+    forward = taps**2 * channels * y_vectors
+    backward = taps * filters * ceil_div(taps * channels, LANES)
+    direct = batch * math.prod(out_size) * (2 * forward + backward) + 3 * PACKING_COST * forward
+
+    def cost(scheme: Scheme) -> float:
+        def one_pass(size: Sequence[int], depth: int, spread: int, collected: int) -> int:
+            tiles = batch * math.prod(ceil_div(length, scheme.outputs) for length in size)
+            per_tile = (depth + COLLECT_COST) * collected + SPREAD_COST * spread
+            return tiles * per_tile + FILTER_COST * depth * collected
+
+        passes = 2 * one_pass(out_size, channels, x_vectors, y_vectors)
+        passes += one_pass((height, width), filters, y_vectors, x_vectors)
+        return REQUIRED_GAIN * scheme.points**2 * passes
+
+    fitting = [scheme for scheme in SCHEMES if scheme.taps == taps and cost(scheme) < direct]
+    return min(fitting, key=cost, default=None) if batch else None
