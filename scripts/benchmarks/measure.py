@@ -1,6 +1,7 @@
 """Real launches, timed from their metrics and watched from outside."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -22,6 +24,7 @@ class Launch:
     lines: list[dict]
     started_at: float  # Seconds from the command to the zero of the lines' times.
     memory: dict[str, list[int]]  # By process, sampled while it ran.
+    peak_memory: int  # Of the launcher and all its descendants together.
 
     @property
     def step_ms(self) -> float:
@@ -31,10 +34,13 @@ class Launch:
         )
 
 
-def launch(job: str, *settings: str, steps: int, env=None, watch: str | None = None) -> Launch:
+def launch(
+    job: str, *settings: str, steps: int, env=None, watch: str | None = None, cores=None
+) -> Launch:
     """Train on 2 workers and 2 servers, unless the settings say otherwise.
 
     `watch` names a field of psutil's memory_full_info to sample, which slows the job.
+    `cores` confines all its processes.
     """
     defaults = (
         "cluster.nworkers_per_group=2",
@@ -45,14 +51,20 @@ def launch(job: str, *settings: str, steps: int, env=None, watch: str | None = N
     flags = [word for setting in (*defaults, *settings) for word in ("--set", setting)]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         Path(folder, "job.conf").write_text(job)
-        workspace, memory = Path(folder, "run"), defaultdict(list)
+        workspace, memory, totals = Path(folder, "run"), defaultdict(list), [0]
         command = [sys.executable, "-m", "dtrain", "launch", "job.conf", "--workspace", workspace]
         began = time.time()
         process = subprocess.Popen(
-            [*command, *flags], cwd=folder, stdout=errors, stderr=errors, env=env
+            [*command, *flags],
+            cwd=folder,
+            stdout=errors,
+            stderr=errors,
+            env=env,
+            preexec_fn=cores and partial(os.sched_setaffinity, 0, cores),
         )
         while watch and process.poll() is None:
             _sample_memory(workspace, watch, memory)
+            totals.append(tree_memory([process.pid], watch))
             time.sleep(0.1)
         if process.wait():
             errors.seek(0)
@@ -60,7 +72,8 @@ def launch(job: str, *settings: str, steps: int, env=None, watch: str | None = N
         metrics = workspace / "metrics.jsonl"
         lines = [json.loads(line) for line in metrics.read_text().splitlines()]
         started_at = metrics.stat().st_mtime - lines[-1]["time"] - began
-        return Launch([line for line in lines if line["phase"] == "train"], started_at, memory)
+        trained = [line for line in lines if line["phase"] == "train"]
+        return Launch(trained, started_at, memory, max(totals))
 
 
 def _sample_memory(workspace: Path, field: str, memory: dict[str, list[int]]) -> None:
@@ -69,6 +82,15 @@ def _sample_memory(workspace: Path, field: str, memory: dict[str, list[int]]) ->
         for entry in status["processes"] if status["state"] == "running" else ():
             used = getattr(psutil.Process(entry["pid"]).memory_full_info(), field)
             memory[f"{entry['role']} {entry['index']}"].append(used)
+
+
+def tree_memory(pids: list[int], field: str) -> int:
+    """The sum over some processes and their descendants, or 0 if one ends meanwhile."""
+    with suppress(psutil.Error):
+        roots = [psutil.Process(pid) for pid in pids]
+        tree = [each for root in roots for each in (root, *root.children(recursive=True))]
+        return sum(getattr(process.memory_full_info(), field) for process in tree)
+    return 0
 
 
 def alternate(contenders: dict, rounds: int) -> dict[str, list[float]]:

@@ -1,47 +1,165 @@
-"""A step of dtrain on 2 workers beside the same step in PyTorch, on the same cores."""
+"""A step of dtrain on 2 workers beside the same step in PyTorch, on the same two cores."""
 
 import argparse
-import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from measure import alternate, launch, print_table, summary
+import numpy as np
+from chart import draw_chart
+from measure import LINES, alternate, launch, print_table, summary
 from nets import NETS, chain_job
+from peers import DDP, FORMS, Peer
 
-PEER = Path(__file__).with_name("torch_peer.py")
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-STEPS = {"lenet": 600, "mlp": 60}
+from dtrain.cluster.agent import CHILD_ENVIRONMENT
+from dtrain.config.load import parse_job
+from dtrain.kernels.cpu.cache import cached_build
+from dtrain.kernels.cpu.library import Library, Script
+from dtrain.kernels.cpu.product import Panels, Product, offsets
+from dtrain.kernels.cpu.target import CPU_NAME, LANES
+from dtrain.net.model import build_model
+
+CORES = 2
+STEPS = {"lenet": 480, "mlp": 72, "cifar": 120, "vgg": 24, "resnet18": 24}  # Of dtrain, a round.
+PEER_SHARE = 4  # PyTorch takes fewer, since its processes are warm already.
+AUTO_PARTITIONED = ("vgg",)
+MEAN_OF = ("lenet", "mlp", "cifar", "vgg")
 
 
-def peer_ms(net: str, runner: list[str]) -> float:
-    command = [sys.executable, *runner, PEER, net, "--steps", str(STEPS[net] // 2)]
-    output = subprocess.run(command, capture_output=True, check=True, timeout=600).stdout
-    return json.loads(output.splitlines()[-1])["step_ms"]
+class Result(NamedTuple):
+    times: dict[str, list[float]]
+    flops: int
+    memory: int
+    ddp_memory: int
+
+    @property
+    def medians(self) -> dict[str, float]:
+        return {name: statistics.median(times) for name, times in self.times.items()}
+
+    @property
+    def speed_ups(self) -> list[float]:
+        """Over the fastest form, and over DDP."""
+        times = self.medians
+        return [min(map(times.get, FORMS)) / times["dtrain"], times[DDP] / times["dtrain"]]
 
 
-def dtrain_ms(job: str, net: str) -> float:
-    return launch(job, steps=STEPS[net]).step_ms
+def compare(net: str, job: str, steps: int, rounds: int) -> Result:
+    settings = ["neuralnet.auto_partition=true"] * (net in AUTO_PARTITIONED)
+    train, peer_steps = partial(launch, job, *settings, steps=steps), max(1, steps // PEER_SHARE)
+    with ExitStack() as stack:
+        peers = {form: stack.enter_context(Peer(net, form)) for form in FORMS}
+        for peer in peers.values():
+            peer.start(1)
+        for peer in peers.values():
+            peer.result()
+        contenders = {form: partial(peer.step_ms, peer_steps) for form, peer in peers.items()}
+        times = alternate({"dtrain": lambda: train().step_ms, **contenders}, rounds)
+        ddp = peers.pop(DDP)
+        for peer in peers.values():
+            peer.close()
+        ddp_memory = ddp.peak_memory(peer_steps)
+    return Result(times, step_flops(job), train(watch="pss").peak_memory, ddp_memory)
+
+
+def step_flops(job: str) -> int:
+    """Those of the direct products. The first layer needs no gradient for its input."""
+    graph = build_model(parse_job(job, "job.conf")).graphs["train"]
+    forward = [
+        node.layer.flops(*graph.source_shapes(node))
+        for node in graph.nodes.values()
+        if node.layer.type_name in ("kConvolution", "kInnerProduct")
+    ]
+    return max(graph.full_batch) * (3 * sum(forward) - forward[0])
+
+
+def peak_flops() -> float:
+    """One core's, from register tiles whose operands stay in the cache."""
+    rows, depth, columns = 24_000, 256, 2 * LANES
+    script = Script(Library(cached_build(lambda: None), 1), depth, depth * columns, columns)
+    same_row = offsets((rows, 0))
+    product = Product(same_row, offsets((depth, 1)), same_row, Panels(columns), rows)
+    product.run(script, *script.operands)
+    arrays, seconds = [np.ones(place.size, np.float32) for place in script.operands], []
+    for _ in range(100):
+        start = time.thread_time()
+        script.play(*arrays)
+        seconds.append(time.thread_time() - start)
+    return 2 * rows * depth * columns / min(seconds)
+
+
+def print_results(results: dict[str, Result]) -> None:
+    rows = [
+        [
+            net + " (auto_partition)" * (net in AUTO_PARTITIONED),
+            *map(summary, result.times.values()),
+            *(f"{ratio:.2f}" for ratio in result.speed_ups),
+        ]
+        for net, result in results.items()
+    ]
+    if nets := [net for net in MEAN_OF if net in results]:
+        columns = zip(*(results[net].speed_ups for net in nets), strict=True)
+        means = [f"{statistics.geometric_mean(column):.2f}" for column in columns]
+        rows.append([f"geometric mean of {', '.join(nets)}", *[""] * (1 + len(FORMS)), *means])
+    times = [f"{name}, ms" for name in ("dtrain", *FORMS)]
+    print_table(["net", *times, "speed-up over the fastest", "over DDP"], rows)
+
+    peak, rows = CORES * peak_flops(), []
+    for net, result in results.items():
+        rate = result.flops / result.medians["dtrain"] * 1e3
+        work = f"{result.flops / 1e9:.2f}", f"{rate / 1e9:.0f}", f"{rate / peak:.0%}"
+        rows.append([net, *work, f"{result.memory / 1e6:.0f}", f"{result.ddp_memory / 1e6:.0f}"])
+    share = f"share of the {peak / 1e9:.0f} GFLOP/s peak"
+    print_table(["net", "GFLOP a step", "GFLOP/s", share, "dtrain, MB", "DDP, MB"], rows)
+
+
+def print_scaling(job: str, steps: int, rounds: int) -> None:
+    def step_ms(count: int) -> float:
+        settings = [f"cluster.n{role}s_per_group={count}" for role in ("worker", "server")]
+        cores = sorted(os.sched_getaffinity(0))[:count]
+        return launch(job, *settings, steps=steps, cores=cores).step_ms
+
+    times = alternate({count: partial(step_ms, count) for count in (1, CORES)}, rounds)
+    alone = statistics.median(times[1])
+    rows = [[n, summary(ms), f"{alone / statistics.median(ms):.2f}"] for n, ms in times.items()]
+    print_table(["cifar: workers, each with one core", "ms a step", "speed-up"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("nets", nargs="*", default=list(NETS))
+    parser.add_argument("nets", nargs="*", default=list(NETS), help=f"of {', '.join(NETS)}")
     parser.add_argument("--rounds", type=int, default=3)
-    arguments, rows = parser.parse_args(), []
+    parser.add_argument("--length", type=float, default=1, help="scales the steps in a round")
+    parser.add_argument("--shapes", type=int, default=20, help="how many random convolutions")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the times in")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.nets) - set(NETS):
+        parser.error(f"there is no net called {unknown.pop()}. Choose from {', '.join(NETS)}.")
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    cached_build(lambda: None)
+    steps = {net: max(LINES, round(count * arguments.length)) for net, count in STEPS.items()}
+    print(f"{CPU_NAME}, {LANES} lanes. Medians (least-most) of {arguments.rounds} rounds.\n")
     with tempfile.TemporaryDirectory() as folder:
-        for net in arguments.nets:
-            contenders = {
-                "dtrain": partial(dtrain_ms, chain_job(Path(folder), *NETS[net]), net),
-                "DDP": partial(peer_ms, net, TORCHRUN),
-            }
-            times = alternate(contenders, arguments.rounds)
-            ratio = statistics.median(times["DDP"]) / statistics.median(times["dtrain"])
-            rows.append([net, *map(summary, times.values()), f"{ratio:.2f}"])
-    print_table(["net", "dtrain, ms", "DDP, ms", "DDP / dtrain"], rows)
+        jobs, results = {net: chain_job(Path(folder), *NETS[net]) for net in arguments.nets}, {}
+        for net, job in jobs.items():
+            results[net] = compare(net, job, steps[net], arguments.rounds)
+            print(net, results[net].medians, file=sys.stderr)
+        print_results(results)
+        if arguments.chart:
+            draw_chart({net: result.medians for net, result in results.items()}, arguments.chart)
+        if "cifar" in jobs:
+            print_scaling(jobs["cifar"], steps["cifar"], arguments.rounds)
+    if arguments.shapes:
+        # With a worker's allocator settings, so that neither side pays for page faults.
+        command = [sys.executable, Path(__file__).with_name("convolutions.py")]
+        environment = os.environ | CHILD_ENVIRONMENT
+        subprocess.run([*command, f"--shapes={arguments.shapes}"], env=environment, check=True)
 
 
 if __name__ == "__main__":

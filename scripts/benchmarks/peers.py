@@ -1,0 +1,79 @@
+"""torch_peer.py in its three forms, kept warm between rounds."""
+
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from measure import tree_memory
+
+SCRIPT = Path(__file__).with_name("torch_peer.py")
+FORMS = EAGER, COMPILED, DDP = "eager", "compiled", "DDP"
+RANKS = 2
+
+
+class Peer:
+    def __init__(self, net: str, form: str) -> None:
+        self.name = f"PyTorch's {form} {net}"
+        command = [sys.executable, SCRIPT, net, "--on-demand", *["--compile"] * (form == COMPILED)]
+        self.processes = [
+            subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                env=os.environ | variables,
+            )
+            for variables in (_ranks() if form == DDP else [{}])
+        ]
+
+    def __enter__(self) -> "Peer":
+        return self
+
+    def __exit__(self, *_) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for process in self.processes:
+            process.terminate()
+            process.wait()
+
+    def start(self, steps: int) -> None:
+        for process in self.processes:
+            print(steps, file=process.stdin, flush=True)
+
+    def result(self) -> float:
+        if not (line := self.processes[0].stdout.readline()):
+            sys.exit(f"{self.name} failed.")
+        return json.loads(line)["step_ms"]
+
+    def step_ms(self, steps: int) -> float:
+        self.start(steps)
+        return self.result()
+
+    def peak_memory(self, steps: int) -> int:
+        """The ranks' summed proportional memory, which other PyTorch processes would lower."""
+        self.start(steps)
+        pids, peak, is_done = [process.pid for process in self.processes], 0, False
+        while not is_done:
+            peak = max(peak, tree_memory(pids, "pss"))
+            is_done = select.select([self.processes[0].stdout], [], [], 0.1)[0]
+        self.result()
+        return peak
+
+
+def _ranks() -> list[dict[str, str]]:
+    """What torchrun would tell each rank."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        host, port = probe.getsockname()
+    shared = {
+        "MASTER_ADDR": host,
+        "MASTER_PORT": str(port),
+        "WORLD_SIZE": str(RANKS),
+        "GLOO_SOCKET_IFNAME": "lo",
+        "OMP_NUM_THREADS": "1",
+    }
+    return [shared | {"RANK": str(rank)} for rank in range(RANKS)]
