@@ -50,6 +50,7 @@ class QueueLink:
         self.outgoing, self.incoming = outgoing, incoming
 
     def send(self, tensor):
+        assert tensor.dtype.kind == "f"  # All that a real bridge carries.
         self.outgoing.put(tensor)
 
     def receive(self, shape):

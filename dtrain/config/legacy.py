@@ -15,6 +15,7 @@ _REASONS = {
     "JobProto.id": "a job is known by its workspace",
     "NetProto.layer_group": _UNUSED,
     "LayerProto.share_src_blobs": "dtrain decides which layers work in place",
+    "LayerProto.unroll_index": _INTERNAL,
     "LayerProto.num_partitions": "nworkers_per_group decides it",
     "ConvolutionProto.workspace_byte_limit": "it is a limit for cuDNN",
     "SoftmaxProto.num_softmax_per_instance": _UNUSED,

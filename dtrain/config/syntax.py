@@ -63,6 +63,9 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
         return culprit.line, f"the file ends after {excerpt(culprit.text)}. Is it cut short?"
     if culprit.text in _CURLY_QUOTES:
         return culprit.line, f'{culprit.text} is a curly quote. Use straight ones: "text".'
+    if "another member of oneof" in complaint:
+        later, earlier = complaint.split('"')[-8:-5:2]
+        return culprit.line, f"{later} and {earlier} exclude each other. Keep one."
     if "has no field named" in complaint or "should not have multiple" in complaint:
         return culprit.line, _misplaced(complaint, read, block) + _brace_hint(tokens, block)
     return culprit.line, _malformed(complaint, culprit.text, block)

@@ -47,6 +47,7 @@ def place(
         wanted = stated_placement(node)
         upstream = [placements[source.node] for source in node.sources if source.node in placements]
         only_moves = wanted is None and isinstance(node.layer, Connection)
+        only_moves |= node.shapes[:1] == ((),)  # Labels and ids never cross a bridge.
         if node.name not in live or not node.sources or (only_moves and not upstream):
             continue
         if wanted is None:
