@@ -14,10 +14,12 @@ from dtrain.layers import (  # noqa: F401
     inner_product,
     inputs,
     loss,
+    memory,
     normalisation,
     output,
     pooling,
     rbm,
     store_input,
     text,
+    user,
 )

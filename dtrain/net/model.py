@@ -12,6 +12,7 @@ from dtrain.layers.rbm import RBMLayer
 from dtrain.net.build import Surveyor, build_graph
 from dtrain.net.graph import Graph, Node
 from dtrain.net.length import settle_length
+from dtrain.net.user_code import load_user_code
 from dtrain.optim.initialisers import check_init
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto
@@ -94,6 +95,7 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
 
     What the job leaves to its data is written into it: train_steps, if it gives train_epochs.
     """
+    load_user_code(job)
     rounds = {"train": 1, **evaluation_steps(job)}
     train = build_graph(job, "train", survey, trained=())
     graphs = {"train": train}

@@ -18,7 +18,7 @@ from dtrain.errors import InputError, suggest
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.user_pb2 import SettingProto
 from dtrain.user.calling import guarded
-from dtrain.user.contracts import registered_name
+from dtrain.user.contracts import function_name, registered_name
 
 Settings = Iterable[SettingProto]
 
@@ -105,7 +105,7 @@ def activate(job: JobProto) -> None:
         if user_type := registered_name(thing):
             classes[user_type] = thing
         else:
-            functions[thing.__name__] = thing
+            functions[function_name(thing)] = thing
     _CURRENT.set(UserCode(tuple(job.user_code), classes, functions, read_settings(job.setting)))
 
 

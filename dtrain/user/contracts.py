@@ -40,6 +40,7 @@ class Layer:
     """A layer with one output. One object serves many batches, so keep a pass's data in `call`."""
 
     whole_batch: ClassVar[bool] = False  # Set it if a row's output depends on other rows.
+    initial: ClassVar[Mapping[str, float]] = {}  # By role, for params that the job gives no init.
 
     def setup(self, *shapes: Any, **_: Any) -> Mapping[str, Sequence[int]] | None:
         """Take the shape of one row of each source, and give each param's shape by its role."""
@@ -131,3 +132,10 @@ def register(name: str) -> Callable[[C], C]:
 def registered_name(thing: object) -> str | None:
     """The name that `register` gave this very class; a subclass does not inherit it."""
     return vars(thing).get(_NAME) if isinstance(thing, type) else None
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """Its name in its file. One that no file offers, such as a lambda, gets a name of its own."""
+    name = getattr(function, "__name__", "")
+    is_offered = getattr(function, "__globals__", {}).get(name) is function
+    return name if is_offered else f"<{name} at {id(function):#x}>"

@@ -198,4 +198,7 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(("kRNNDummy", "kCharRNNOutput"), "tests/net/test_recurrent.py"),
     **dict.fromkeys(("kRBMVis", "kRBMHid"), "tests/net/test_rbm.py"),
     "kRecordInput": "tests/jobs.py",
+    "kMemoryData": "tests/api/nets.py",
+    "kCallback": "tests/api/test_user_layers.py",
+    "kUserLayer": "tests/api/test_user_layers.py",
 }
