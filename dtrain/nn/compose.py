@@ -1,0 +1,184 @@
+"""Tensors that remember the layer that makes them, and the job that a graph of them is."""
+
+import inspect
+import itertools
+import numbers
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import Message
+
+from dtrain.config.syntax import parse_into
+from dtrain.config.values import fields_text
+from dtrain.errors import InputError, located
+from dtrain.proto import layer_pb2
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.layer_pb2 import LayerProto
+
+_SERIAL = itertools.count()
+
+
+class Tensor:
+    """The output of a layer that has not run. Make one with the functions of `dtrain.nn`."""
+
+    __array_ufunc__ = None  # So that a NumPy scalar on the left leaves the operator to us.
+
+    def __init__(
+        self,
+        stem: str,
+        sources: Sequence["Tensor"],
+        *variants: Mapping[str, Any],
+        ends: bool = False,
+    ) -> None:
+        """Each variant is the layer's fields in some phases."""
+        with located(f"nn.{stem}"):
+            for source in sources:
+                if not isinstance(source, Tensor):
+                    raise InputError(f"it takes tensors, not a {type(source).__name__}.")
+        self._confs = [_parsed(LayerProto(), fields, f"nn.{stem}") for fields in variants]
+        self._stem, self._sources, self._ends = stem, tuple(sources), ends
+        self._serial = next(_SERIAL)
+        self._readers: Sequence[Tensor] = ()  # Those that a job needs even if nothing reads them.
+        self._things: Sequence[Any] = ()  # The user's classes and functions that it calls.
+
+    def __repr__(self) -> str:
+        return f"<dtrain.nn.Tensor {self._confs[0].name or self._stem}>"
+
+    def __add__(self, other: "Tensor | float") -> "Tensor":
+        return self._with("Add", other) if isinstance(other, Tensor) else self._pow(1, 1, other)
+
+    def __sub__(self, other: "Tensor | float") -> "Tensor":
+        if isinstance(other, Tensor):
+            return self._with("Subtract", other)
+        return self._pow(1, 1, -_number(other))
+
+    def __mul__(self, other: "Tensor | float") -> "Tensor":
+        if isinstance(other, Tensor):
+            return self._with("Multiply", other)
+        return self._pow(1, other, 0)
+
+    def __truediv__(self, other: "Tensor | float") -> "Tensor":
+        if isinstance(other, Tensor):
+            return self._with("Divide", other)
+        return self._pow(1, 1 / _number(other), 0)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> "Tensor":
+        return self._pow(1, -1, other)
+
+    def __rtruediv__(self, other: float) -> "Tensor":
+        return self._pow(-1, 1, 0) * other
+
+    def __pow__(self, power: float) -> "Tensor":
+        return self._pow(power, 1, 0)
+
+    def __neg__(self) -> "Tensor":
+        return self * -1
+
+    def __abs__(self) -> "Tensor":
+        return Tensor("abs", [self], {"type": "kAbs"})
+
+    def _with(self, kind: str, other: "Tensor") -> "Tensor":
+        return Tensor(kind.lower(), [self, other], {"type": f"k{kind}"})
+
+    def _pow(self, power: float, scale: float, shift: float) -> "Tensor":
+        conf = {"power": _number(power), "scale": _number(scale), "shift": _number(shift)}
+        return Tensor("pow", [self], {"type": "kPow", "pow_conf": conf})
+
+
+class Job:
+    """The layers behind some tensors, and a job's other fields. `str` gives its job.conf."""
+
+    def __init__(self, *outputs: Tensor, **fields: Any) -> None:
+        if not outputs or not all(isinstance(output, Tensor) for output in outputs):
+            raise InputError("nn.Job takes the net's losses, and then the job's fields by name.")
+        self._job = job = _parsed(JobProto(), fields, "nn.Job")
+        # A net must end in something, so a bare output gets an end that only a caller can feed.
+        if not any(output._ends for output in outputs):
+            end = {"type": "kDummy", "dummy_conf": {"output": True}}
+            outputs = (*outputs, Tensor("output", outputs[-1:], end, ends=True))
+        self.is_trainable = outputs[-1]._stem != "output"
+        tensors = sorted(_behind(outputs), key=lambda tensor: tensor._serial)
+        self.names = dict(zip(tensors, _names(tensors), strict=True))
+        for tensor, name in self.names.items():
+            for conf in tensor._confs:
+                added = job.neuralnet.layer.add(name=name)
+                added.MergeFrom(conf)
+                added.srclayers.extend(self.names[source] for source in tensor._sources)
+        phases = {
+            phase for conf in job.neuralnet.layer if not conf.srclayers for phase in conf.include
+        }
+        for phase, steps in (layer_pb2.kTest, "test_steps"), (layer_pb2.kVal, "validate_steps"):
+            if phase in phases and not job.HasField(steps):
+                setattr(job, steps, -1)
+        self.things = list(dict.fromkeys(thing for tensor in tensors for thing in tensor._things))
+        self.named_files = list(job.user_code)
+        files = (file for thing in self.things if (file := source_file(thing)))
+        job.user_code[:] = dict.fromkeys([*job.user_code, *files])
+
+    def __str__(self) -> str:
+        rest = JobProto()
+        rest.CopyFrom(self._job)
+        rest.ClearField("neuralnet")
+        net = self._job.neuralnet
+        lines = [f"layer {{ {_text(conf, one_line=True)} }}" for conf in net.layer]
+        own = type(net)()
+        own.CopyFrom(net)
+        own.ClearField("layer")
+        inside = "".join(f"  {line}\n" for line in (*_text(own).splitlines(), *lines))
+        return f"{_text(rest)}neuralnet {{\n{inside}}}\n"
+
+
+def source_file(thing: Any) -> str | None:
+    """None for what was typed into a notebook or a prompt."""
+    with suppress(OSError, TypeError):
+        if (file := inspect.getsourcefile(thing)) and Path(file).is_file():
+            return file
+    return None
+
+
+def _behind(outputs: Sequence[Tensor]) -> set[Tensor]:
+    found, waiting = set(), list(outputs)
+    while waiting:
+        if (tensor := waiting.pop()) not in found:
+            found.add(tensor)
+            waiting += [*tensor._sources, *tensor._readers]
+    return found
+
+
+def _names(tensors: Sequence[Tensor]) -> Iterator[str]:
+    """Unnamed layers are numbered by kind, in the order in which they were made."""
+    given = Counter(name for tensor in tensors if (name := tensor._confs[0].name))
+    for name in (name for name, count in given.items() if count > 1):
+        raise InputError(f'two layers are named "{name}". Rename one.')
+    counters = {tensor._stem: itertools.count(1) for tensor in tensors}
+    for tensor in tensors:
+        numbered = (f"{tensor._stem}{number}" for number in counters[tensor._stem])
+        yield tensor._confs[0].name or next(name for name in numbered if name not in given)
+
+
+def _parsed(message: Any, fields: Mapping[str, Any], source: str) -> Any:
+    with located(source):
+        text = fields_text(fields, message.DESCRIPTOR)
+    try:
+        parse_into(message, text, source)
+    except InputError as error:  # The line is of a text that the caller never saw.
+        raise InputError(str(error).replace(f"{source}:1:", f"{source}:")) from None
+    return message
+
+
+def _text(message: Message, one_line: bool = False) -> str:
+    return text_format.MessageToString(
+        message, as_one_line=one_line, use_short_repeated_primitives=True
+    )
+
+
+def _number(value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"a tensor combines with tensors and numbers, not {type(value).__name__}.")
+    return float(value)
