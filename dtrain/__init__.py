@@ -1,1 +1,59 @@
-"""Distributed parameter-server training. The `dtrain` command is the public interface."""
+"""Distributed parameter-server training. See docs/python.md for the names below."""
+
+TYPE_CHECKING = False  # Importing `typing` would cost every process that starts.
+if TYPE_CHECKING:
+    from dtrain import nn
+    from dtrain.api.net import Net, load
+    from dtrain.errors import DtrainError, InputError, RunError
+    from dtrain.user.contracts import (
+        Algorithm,
+        Call,
+        Initialiser,
+        Layer,
+        Loss,
+        Schedule,
+        Updater,
+        register,
+    )
+    from dtrain.version import VERSION as __version__
+
+__all__ = [
+    "Algorithm",
+    "Call",
+    "DtrainError",
+    "Initialiser",
+    "InputError",
+    "Layer",
+    "Loss",
+    "Net",
+    "RunError",
+    "Schedule",
+    "Updater",
+    "__version__",
+    "load",
+    "nn",
+    "register",
+]
+
+_HOMES = {
+    **dict.fromkeys(__all__, "user.contracts"),
+    **dict.fromkeys(("DtrainError", "InputError", "RunError"), "errors"),
+    **dict.fromkeys(("Net", "load"), "api.net"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import on first use: every worker, server and agent imports this package."""
+        from importlib import import_module
+
+        if name == "nn":
+            return import_module("dtrain.nn")
+        if name == "__version__":
+            return import_module("dtrain.version").VERSION
+        if name not in _HOMES:
+            raise AttributeError(f"module 'dtrain' has no attribute {name!r}")
+        return getattr(import_module(f"dtrain.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)

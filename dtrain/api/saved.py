@@ -17,14 +17,13 @@ class Saved(NamedTuple):
     job: JobProto
     model: Model
     params: dict[str, Array]
-    launched_in: Path
     checkpoint: Path | None  # Where the params came from, if not from a final model.
 
 
 def read_workspace(root: Path) -> Saved:
     """The final model or, from a run that has none, the newest checkpoint's."""
     workspace = Workspace(root)
-    job, model, launched_in = read_description(workspace)
+    job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
     if not path.exists():
         if not (steps := workspace.checkpoint_steps()):
@@ -42,4 +41,4 @@ def read_workspace(root: Path) -> Saved:
                 f"{workspace.job} needs. Take both files from the same run."
             )
     params = {name: read_rows(path, name, range(shapes[name][0])) for name in model.params}
-    return Saved(job, model, params, launched_in, checkpoint)
+    return Saved(job, model, params, checkpoint)

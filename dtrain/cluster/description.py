@@ -1,6 +1,8 @@
 """What a workspace keeps besides job.conf and the params, so that its model needs no data."""
 
 import json
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +11,10 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from dtrain.cluster.workspace import Workspace
+from dtrain.config.files import with_paths
 from dtrain.config.paths import missing_path
 from dtrain.config.syntax import parse_into
+from dtrain.data.replacing import replacing
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input
@@ -20,12 +24,12 @@ from dtrain.proto.job_pb2 import JobProto
 
 FORMAT_VERSION = 1
 DESCRIPTION, STATISTICS, CODE = "model.json", "inputs.safetensors", "code"
+ARRAYS = "arrays"  # The folder for those of kMemoryData layers.
 
 
 class Description(NamedTuple):
     job: JobProto
     model: Model
-    launched_in: Path  # Where the job's relative paths start.
 
 
 def write_description(workspace: Workspace, job: JobProto, model: Model) -> None:
@@ -52,11 +56,8 @@ def write_description(workspace: Workspace, job: JobProto, model: Model) -> None
     for name, content in (
         code | {STATISTICS: save(statistics), DESCRIPTION: text.encode()}
     ).items():
-        path = workspace.root / name
-        path.parent.mkdir(exist_ok=True)
-        draft = path.with_name(f".{path.name}.partial")
-        draft.write_bytes(content)
-        draft.replace(path)
+        with replacing(workspace.root / name) as draft:
+            draft.write_bytes(content)
 
 
 def read_description(workspace: Workspace) -> Description:
@@ -79,12 +80,21 @@ def read_description(workspace: Workspace) -> Description:
         ]
         job = JobProto()
         parse_into(job, workspace.job.read_text("utf-8"), str(workspace.job))
+        job = with_paths(job, partial(_located, root, Path(found["launched_in"])))
         job.user_code[:] = [str(root / CODE / Path(name).name) for name in found["user_code"]]
-        statistics, launched_in = load_file(root / STATISTICS), Path(found["launched_in"])
+        statistics = load_file(root / STATISTICS)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{root} is damaged: {error}. Copy the whole workspace again.") from None
     with located(str(workspace.job)):
-        return Description(job, _rebuild(job, surveys, statistics), launched_in)
+        return Description(job, _rebuild(job, surveys, statistics))
+
+
+def _located(root: Path, launched_in: Path, path: str) -> str:
+    """Where data is now: in the workspace, where the launch found it, or at the same path here."""
+    if not path:
+        return path
+    inside = [root / ARRAYS / Path(path).name] if Path(path).parent.name == ARRAYS else []
+    return next(filter(os.path.exists, map(str, (*inside, launched_in / path))), path)
 
 
 def _rebuild(job: JobProto, surveys: list[tuple[str, Survey]], statistics: dict[str, Any]) -> Model:

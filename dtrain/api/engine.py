@@ -1,0 +1,162 @@
+"""A model and its params in this process: feeds it stores, and collects its answers."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dtrain.api.heads import Head, head_of, inference_graph, inputs_behind, label_sources
+from dtrain.api.inputs import own_store, require_labels
+from dtrain.api.runner import Runner, local_kernels
+from dtrain.data.store import Store
+from dtrain.errors import InputError, located, suggest
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import Score
+from dtrain.layers.channels import outer_shape, to_outer
+from dtrain.layers.inputs import Input
+from dtrain.layers.store_input import StoreInput
+from dtrain.net.graph import Graph, Tensor
+from dtrain.net.metrics import metrics_of
+from dtrain.net.model import Model, build_model
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.user.code import at_hand
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class Engine:
+    def __init__(
+        self, job: JobProto, model: Model, params: dict[str, Array], user_code: Sequence[Any] = ()
+    ) -> None:
+        self.job, self.model, self.params, self.user_code = job, model, params, user_code
+        self._resized: dict[object, Engine] = {}
+        self._runners: dict[object, Runner] = {}
+
+    def values(self) -> dict[str, Array]:
+        """The params as kernels need them, whatever the caller has put in their place."""
+        specs = self.model.params
+        for name in self.params.keys() - specs.keys():
+            raise InputError(f'the net has no param "{name}". {suggest(str(name), specs)}')
+        for name, spec in specs.items():
+            if (shape := np.shape(self.params.get(name, 0))) != spec.shape:
+                raise InputError(
+                    f'params["{name}"] has shape {list(shape)}, but must have {list(spec.shape)}.'
+                )
+        return {name: np.require(self.params[name], np.float32, ["C", "A", "W"]) for name in specs}
+
+    def runner(
+        self, graph: Graph, output: Tensor | None, ends: Collection[str], training: bool
+    ) -> Runner:
+        key = graph.phase, output, tuple(ends), training
+        if key not in self._runners:
+            specs, seed = self.model.params, self.job.seed
+            self._runners[key] = Runner(graph, specs, seed, output, ends, training)
+        return self._runners[key]
+
+    def head(self, layer: str | None) -> Head:
+        return head_of(self.job, self.model, layer)
+
+    def predictions(self, stores: Mapping[str, Store], layer: str | None) -> Iterator[Array]:
+        """The answers to the stores' records, a batch at a time. There is at least one batch."""
+        head = self.head(layer)
+        records = require_stores(inputs_behind(head.graph, head.tensor.node), stores)
+        runner, values = self.runner(head.graph, head.tensor, (), False), self.values()
+        batch_size = min(feed.original.batch_size for feed in runner.feeds.values())
+        for name, feed in runner.feeds.items():
+            feed.use(stores[name], batch_size, labelled=False)
+        if not records:
+            yield np.zeros((0, *outer_shape(head.graph.shape(head.tensor))), np.float32)
+        for step, sizes in enumerate(runner.graph.batches(-1)):
+            runner.forward(values, step, sizes)
+            yield np.array(to_outer(local_kernels(), runner.probe.value))
+
+    def evaluate(self, stores: Mapping[str, Store]) -> dict[str, Any]:
+        """Score each record once: those of the stores or, with none, the job's own."""
+        graph = inference_graph(self.model)
+        if not graph.losses:
+            raise InputError(f"the {graph.phase} net has no loss to evaluate. Add one to the job.")
+        if stores:
+            require_stores(inputs_behind(graph, *graph.losses), stores)
+        runner, values = self.runner(graph, None, graph.losses, False), self.values()
+        labelled = set[str]().union(*(label_sources(graph, loss) for loss in graph.losses))
+        for name, feed in runner.feeds.items():
+            store = stores[name] if stores else own_store(feed.original)
+            if store and name in labelled:
+                require_labels(store, feed.original)
+            feed.use(store, labelled=name in labelled)
+        totals: dict[str, Score] = defaultdict(Score)
+        samples = 0
+        for step, sizes in enumerate(runner.graph.batches(-1)):
+            samples += max(sizes)
+            for name, score in runner.forward(values, step, sizes).items():
+                totals[name] = totals[name].plus(score)
+        if not samples:
+            raise InputError("there are no records to evaluate. Give at least one.")
+        return {"loss": None, "accuracy": None, **metrics_of(graph, totals), "samples": samples}
+
+    def export(self, path: Path, layer: str | None) -> None:
+        from dtrain.export.model import write_onnx
+
+        head = self.head(layer)
+        write_onnx(path, self.job.name, head.graph, head.tensor, self.values(), head.classes)
+
+    def resized(self, shapes: Shapes) -> "Engine":
+        """The same params in a net whose inputs, by name, have images of these shapes."""
+        if not shapes:
+            return self
+        if (key := tuple(shapes.items())) not in self._resized:
+            with located(f"on images of {' and '.join(str(list(s)) for s in shapes.values())}"):
+                self._resized[key] = self._rebuilt(shapes)
+        self._resized[key].params = self.params
+        return self._resized[key]
+
+    def _rebuilt(self, shapes: Shapes) -> "Engine":
+        job, olds = copy.deepcopy(self.job), _inputs(self.model)
+        for conf in job.neuralnet.layer:
+            if conf.name in shapes:
+                conf.store_conf.ClearField("shape")
+        surveys = (
+            old.survey._replace(shape=shapes.get(old.name, old.survey.shape)) for old in olds
+        )
+        with at_hand(self.user_code):
+            model = build_model(job, lambda layer: next(surveys))
+        for name, spec in model.params.items():
+            if spec.shape != (shape := self.model.params[name].shape):
+                raise InputError(
+                    f'param "{name}" would be {list(spec.shape)}, but it is {list(shape)}. Give '
+                    "images of the net's own size, or use global pooling."
+                )
+        for old, new in zip(olds, _inputs(model), strict=True):
+            if isinstance(old, StoreInput) and isinstance(new, StoreInput):
+                mean, scale = (
+                    _spread(a, old.record_shape, new.record_shape) for a in old.statistics
+                )
+                new.statistics = mean, scale
+        return Engine(job, model, self.params, self.user_code)
+
+
+def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
+    """The number of records, which must be the same for each of these inputs."""
+    for layer in inputs:
+        if layer.name not in stores:
+            raise InputError(f'there are no records for the input layer "{layer.name}". Give some.')
+    counts = {layer.name: stores[layer.name].survey.records for layer in inputs}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"the inputs have {counts} records. Give each the same number.")
+    return max(counts.values())
+
+
+def _inputs(model: Model) -> list[Input]:
+    return [layer for graph in model.graphs.values() for layer in graph.inputs]
+
+
+def _spread(statistic: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
+    if old == new:
+        return statistic
+    channels = statistic.reshape(old[0], -1)
+    if (channels != channels[:, :1]).any():
+        raise InputError(f"the mean and std are of each pixel of {list(old)}. Give that size.")
+    return np.repeat(channels[:, 0], new[1] * new[2])

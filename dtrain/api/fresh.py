@@ -1,0 +1,52 @@
+"""A job's net with its first values, as a launch would begin with them."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dtrain.api.engine import Engine
+from dtrain.api.runner import local_kernels
+from dtrain.cluster.origin import fresh_origin
+from dtrain.data.array_store import ArrayStore
+from dtrain.data.survey import Survey
+from dtrain.errors import InputError
+from dtrain.kernels.keys import random_key
+from dtrain.layers.inputs import Input
+from dtrain.layers.memory import MemoryData
+from dtrain.net.model import build_model
+from dtrain.optim.initialisers import initialise
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.runtime.tensor_file import read_rows
+from dtrain.user.code import at_hand
+
+
+def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
+    with at_hand(user_code):
+        model = build_model(job, _survey)
+    origin, params = fresh_origin(job, model.params, warnings.warn), {}
+    for name, spec in model.params.items():
+        if name in origin.files:
+            params[name] = read_rows(origin.files[name][0], name, range(spec.shape[0]))
+            continue
+        params[name], key = np.empty(spec.shape, np.float32), random_key(job.seed, "init", name)
+        initialise(local_kernels(), params[name].reshape(-1), spec.init, spec.shape, key, 0)
+    return Engine(job, model, params, user_code)
+
+
+def _survey(layer: Input) -> Survey:
+    """A kMemoryData that has no arrays yet is built on one record of the shape that it states."""
+    conf, label_count = layer.conf.store_conf, layer.conf.label_count
+    if not isinstance(layer, MemoryData) or conf.path:
+        return layer.take_survey()
+    if not 1 <= len(conf.shape) <= 3 or min(*conf.shape, label_count) < 1:
+        raise InputError(
+            "it needs the shape of one record, and a label_count of 1 or more. Add "
+            "store_conf { shape: [3, 32, 32] }, or shape: 13 for flat records."
+        )
+    values, labels = np.zeros((1, *conf.shape), np.uint8), np.zeros((1, label_count), int)
+    layer.store = ArrayStore(values, labels, str)
+    survey = layer.take_survey()
+    del layer.store
+    return survey

@@ -1,0 +1,63 @@
+"""Opens a path as records for a trained net."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+from dtrain.data.store import Store, open_like
+from dtrain.errors import InputError
+from dtrain.layers.inputs import Input
+from dtrain.layers.store_input import StoreInput
+
+
+def reads_stores(layer: Input) -> StoreInput:
+    if not isinstance(layer, StoreInput):
+        raise InputError(
+            f'layer "{layer.name}" is a {layer.type_name}, which reads only its own data. '
+            "Evaluate the net without an input or, if it is of text, use `dtrain generate`."
+        )
+    return layer
+
+
+def open_input(layers: Sequence[Input], path: str) -> dict[str, Store]:
+    """The records for a net's one input, by that layer's name."""
+    if len(layers) > 1:
+        raise InputError(
+            f"the net has the input layers {[layer.name for layer in layers]}. Give it a dict of "
+            "them from Python, with dtrain.load."
+        )
+    layer = reads_stores(layers[0])
+    return {layer.name: open_like(path, layer.survey._replace(shape=layer.record_shape))}
+
+
+def own_store(layer: Input) -> Store | None:
+    """The records that the job names for a layer, as they are today."""
+    if not isinstance(layer, StoreInput):
+        return None
+    try:
+        store = copy.copy(layer).store
+    except InputError as error:
+        raise InputError(
+            f'layer "{layer.name}": {error} Or name the records to evaluate.'
+        ) from None
+    if math.prod(store.survey.shape) != math.prod(layer.record_shape):
+        raise InputError(
+            f'the records of layer "{layer.name}" have changed to {list(store.survey.shape)}. '
+            f"Name records of {list(layer.record_shape)} to evaluate."
+        )
+    return store
+
+
+def require_labels(store: Store, layer: Input) -> None:
+    given, needed = store.survey.label_count, layer.survey.label_count
+    if not given:
+        raise InputError("the records have no labels to be scored by. Add them, or use predict.")
+    if given != needed:
+        raise InputError(
+            f'a label has {given} numbers, but layer "{layer.name}" has a label_count of {needed}.'
+        )
+
+
+def file_names(store: Store) -> Sequence[str]:
+    """Of each record, if it has a file of its own."""
+    return ()

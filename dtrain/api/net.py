@@ -1,0 +1,183 @@
+"""A net that runs in this process."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
+from dtrain.api.confs import JobLike, composed, job_of
+from dtrain.api.engine import Engine, require_stores
+from dtrain.api.fresh import fresh_engine
+from dtrain.api.heads import find_node, inference_graph, inputs_behind, label_sources, tensor_of
+from dtrain.api.inputs import open_input, reads_stores, require_labels
+from dtrain.api.runner import Runner, local_kernels
+from dtrain.api.saved import read_workspace
+from dtrain.data.store import Store
+from dtrain.errors import InputError
+from dtrain.layers.channels import outer_shape, to_inner, to_outer
+from dtrain.layers.inputs import Input
+from dtrain.net.metrics import metrics_of
+from dtrain.nn.compose import Job, Tensor
+from dtrain.user.contracts import Floats
+
+Records = Arrays | str | os.PathLike[str]
+
+
+class Net:
+    """A job's net and its params. One thread at a time may use it.
+
+    Records are raw: the input layer's mean and std apply to them. Images are N,C,H,W.
+    """
+
+    def __init__(self, job: JobLike, *, settings: Mapping[str, Any] | None = None) -> None:
+        """Start from the values that a launch of the job would start from."""
+        made = composed(job)
+        unlaunched = {"train_steps": 0, "train_epochs": None, **(settings or {})}
+        if made:
+            unlaunched = {"user_code": made.named_files, **unlaunched}
+        self._adopt(fresh_engine(job_of(job, None, unlaunched), made.things if made else ()), made)
+
+    def _adopt(self, engine: Engine, made: Job | None = None) -> None:
+        self._engine, self._made = engine, made
+        self._pending: tuple[Runner, tuple[int, ...]] | None = None
+        self._passes = 0
+        self.loss: float | None = None
+        """That of the last `forward`, or None if it lacked the labels for one."""
+        self.input_gradients: dict[str, Floats] = {}
+        """Those of the last `backward` with respect to the raw records, by input layer."""
+
+    @property
+    def params(self) -> dict[str, Floats]:
+        """By name, laid out as in model.safetensors. Change or replace its arrays at will."""
+        return self._engine.params
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """What each column of `predict` stands for; empty if the net does not classify."""
+        return self._engine.head(None).classes
+
+    def forward(
+        self,
+        records: Arrays | None = None,
+        labels: Arrays | None = None,
+        *,
+        layer: str | Tensor | None = None,
+    ) -> Floats:
+        """A training pass over one batch of any size, or else the job's next.
+
+        It gives the layer's output or, by default, the scores that the loss reads.
+        """
+        self._pending, self.loss = None, None
+        engine, stores = self._stores(self._engine.model.graphs["train"].inputs, records, labels)
+        graph = engine.model.graphs["train"]
+        output = tensor_of(find_node(engine.job, graph, self._name(layer)))
+        fed = stores.keys() or {layer.name for layer in graph.inputs}
+        labelled = {name for name in fed if name not in stores or stores[name].survey.label_count}
+        losses = [
+            loss
+            for loss in graph.losses
+            if label_sources(graph, loss) <= labelled
+            and all(layer.name in fed for layer in inputs_behind(graph, loss))
+        ]
+        if stores and not require_stores(inputs_behind(graph, output.node, *losses), stores):
+            raise InputError("there are no records. Give a batch of at least one.")
+        runner = engine.runner(graph, output, losses, training=True)
+        for name, feed in runner.feeds.items():
+            store = stores.get(name)
+            if store and store.survey.label_count and losses:
+                require_labels(store, feed.original)
+            feed.use(store, store.survey.records if store else 0, name in labelled)
+        scores = runner.forward(engine.values(), self._passes, runner.graph.full_batch)
+        result = np.array(to_outer(local_kernels(), runner.probe.value))
+        self._passes += 1
+        self._pending = runner, result.shape
+        self.loss = metrics_of(graph, scores).get("loss")
+        return result
+
+    def backward(self, gradient: ArrayLike | None = None) -> dict[str, Floats]:
+        """The params' gradients: of the loss, plus what follows from a gradient of the output.
+
+        It also moves batch norm's running statistics. Frozen params are left out.
+        """
+        if not self._pending:
+            raise InputError("there is no pass to go back through. Call forward first.")
+        (runner, shape), kernels, dy = self._pending, local_kernels(), None
+        if gradient is not None:
+            if (dy := np.array(gradient, np.float32, order="C")).shape != shape:
+                raise InputError(
+                    f"the gradient has shape {list(dy.shape)}, but the output has {list(shape)}."
+                )
+            dy = to_inner(kernels, dy)
+        elif self.loss is None:
+            raise InputError("the pass had no loss. Give forward labels, or backward a gradient.")
+        self._pending, gradients = None, runner.backward(dy)
+        self.input_gradients = {}
+        for name, tap in runner.taps.items():
+            reader = reads_stores(runner.feeds[name].reader)
+            scale = reader.statistics[1].reshape(outer_shape(tap.gradient.shape[1:]))
+            self.input_gradients[name] = to_outer(kernels, tap.gradient) * scale
+        for name, spec in self._engine.model.params.items():
+            if spec.is_statistic and name in gradients:
+                change: Any = gradients.pop(name) / spec.measurers
+                self.params[name] = runner.values[name] - change
+        return {name: gradients[name] for name in self.params if name in gradients}
+
+    def predict(self, records: Records, *, layer: str | Tensor | None = None) -> Floats:
+        """The net's answer to each record, or a layer's features. A path names a store.
+
+        Behind a kSoftmaxLoss the answers are probabilities.
+        """
+        head = self._engine.head(name := self._name(layer))
+        engine, stores = self._stores(inputs_behind(head.graph, head.tensor.node), records, None)
+        return np.concatenate(list(engine.predictions(stores, name)))
+
+    def evaluate(
+        self, records: Records | None = None, labels: Arrays | None = None
+    ) -> dict[str, Any]:
+        """The loss, accuracy and samples of these records, or else of the job's test data."""
+        engine, stores = self._stores(inference_graph(self._engine.model).inputs, records, labels)
+        return engine.evaluate(stores)
+
+    def export(self, path: str | os.PathLike[str], *, layer: str | Tensor | None = None) -> None:
+        """Write an ONNX model that gives what `predict` does. It needs the `onnx` extra."""
+        self._engine.export(Path(path), self._name(layer))
+
+    def _name(self, layer: str | Tensor | None) -> str | None:
+        if not isinstance(layer, Tensor):
+            return layer
+        if not self._made or layer not in self._made.names:
+            raise InputError("that tensor is no part of this net. Give a layer's name.")
+        return self._made.names[layer]
+
+    def _stores(
+        self, inputs: Sequence[Input], records: Records | None, labels: Arrays | None
+    ) -> tuple[Engine, dict[str, Store]]:
+        """A store for each input that is given, and the engine that suits their shapes."""
+        layers = {layer.name: layer for layer in inputs}
+        given = by_input(records, list(layers), "the records")
+        labels_of = by_input(labels, list(layers), "the labels")
+        stores: dict[str, Store] = {}
+        shapes = {}
+        for name in labels_of:
+            if isinstance(given.get(name), str | os.PathLike | None):
+                raise InputError("labels go with an array of records. Give one, or no labels.")
+        for name, values in given.items():
+            layer = reads_stores(layers[name])
+            if isinstance(values, str | os.PathLike):
+                stores |= open_input([layer], os.fspath(values))
+                continue
+            stores[name] = store = array_store(values, labels_of.get(name))
+            if (shape := record_shape(store, layer.record_shape)) != layer.record_shape:
+                shapes[name] = shape
+        return self._engine.resized(shapes), stores
+
+
+def load(workspace: str | os.PathLike[str]) -> Net:
+    """The model that a launch left in a workspace. This runs the job's `user_code`, if any."""
+    saved, net = read_workspace(Path(workspace)), Net.__new__(Net)
+    net._adopt(Engine(saved.job, saved.model, saved.params))
+    return net

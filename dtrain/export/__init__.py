@@ -1,0 +1,1 @@
+"""Trained nets as ONNX models. It needs the `onnx` extra."""

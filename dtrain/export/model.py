@@ -1,0 +1,93 @@
+"""The part of a graph behind one tensor, as an ONNX file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from dtrain.data.replacing import replacing
+from dtrain.errors import InputError
+from dtrain.kernels.protocol import Array
+from dtrain.layers.channels import outer_shape
+from dtrain.layers.inputs import Input
+from dtrain.layers.user import UserLayer
+from dtrain.net.graph import Graph, Node, Tensor
+from dtrain.version import VERSION
+
+try:
+    from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+except ModuleNotFoundError:
+    raise InputError("export needs the onnx package. Run: pip install 'dtrain[onnx]'") from None
+
+from dtrain.export.builder import Builder
+from dtrain.export.operators import exporter_of
+
+OPSET, IR_VERSION = 17, 8  # Those of ONNX 1.12, so that older runtimes load the file too.
+MAX_BYTES = 2_000_000_000  # One protobuf message holds under 2 GiB.
+
+
+def write_onnx(
+    path: Path,
+    name: str,
+    graph: Graph,
+    output: Tensor,
+    params: Mapping[str, Array],
+    classes: Sequence[str],
+) -> None:
+    if path.suffix.lower() != ".onnx" and path.exists():
+        raise InputError(f"{path} exists, and is no .onnx file. Name the result FILE.onnx.")
+    model = _model(name or "dtrain", graph, output, params)
+    if classes:
+        helper.set_model_props(model, {"classes": json.dumps(list(classes))})
+    with replacing(path) as draft:
+        draft.write_bytes(model.SerializeToString())
+
+
+def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array]) -> ModelProto:
+    behind = graph.ancestry(output.node)
+    nodes = [node for node in graph.nodes.values() if node.name in behind]
+    if sum(params[used].nbytes for used in {p for node in nodes for p in node.params}) > MAX_BYTES:
+        raise InputError("the params are over ONNX's limit of 2 GB. Use model.safetensors.")
+    builder, inputs, names = Builder(params), [], dict[Tensor, str]()
+    for node in nodes:
+        if not (exporter := exporter_of(type(node.layer))):
+            raise _refusal(node)
+        if isinstance(node.layer, Input):
+            inputs.append(_batch_of(node.name, graph, Tensor(node.name)))
+            sources, shape = [node.name], node.shapes[0]
+        elif all(source in names for source in node.sources):
+            sources, shape = [names[s] for s in node.sources], graph.shape(node.sources[0])
+        else:
+            raise InputError(f'layer "{node.name}" reads labels, which an ONNX model is not given.')
+        builder.layer = node.name
+        results = exporter(builder, node.layer, shape, *sources, *map(builder.param, node.params))
+        for port, result in enumerate([results] if isinstance(results, str) else results):
+            names[Tensor(node.name, port)] = result
+    scores = "scores" if all(given.name != "scores" for given in inputs) else "output/scores"
+    builder.nodes.append(helper.make_node("Identity", [names[output]], [scores]))
+    outputs, constants = [_batch_of(scores, graph, output)], list(builder.constants.values())
+    return helper.make_model(
+        helper.make_graph(builder.nodes, name, inputs, outputs, constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+        producer_name="dtrain",
+        producer_version=VERSION,
+    )
+
+
+def _batch_of(name: str, graph: Graph, tensor: Tensor) -> ValueInfoProto:
+    shape: list[str | int] = ["N", *outer_shape(graph.shape(tensor))]
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+
+
+def _refusal(node: Node) -> InputError:
+    layer = node.layer
+    if isinstance(layer, UserLayer):
+        kind = layer.conf.user_type or layer.type_name
+        return InputError(
+            f'layer "{layer.written_name}" ({kind}) is Python code, which ONNX cannot hold. Export '
+            "the net before it with --layer, or use `dtrain predict`."
+        )
+    return InputError(
+        f'layer "{layer.written_name}" is a {layer.type_name}. Only nets that read '
+        "records can be exported."
+    )

@@ -1,0 +1,230 @@
+"""Each feed-forward layer as ONNX operators, as it acts outside training."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+from onnx import TensorProto
+
+from dtrain.export.builder import Builder
+from dtrain.kernels.protocol import Array, Window
+from dtrain.layers import arithmetic
+from dtrain.layers.activation import TANH_SCALES, Activation
+from dtrain.layers.base import Layer
+from dtrain.layers.batch_norm import BatchNorm
+from dtrain.layers.connection import Concate, Slice, Split
+from dtrain.layers.convolution import Convolution
+from dtrain.layers.dropout import Dropout
+from dtrain.layers.dummy import Dummy
+from dtrain.layers.gru import GATES, GRU
+from dtrain.layers.ids import Embedding, Encoder, OneHot
+from dtrain.layers.im2col import Im2col
+from dtrain.layers.inner_product import InnerProduct
+from dtrain.layers.normalisation import LocalResponseNorm, Softmax
+from dtrain.layers.output import ArgSort
+from dtrain.layers.pooling import Pooling
+from dtrain.layers.rbm import Hidden
+from dtrain.layers.shapes import Shape
+from dtrain.layers.store_input import StoreInput
+from dtrain.proto.layer_pb2 import ActivationProto
+
+# Takes the builder, the layer, its first source's shape, and the names of its sources and params.
+Exporter: TypeAlias = Callable[..., str | list[str]]
+EXPORTERS: dict[type[Layer], Exporter] = {}
+
+_SAME_AS_OPERATOR: dict[type[Layer], str] = {
+    arithmetic.Add: "Sum",
+    arithmetic.Subtract: "Sub",
+    arithmetic.Multiply: "Mul",
+    arithmetic.Divide: "Div",
+    arithmetic.Log: "Log",
+    arithmetic.Exp: "Exp",
+    arithmetic.Abs: "Abs",
+    Dropout: "Identity",
+    Dummy: "Identity",
+    Split: "Identity",
+}
+
+
+def exporter_of(kind: type[Layer]) -> Exporter | None:
+    return next((EXPORTERS[base] for base in kind.__mro__ if base in EXPORTERS), None)
+
+
+def _exports(*kinds: type[Layer]) -> Callable[[Exporter], Exporter]:
+    def add(exporter: Exporter) -> Exporter:
+        EXPORTERS.update(dict.fromkeys(kinds, exporter))
+        return exporter
+
+    return add
+
+
+@_exports(*_SAME_AS_OPERATOR)
+def _plain(onnx: Builder, layer: Layer, shape: Shape, *xs: str) -> str:
+    return onnx.add(_SAME_AS_OPERATOR[type(layer)], *xs)
+
+
+@_exports(StoreInput)
+def _standardised(onnx: Builder, layer: StoreInput, shape: Shape, raw: str) -> str:
+    mean, scale = (_compact(values.reshape(layer.record_shape)) for values in layer.statistics)
+    return onnx.add("Mul", onnx.add("Sub", raw, onnx.floats(mean)), onnx.floats(scale))
+
+
+def _compact(values: Array) -> Array:
+    """One value for each channel, if that says it all."""
+    corner = values[:, :1, :1] if values.ndim == 3 else values
+    return corner if (values == corner).all() else values
+
+
+@_exports(Convolution)
+def _convolution(onnx: Builder, layer: Convolution, shape: Shape, *inputs: str) -> str:
+    return onnx.add("Conv", *inputs, group=layer.groups, **_geometry(layer.window))
+
+
+@_exports(Im2col)
+def _patches(onnx: Builder, layer: Im2col, shape: Shape, x: str) -> str:
+    """A depthwise convolution whose filters each pick one cell of the window."""
+    kernel, channels = layer.window.kernel, shape[-1]
+    picks = np.tile(np.eye(math.prod(kernel)), (channels, 1)).reshape(-1, 1, *kernel)
+    return onnx.add("Conv", x, onnx.floats(picks), group=channels, **_geometry(layer.window))
+
+
+def _geometry(window: Window) -> dict[str, Any]:
+    return {
+        "kernel_shape": window.kernel,
+        "strides": window.stride,
+        "pads": window.pad * 2,
+        "dilations": window.dilation,
+    }
+
+
+@_exports(Pooling)
+def _pooling(onnx: Builder, layer: Pooling, shape: Shape, x: str) -> str:
+    """Runtimes disagree on ceil_mode, so the last windows get the padding that they need."""
+    if layer.is_global:
+        return onnx.add("GlobalMaxPool" if layer.is_max else "GlobalAveragePool", x)
+    window, ends, counted = layer.sliding, [], []
+    for axis, count in enumerate(window.output_size(*shape[:2])):
+        kernel, pad = window.kernel[axis], window.pad[axis]
+        stops = np.arange(count) * window.stride[axis] - pad + kernel
+        ends.append(max(int(stops[-1]) - shape[axis], 0))
+        counted.append(kernel - np.maximum(stops - shape[axis] - pad, 0))
+    geometry = {
+        "kernel_shape": window.kernel,
+        "strides": window.stride,
+        "pads": [*window.pad, *ends],
+    }
+    if layer.is_max:
+        return onnx.add("MaxPool", x, **geometry)
+    y = onnx.add("AveragePool", x, count_include_pad=1, **geometry)
+    # What overhangs the layer's own padding does not count.
+    correction = math.prod(window.kernel) / reduce(np.outer, counted)
+    return y if (correction == 1).all() else onnx.add("Mul", y, onnx.floats(correction))
+
+
+@_exports(InnerProduct)
+def _inner_product(onnx: Builder, layer: InnerProduct, shape: Shape, x: str, *params: str) -> str:
+    return onnx.add("Gemm", onnx.flat(x), *params, transB=int(not layer.transpose))
+
+
+@_exports(Hidden)
+def _hidden_units(onnx: Builder, layer: Hidden, shape: Shape, x: str, *params: str) -> str:
+    total = onnx.add("Gemm", onnx.flat(x), *params, transB=1)
+    return total if layer.conf.rbm_conf.gaussian else onnx.add("Sigmoid", total)
+
+
+@_exports(GRU)
+def _gru_step(onnx: Builder, layer: GRU, shape: Shape, x: str, *rest: str) -> str:
+    has_state = len(rest) % len(GATES)
+    state, params = rest[:has_state], rest[has_state:]
+    x = onnx.flat(x)
+    z, r, c = (onnx.add("Gemm", x, *params[gate::6], transB=1) for gate in range(len(GATES)))
+    if not state:
+        return onnx.add("Mul", onnx.add("Sigmoid", onnx.add("Neg", z)), onnx.add("Tanh", c))
+    hz, hr, hc = (onnx.add("Gemm", *state, weight, transB=1) for weight in params[3:6])
+    z, r = (onnx.add("Sigmoid", onnx.add("Add", *terms)) for terms in ((z, hz), (r, hr)))
+    c = onnx.add("Tanh", onnx.add("Add", c, onnx.add("Mul", r, hc)))
+    return onnx.add("Add", c, onnx.add("Mul", z, onnx.add("Sub", *state, c)))
+
+
+@_exports(Embedding)
+def _embedding(onnx: Builder, layer: Embedding, shape: Shape, x: str, table: str) -> str:
+    return onnx.flat(onnx.add("Gather", table, _ids(onnx, layer, x)))
+
+
+@_exports(OneHot)
+def _one_hot(onnx: Builder, layer: OneHot, shape: Shape, x: str) -> str:
+    count, off_and_on = onnx.integers(layer.count), onnx.floats([0, 1])
+    return onnx.flat(onnx.add("OneHot", _ids(onnx, layer, x), count, off_and_on))
+
+
+def _ids(onnx: Builder, layer: Encoder, x: str) -> str:
+    if layer.column is not None:
+        x = onnx.add("Gather", x, onnx.integers(layer.column), axis=1)
+    return onnx.add("Cast", x, to=TensorProto.INT64)
+
+
+@_exports(BatchNorm)
+def _batch_norm(onnx: Builder, layer: BatchNorm, shape: Shape, *inputs: str) -> str:
+    return onnx.add("BatchNormalization", *inputs, epsilon=layer.epsilon)
+
+
+@_exports(Activation)
+def _activation(onnx: Builder, layer: Activation, shape: Shape, x: str) -> str:
+    if layer.function in TANH_SCALES:
+        inner, outer = TANH_SCALES[layer.function]
+        return onnx.affine(onnx.add("Tanh", onnx.affine(x, inner)), outer)
+    if layer.function == ActivationProto.SIGMOID:
+        return onnx.add("Sigmoid", x)
+    return onnx.add("LeakyRelu", x, alpha=layer.slope) if layer.slope else onnx.add("Relu", x)
+
+
+@_exports(Softmax)
+def _softmax(onnx: Builder, layer: Softmax, shape: Shape, x: str) -> str:
+    return onnx.add("Softmax", onnx.flat(x), axis=1)
+
+
+@_exports(LocalResponseNorm)
+def _response_norm(onnx: Builder, layer: LocalResponseNorm, shape: Shape, x: str) -> str:
+    norm = layer.response
+    if not norm.alpha or not norm.beta:  # Runtimes refuse these.
+        return onnx.affine(x, norm.k**-norm.beta)
+    if norm.across_channels:
+        return onnx.add("LRN", x, size=norm.size, alpha=norm.alpha, beta=norm.beta, bias=norm.k)
+    window = {"kernel_shape": [norm.size] * 2, "pads": [norm.size // 2] * 4}
+    mean = onnx.add("AveragePool", onnx.add("Mul", x, x), count_include_pad=1, **window)
+    base = onnx.affine(mean, norm.alpha, norm.k)
+    return onnx.add("Mul", x, onnx.add("Pow", base, onnx.floats(-norm.beta)))
+
+
+@_exports(arithmetic.Pow)
+def _power(onnx: Builder, layer: arithmetic.Pow, shape: Shape, x: str) -> str:
+    base = onnx.affine(x, layer.scale, layer.shift)
+    return base if layer.power == 1 else onnx.add("Pow", base, onnx.floats(layer.power))
+
+
+@_exports(arithmetic.Sum)
+def _row_sum(onnx: Builder, layer: Layer, shape: Shape, x: str) -> str:
+    return onnx.add("ReduceSum", onnx.flat(x), onnx.integers(1))
+
+
+@_exports(ArgSort)
+def _best_indices(onnx: Builder, layer: ArgSort, shape: Shape, x: str) -> str:
+    """TopK puts the lower of two equal indices first, so it is given the row backwards."""
+    last = math.prod(shape) - 1
+    backwards = onnx.add("Gather", onnx.flat(x), onnx.integers(*range(last, -1, -1)), axis=1)
+    _, places = onnx.add_several("TopK", 2, backwards, onnx.integers(layer.top_k), axis=1)
+    return onnx.affine(onnx.add("Cast", places, to=TensorProto.FLOAT), -1, last)
+
+
+@_exports(Slice)
+def _slice(onnx: Builder, layer: Slice, shape: Shape, x: str) -> list[str]:
+    if layer.axis == 0:  # Only a cut into one part keeps the batch, and gets this far.
+        return [x]
+    return onnx.add_several("Split", layer.parts, x, onnx.integers(*layer.sizes), axis=1)
+
+
+@_exports(Concate)
+def _concate(onnx: Builder, layer: Concate, shape: Shape, *xs: str) -> str:
+    return onnx.add("Concat", *xs, axis=-layer.axis)
