@@ -223,6 +223,7 @@ WINOGRAD_CONVOLUTIONS = [
     ((19, 2, 2, 256), 150, Window((3, 3), pad=(1, 1)), 1),
     ((11, 14, 11, 32), 21, Window((5, 5), pad=(2, 1)), 1),
     ((4, 7, 8, 70), 90, Window((5, 5), pad=(2, 2)), 1),
+    ((5, 12, 9, 90), 81, Window((3, 3), pad=(1, 1)), 3),
 ]
 CONVOLUTIONS = [
     ((5, 28, 28, 1), 20, Window((5, 5)), 1),
@@ -236,6 +237,8 @@ CONVOLUTIONS = [
     ((2, 6, 6, 4), 8, Window((3, 3)), 4),
     ((2, 5, 5, 70), 2200, Window((1, 1), pad=(1, 0)), 1),
     ((1, 1, 1, 1), 1, Window((1, 1)), 1),
+    ((11, 40, 41, 50), 6, Window((3, 2), (2, 1)), 2),  # several blocks of images
+    ((7, 40, 41, 22), 5, Window((4, 2), (1, 2), (2, 1), (2, 1)), 1),
     ((0, 6, 6, 3), 4, Window((3, 3), pad=(1, 1)), 1),
     *map(random_convolution, range(24)),
     *WINOGRAD_CONVOLUTIONS,

@@ -26,7 +26,7 @@ def plan_convolution(
     if groups == filters == x_shape[3]:
         return DepthwiseConvolution(library, x_shape, window)
     if scheme := best_scheme(x_shape, filters, window, groups):
-        return WinogradConvolution(library, x_shape, filters, window, scheme)
+        return WinogradConvolution(library, x_shape, filters, window, groups, scheme)
     return DirectConvolution(library, x_shape, filters, window, groups)
 
 
@@ -34,11 +34,14 @@ def best_scheme(x_shape: Sequence[int], filters: int, window: Window, groups: in
     """The scheme that takes the least time over the three passes, if it clearly beats the sum."""
     batch, height, width, channels = x_shape
     taps, out_size = window.kernel[0], window.output_size(height, width)
-    if (groups, window.stride, window.dilation, window.kernel[1]) != (1, (1, 1), (1, 1), taps):
+    if (window.stride, window.dilation, window.kernel[1]) != ((1, 1), (1, 1), taps):
         return None
+    channels, filters = channels // groups, filters // groups
     x_vectors, y_vectors = ceil_div(channels, LANES), ceil_div(filters, LANES)
     forward = taps**2 * channels * y_vectors
-    backward = taps * filters * ceil_div(taps * channels, LANES)
+    backward = (
+        taps * filters * (taps * x_vectors if groups > 1 else ceil_div(taps * channels, LANES))
+    )
     direct = batch * math.prod(out_size) * (2 * forward + backward) + 3 * PACKING_COST * forward
 
     def cost(scheme: Scheme) -> float:

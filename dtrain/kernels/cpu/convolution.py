@@ -1,17 +1,21 @@
-"""Direct convolution: each pass is one Product over the padded image, with no im2col copy."""
+"""Direct convolution: each pass is one Product over the padded image, with no im2col copy.
+
+Images go by a few at a time, so that their padded copy stays in the cache.
+"""
 
 import math
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cache, cached_property
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import LINE_FLOATS, Library, Place, Script, odd_lines
+from dtrain.kernels.cpu.library import LINE_FLOATS, Library, Place, Script, ceil_div, odd_lines
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
     Panels,
     Product,
+    blocks,
     offsets,
     row_block,
     transpose,
@@ -22,6 +26,11 @@ from dtrain.kernels.protocol import Array, Window
 
 ROW_BLOCK = 288
 WHOLE_TILES = math.lcm(*TILE_ROWS)
+BLOCK_FLOATS = 100_000
+WRITE_COST = 8
+"""Adding a vector to dx takes as long as this many terms of its sum."""
+
+Shape = tuple[int, ...]
 
 
 class DirectConvolution(ScriptedConvolution):
@@ -31,6 +40,7 @@ class DirectConvolution(ScriptedConvolution):
         super().__init__(library, x_shape, filters, window, groups)
         (height, width), self.threads = x_shape[1:3], library.threads
         self.group_channels, self.group_filters = self.channels // groups, filters // groups
+        self.pixels = math.prod(self.out_size)
         reach = [
             (self.out_size[i] - 1) * window.stride[i] + (window.kernel[i] - 1) * window.dilation[i]
             for i in (0, 1)
@@ -39,65 +49,101 @@ class DirectConvolution(ScriptedConvolution):
             max(height + 2 * window.pad[0], reach[0] + 1),
             max(width + 2 * window.pad[1], reach[1] + 1),
         )
-        self.is_padded = self.padded_size != (height, width)
+        # Windows jump about, so a large x arrives sooner by way of a copy, even with no margins.
+        is_far = math.prod(x_shape) > 8 * BLOCK_FLOATS and window.kernel != (1, 1)
+        self.is_padded = is_far or self.padded_size != (height, width)
         # Pixels an odd number of lines apart spread over all the sets of the cache.
         is_crowded = self.is_padded and self.channels % (4 * LINE_FLOATS) == 0
         self.pitch = self.channels + LINE_FLOATS * is_crowded
 
     def write_forward(self, script: Script, x: Place, weight: Place, y: Place, bias: Place) -> None:
-        product = self._forward_product()
-        packed = product.panels.pack_columns(script, weight)
-        product.run(script, self._pad(script, x), packed, y, bias)
-
-    def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
-        shape = self.batch, *self.padded_size, self.channels
-        padded = script.scratch(*shape) if self.is_padded else dx
-        product, columns = self._input_product()
-        packed = product.panels.pack_scattered(
-            script, weight, self.group_filters, self.depth, columns
-        )
-        is_written_once = self.window.kernel == self.window.stride == (1, 1)
-        if not is_written_once:
-            script.clear(padded)
-        product.run(script, dy, packed, padded, accumulate=not is_written_once)
-        if self.is_padded:
-            top, left = self.window.pad
-            _reframe(script, padded, shape, dx, self.x_shape, -top, -left)
+        packed = self._filter_panels.pack_columns(script, weight)
+        products = cache(self._forward_product)
+        for images, padded in self._padded_blocks(script, x, self.threads):
+            result = _from_image(y, self.y_shape, images)
+            products(len(images)).run(script, padded, packed, result, bias)
 
     def write_weight_gradient(
         self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
     ) -> None:
-        transposed = script.scratch(self.depth, odd_lines(self.filters))
-        self._weight_product().run(script, self._pad(script, x), dy, transposed)
-        transpose(
-            script, transposed, (1, self.depth, self.filters), out, out if accumulate else None
+        sums, products = (
+            script.scratch(self.depth, odd_lines(self.filters)),
+            cache(self._weight_product),
+        )
+        # The blocks set the order of the sums, so the number of threads must not change them.
+        for images, padded in self._padded_blocks(script, x, threads=1):
+            gradient = _from_image(dy, self.y_shape, images)
+            products(len(images)).run(script, padded, gradient, sums, accumulate=images.start > 0)
+        transpose(script, sums, (1, self.depth, self.filters), out, out if accumulate else None)
+
+    def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
+        """Each pixel of dy adds its window's worth to dx, so strides and margins waste nothing.
+
+        Few filters make a sum that is too short to repay its write. Then a window's rows join
+        the sum: each row of dx draws on several of dy, and a pixel adds only one row's worth.
+        """
+        (rows, _), (top, left), height = self.window.kernel, self.window.pad, self.x_shape[1]
+        joined, dy_shape, dy_top = 1, self.y_shape[1:], 0
+        shape = (*self.padded_size, self.channels)
+        if rows > self.window.stride[0] == 1 and self._joining_pays():
+            reach = (rows - 1) * self.window.dilation[0]
+            joined, dy_shape, dy_top, top = rows, (height + reach, *dy_shape[1:]), reach - top, 0
+            shape = (height, *shape[1:])
+        panels, *places = self._window_panels(joined)
+        packed = panels.pack_scattered(script, weight, *places)
+        products = cache(lambda count: self._input_product(count, panels, joined, dy_shape, shape))
+        is_written_once = self.window.kernel == self.window.stride == (1, 1)
+        is_cropped, all_images = shape != self.x_shape[1:], self._image_blocks(self.threads)
+        dy_room = script.scratch(len(all_images[0]) * (joined > 1), *dy_shape)
+        dx_room = script.scratch(len(all_images[0]) * is_cropped, *shape)
+        for images in all_images:
+            count, source = len(images), _from_image(dy, self.y_shape, images)
+            result = _from_image(dx, self.x_shape, images)
+            if joined > 1:
+                _reframe(script, count, source, self.y_shape[1:], dy_room, dy_shape, dy_top, 0)
+                source = dy_room
+            target = (dx_room if is_cropped else result)._replace(size=count * math.prod(shape))
+            if not is_written_once:
+                script.clear(target)
+            products(count).run(script, source, packed, target, accumulate=not is_written_once)
+            if is_cropped:
+                _reframe(script, count, target, shape, result, self.x_shape[1:], -top, -left)
+
+    def _joining_pays(self) -> bool:
+        return self.x_shape[1] * self.group_filters < self.out_size[0] * (
+            self.group_filters + WRITE_COST
         )
 
-    def _pad(self, script: Script, x: Place) -> Place:
-        if not self.is_padded:
-            return x
-        shape = self.batch, *self.padded_size, self.pitch
-        padded = script.scratch(*shape)
-        _reframe(script, x, self.x_shape, padded, shape, *self.window.pad)
-        return padded
+    def _image_blocks(self, threads: int) -> list[range]:
+        fitting = BLOCK_FLOATS // (math.prod(self.padded_size) * self.pitch)
+        return blocks(self.batch, threads * max(fitting, ceil_div(ROW_BLOCK, self.pixels)))
 
-    def _corner_axes(self, pitch: int) -> list[tuple[int, int]]:
-        """The loops over the corners of all windows, when pixels are `pitch` floats apart."""
+    def _padded_blocks(
+        self, script: Script, x: Place, threads: int
+    ) -> Iterator[tuple[range, Place]]:
+        all_images, shape = self._image_blocks(threads), (*self.padded_size, self.pitch)
+        room = script.scratch(len(all_images[0]) * self.is_padded, *shape)
+        for images in all_images:
+            source = _from_image(x, self.x_shape, images)
+            if self.is_padded:
+                _reframe(
+                    script, len(images), source, self.x_shape[1:], room, shape, *self.window.pad
+                )
+            yield images, room if self.is_padded else source
+
+    def _corners(self, count: int) -> Array:
+        """Where each window of `count` padded images starts."""
         (height, width), (down, across) = self.padded_size, self.window.stride
-        return [
-            (self.batch, height * width * pitch),
-            (self.out_size[0], down * width * pitch),
-            (self.out_size[1], across * pitch),
-        ]
+        return offsets(
+            (count, height * width * self.pitch),
+            (self.out_size[0], down * width * self.pitch),
+            (self.out_size[1], across * self.pitch),
+        )
 
     def _tap_axes(self, pitch: int) -> list[tuple[int, int]]:
-        """The loops over the pixels of one window."""
+        """The loops over the pixels of one window, when pixels are `pitch` floats apart."""
         (rows, columns), (down, across) = self.window.kernel, self.window.dilation
         return [(rows, down * self.padded_size[1] * pitch), (columns, across * pitch)]
-
-    @cached_property
-    def _corners(self) -> Array:
-        return offsets(*self._corner_axes(self.pitch))
 
     @cached_property
     def _taps(self) -> Array:
@@ -109,22 +155,22 @@ class DirectConvolution(ScriptedConvolution):
         runs = [(g * self.group_channels, g * self.group_filters) for g in range(self.groups)]
         return Panels(self.group_filters, runs)
 
-    def _forward_product(self) -> Product:
-        pixels = len(self._corners)
+    def _forward_product(self, count: int) -> Product:
+        pixels = count * self.pixels
         return Product(
-            a_rows=self._corners,
+            a_rows=self._corners(count),
             a_depths=self._taps,
             c_rows=offsets((pixels, self.filters)),
             panels=self._filter_panels,
             row_block=row_block(pixels, ROW_BLOCK, WHOLE_TILES, self.threads),
         )
 
-    def _weight_product(self) -> Product:
+    def _weight_product(self, count: int) -> Product:
         panels = self._filter_panels
         rows = row_block(self.depth, 2 * ROW_BLOCK, panels.tile_rows, self.threads)
         return Product(
             a_rows=self._taps,
-            a_depths=self._corners,
+            a_depths=self._corners(count),
             c_rows=offsets((self.depth, odd_lines(self.filters))),
             panels=panels,
             row_block=rows,
@@ -136,14 +182,15 @@ class DirectConvolution(ScriptedConvolution):
             packs_b=True,
         )
 
-    def _input_product(self) -> tuple[Product, Array]:
-        """Each pixel of dy adds its window's worth to dx, so strides and margins waste nothing.
+    def _window_panels(self, joined: int) -> tuple[Panels, Array, Array]:
+        """A window's cells in the order of memory; and the weights' offsets, by k and by column.
 
-        The columns are a window's cells in the order of memory. With one group and no dilation a
-        whole row of the window is one run, which fills the vectors even when channels are few.
+        With one group and no dilation a whole row of the window is one run, which fills the
+        vectors even when channels are few.
         """
         (rows, columns), channels = self.window.kernel, self.group_channels
-        run_axes, run = self._tap_axes(self.channels), channels
+        (_, down), across = self._tap_axes(self.channels)
+        run_axes, run = [(rows // joined, down), across], channels
         if self.groups == 1 and self.window.dilation[1] == 1:
             run_axes, run = run_axes[:1], columns * channels
         runs = [
@@ -151,39 +198,43 @@ class DirectConvolution(ScriptedConvolution):
             for group in range(self.groups)
             for start in offsets(*run_axes)
         ]
-        panels = Panels(run, runs)
-        weights = offsets(
+        by_depth = offsets((joined, -columns), (self.group_filters, self.depth))
+        by_column = offsets(
             (self.groups, self.group_filters * self.depth),
-            (rows * columns, 1),
+            (rows // joined * columns, 1),
             (channels, rows * columns),
         )
+        return Panels(run, runs), by_depth + (joined - 1) * columns, by_column
 
-        pixels = math.prod(self.out_size)
-        sources = offsets((self.batch * pixels, self.filters)).reshape(self.y_shape[:3])
-        corners = offsets(*self._corner_axes(self.channels)).reshape(self.y_shape[:3])
-        if self.channels % LANES:
+    def _input_product(
+        self, count: int, panels: Panels, joined: int, dy_shape: Shape, dx_shape: Shape
+    ) -> Product:
+        grid = count, dx_shape[0] if joined > 1 else dy_shape[0], dy_shape[1]
+
+        def places(shape: Shape, down: int, across: int) -> Array:
+            pitches = math.prod(shape), down * shape[1] * shape[2], across * shape[2]
+            table = offsets(*zip(grid, pitches, strict=True)).reshape(grid)
             # Loading a vector that partly overlaps a fresh store stalls: go down the columns.
-            sources, corners = sources.swapaxes(1, 2), corners.swapaxes(1, 2)
-        product = Product(
-            a_rows=np.ravel(sources),
-            a_depths=offsets((self.group_filters, 1)),
-            c_rows=np.ravel(corners),
+            return np.ravel(table.swapaxes(1, 2) if self.channels % LANES else table)
+
+        pixels, dy_row = grid[1] * grid[2], dy_shape[1] * self.filters
+        return Product(
+            a_rows=places(dy_shape, 1, 1),
+            a_depths=offsets((joined, self.window.dilation[0] * dy_row), (self.group_filters, 1)),
+            c_rows=places(dx_shape, *self.window.stride),
             panels=panels,
             # Windows overlap, so a task takes whole images and all the panels.
-            row_block=row_block(self.batch * pixels, max(ROW_BLOCK, pixels), pixels, self.threads),
+            row_block=row_block(count * pixels, max(ROW_BLOCK, pixels), pixels, self.threads),
             panel_block=panels.count,
         )
-        return product, weights
+
+
+def _from_image(place: Place, shape: Shape, images: range) -> Place:
+    return place.skip(images.start * math.prod(shape[1:]))
 
 
 def _reframe(
-    script: Script,
-    x: Place,
-    shape: Sequence[int],
-    framed: Place,
-    new_shape: Sequence[int],
-    top: int,
-    left: int,
+    script: Script, count: int, x: Place, shape: Shape, y: Place, new_shape: Shape, *margins: int
 ) -> None:
-    arguments = x, *shape[1:], framed, *new_shape[1:], top, left
-    script.run("reframe", new_shape[0] * new_shape[1], framed.size, *arguments)
+    work = count * math.prod(new_shape)
+    script.run("reframe", count * new_shape[0], work, x, *shape, y, *new_shape, *margins)

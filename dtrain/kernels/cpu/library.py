@@ -127,17 +127,19 @@ class Script:
         """`sizes` are those of the arrays that `play` takes, any of which may be None."""
         self.library, self.threads, self._sizes = library, library.threads, sizes
         self.operands = [Place(number, 0, size) for number, size in enumerate(sizes, _SCRATCH + 1)]
-        self._scratch = self._work = self._most_words = 0
+        self._scratch = self._in_use = self._work = self._most_words = 0
         self._pieces: list[tuple[int, ...]] = []
         self._words, self._bases = bytearray(), list[int]()
         self._tables: list[Array | None] = []  # Kept alive, since the words point into them.
 
     def scratch(self, *shape: int) -> Place:
-        place = Place(
-            _SCRATCH, ceil_div(self._scratch, LINE_FLOATS) * LINE_FLOATS, math.prod(shape)
-        )
-        self._scratch = place.start + place.size
+        place = Place(_SCRATCH, self._in_use, math.prod(shape))
+        self._in_use += ceil_div(place.size, LINE_FLOATS) * LINE_FLOATS
+        self._scratch = max(self._scratch, place.start + place.size)
         return place
+
+    def free_scratch(self) -> None:
+        self._in_use = 0
 
     def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
         entry, words, bases = (

@@ -90,6 +90,11 @@ def max_pool_gradient(
 
 def response_norm(library: Library, x: Array, response: Response) -> tuple[Array, Array]:
     y = empty(*x.shape)
+    if response.across_channels:
+        saved, constants = empty(2, *x.shape), (response.k, response.alpha, response.beta)
+        arguments = x, x.shape[-1], response.size, *constants, y, *saved
+        library.run("damp_across", math.prod(x.shape[:-1]), 4 * x.size, *arguments)
+        return y, saved
     library.map("square", x.size, x, y)
     energy = _window_mean(library, y, response, backwards=False)
     library.map("damp", x.size, x, energy, response.k, response.alpha, response.beta, y)
@@ -97,10 +102,15 @@ def response_norm(library: Library, x: Array, response: Response) -> tuple[Array
 
 
 def response_norm_gradient(
-    library: Library, x: Array, y: Array, energy: Array, dy: Array, response: Response
+    library: Library, x: Array, y: Array, saved: Array, dy: Array, response: Response
 ) -> Array:
-    require_size(x.size, y, energy, dy)
     dx, constants = empty(*x.shape), (response.k, response.alpha, response.beta)
+    if response.across_channels:
+        require_size(x.size, dy, *saved)
+        arguments = x, x.shape[-1], response.size, dy, *saved, dx
+        library.run("damp_across_gradient", math.prod(x.shape[:-1]), 2 * x.size, *arguments)
+        return dx
+    require_size(x.size, y, energy := saved, dy)
     library.map("damp_energy_gradient", x.size, y, dy, energy, *constants, dx)
     square_gradient = _window_mean(library, dx, response, backwards=True)
     library.map("damp", x.size, dy, energy, *constants, dx)
@@ -110,10 +120,5 @@ def response_norm_gradient(
 
 def _window_mean(library: Library, x: Array, response: Response, backwards: bool) -> Array:
     size, before = response.size, (response.size - 1) // 2
-    if not response.across_channels:
-        window = Window((size, size), pad=(before, before))
-        return links(image_size(x.shape), window, backwards, same_size=True).average(library, x)
-    mean, pixels = empty(*x.shape), math.prod(x.shape[:-1])
-    before = size - 1 - before if backwards else before
-    library.run("channel_mean", pixels, x.size, x, x.shape[-1], before, size, mean)
-    return mean
+    window = Window((size, size), pad=(before, before))
+    return links(image_size(x.shape), window, backwards, same_size=True).average(library, x)

@@ -78,10 +78,11 @@ class Panels:
         script.run("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
         return packed
 
-    def pack_scattered(self, script: Script, b: Place, depth: int, pitch: int, at: Array) -> Place:
-        """`at` says where each column lies in row 0."""
+    def pack_scattered(self, script: Script, b: Place, rows: Array, columns: Array) -> Place:
+        """b[k, j] lies at rows[k] + columns[j]."""
+        depth = len(rows)
         packed = script.scratch(depth, self.width)
-        arguments = b, pitch, self._with_filler(at), packed, depth, self.table, self.count
+        arguments = b, rows, self._with_filler(columns), packed, depth, self.table, self.count
         script.run("pack_scattered", depth, packed.size, *arguments)
         return packed
 
@@ -152,6 +153,12 @@ def row_block(rows: int, most: int, unit: int, threads: int) -> int:
     """Even blocks of about `most` rows at most, in whole units, and as many for each thread."""
     blocks = ceil_div(ceil_div(rows, most), threads) * threads
     return ceil_div(ceil_div(rows, blocks), unit) * unit
+
+
+def blocks(total: int, most: int, unit: int = 1) -> list[range]:
+    """Even blocks of whole units."""
+    size = ceil_div(ceil_div(total, ceil_div(total, most)), unit) * unit
+    return [range(start, min(start + size, total)) for start in range(0, total, size)]
 
 
 def transpose(

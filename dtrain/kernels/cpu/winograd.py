@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dtrain.kernels.cpu.library import Library, Place, Script, ceil_div, odd_lines
-from dtrain.kernels.cpu.product import PLANS_KEPT, Panels, Product, offsets
+from dtrain.kernels.cpu.product import PLANS_KEPT, Panels, Product, blocks, offsets
 from dtrain.kernels.cpu.schemes import FILTER, INPUT, OUTPUT, Scheme
 from dtrain.kernels.cpu.scripted import ScriptedConvolution
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array, Pair, Window
 
-BLOCK_FLOATS = 120_000
+BLOCK_FLOATS = 80_000
 """The planes of one block, for each thread."""
 # Below these, a block's product would spend its time on loading the other operand.
 LEAST_ROWS, LEAST_DEPTH, LEAST_COLUMNS = 24, 64, 2 * LANES
@@ -66,20 +66,16 @@ def _pitch(length: int) -> int:
     return odd_lines(length) if length % 256 == 0 else ceil_div(length, LANES) * LANES
 
 
-def _blocks(total: int, most: int, unit: int) -> list[range]:
-    """Even blocks of whole units."""
-    size = ceil_div(ceil_div(total, ceil_div(total, most)), unit) * unit
-    return [range(start, min(start + size, total)) for start in range(0, total, size)]
-
-
 class _Tiled(NamedTuple):
     image: Place
     shape: Sequence[int]
     corners: Array  # The image, row and column at which each tile starts.
+    channels: range  # Those of one group.
 
     def block(self, tiles: range, channels: range) -> tuple[Any, ...]:
         """A kernel's arguments for some channels of some tiles."""
         corners = self.corners[tiles.start :]
+        channels = self.channels[channels.start : channels.stop]
         return self.image, *self.shape[1:], channels.start, channels.stop, corners
 
 
@@ -90,26 +86,41 @@ class WinogradConvolution(ScriptedConvolution):
         x_shape: tuple[int, ...],
         filters: int,
         window: Window,
+        groups: int,
         scheme: Scheme,
     ) -> None:
-        super().__init__(library, x_shape, filters, window, groups=1)
+        super().__init__(library, x_shape, filters, window, groups)
         self.scheme, self.cells = scheme, scheme.taps**2
         self.room = BLOCK_FLOATS // scheme.points**2
 
     def write_forward(self, script: Script, x: Place, weight: Place, y: Place, bias: Place) -> None:
-        source = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
-        self._correlate(script, source, weight, self._tiled(y, self.y_shape), bias, flipped=False)
+        inputs = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
+        for group in zip(inputs, self._filters(weight), self._tiled(y, self.y_shape), strict=True):
+            self._correlate(script, *group, bias, flipped=False)
 
     def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
         top, left = (self.scheme.taps - 1 - pad for pad in self.window.pad)
-        source = self._tiled(dy, self.y_shape, self.x_shape, (top, left))
-        self._correlate(script, source, weight, self._tiled(dx, self.x_shape), None, flipped=True)
+        inputs = self._tiled(dy, self.y_shape, self.x_shape, (top, left))
+        for group in zip(inputs, self._filters(weight), self._tiled(dx, self.x_shape), strict=True):
+            self._correlate(script, *group, None, flipped=True)
+
+    def write_weight_gradient(
+        self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
+    ) -> None:
+        inputs = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
+        for group in zip(inputs, self._filters(out), self._tiled(dy, self.y_shape), strict=True):
+            self._sum_over_tiles(script, *group, accumulate)
 
     def _correlate(
         self, script: Script, x: _Tiled, weight: Place, y: _Tiled, bias: Place | None, flipped: bool
     ) -> None:
         """The larger of the tiles and the filters goes by in blocks; the other is spread once."""
-        scheme, tiles, channels, filters = self.scheme, len(y.corners), x.shape[3], y.shape[3]
+        scheme, tiles, channels, filters = (
+            self.scheme,
+            len(y.corners),
+            len(x.channels),
+            len(y.channels),
+        )
         most_tiles, most_filters, room = tiles, filters, script.threads * self.room
         if tiles >= filters:
             most_tiles = max(
@@ -117,15 +128,15 @@ class WinogradConvolution(ScriptedConvolution):
             )
         else:
             most_filters = max(LEAST_COLUMNS, room // (channels + tiles))
-        tile_blocks = _blocks(tiles, most_tiles, math.lcm(*TILE_ROWS))
-        filter_blocks = _blocks(filters, most_filters, LEAST_COLUMNS)
+        tile_blocks = blocks(tiles, most_tiles, math.lcm(*TILE_ROWS))
+        filter_blocks = blocks(filters, most_filters, LEAST_COLUMNS)
         pitches = (self.depth, self.cells) if flipped else (self.cells, self.depth)
-        blocks = [
+        steps = [
             (rows, columns, _planes(scheme, len(rows), channels, len(columns), False))
             for rows, columns in pairs(tile_blocks, filter_blocks)
         ]
-        a, b, c = _scratch(script, [planes for _, _, planes in blocks])
-        for rows, columns, planes in blocks:
+        a, b, c = _scratch(script, [planes for _, _, planes in steps])
+        for rows, columns, planes in steps:
             if columns.start == 0:
                 self._spread(script, INPUT, x, rows, range(channels), a, planes.a_layout)
             if rows.start == 0:
@@ -136,26 +147,24 @@ class WinogradConvolution(ScriptedConvolution):
             source = scheme.matrix_number(OUTPUT), scheme.outputs, c, planes.c_plane, planes.c_pitch
             script.run("collect_image", len(rows), c.size, *source, *y.block(rows, columns), bias)
 
-    def write_weight_gradient(
-        self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
+    def _sum_over_tiles(
+        self, script: Script, inputs: _Tiled, out: Place, outputs: _Tiled, accumulate: bool
     ) -> None:
-        """Sums over the tiles, in blocks that the number of threads does not change."""
-        scheme, channels, filters = self.scheme, self.channels, self.filters
-        inputs = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
-        outputs = self._tiled(dy, self.y_shape)
+        """The blocks of tiles set the order of the sums, so threads must not change them."""
+        scheme, channels, filters = self.scheme, len(inputs.channels), len(outputs.channels)
         tiles = len(outputs.corners)
         most_tiles, most_filters = tiles, filters
         if tiles >= filters:
             most_tiles = max(LEAST_DEPTH, filters // 2, self.room // (channels + filters))
         else:
             most_filters = script.threads * max(LEAST_ROWS, self.room // (channels + tiles))
-        blocks = [
+        steps = [
             (depths, rows, _planes(scheme, len(rows), len(depths), channels, True))
-            for depths in _blocks(tiles, most_tiles, 1)
-            for rows in _blocks(filters, most_filters, LANES)
+            for depths in blocks(tiles, most_tiles, 1)
+            for rows in blocks(filters, most_filters, LANES)
         ]
-        a, b, c = _scratch(script, [planes for _, _, planes in blocks])
-        for depths, rows, planes in blocks:
+        a, b, c = _scratch(script, [planes for _, _, planes in steps])
+        for depths, rows, planes in steps:
             if rows.start == 0:
                 self._spread(script, INPUT, inputs, depths, range(channels), b, planes.b_layout)
             self._spread(script, OUTPUT, outputs, depths, rows, a, planes.a_layout)
@@ -171,13 +180,20 @@ class WinogradConvolution(ScriptedConvolution):
                 target = out.skip(rows.start * self.depth), channels, accumulate
                 script.run("collect_filters", len(rows), 2 * c.size, *source, *target)
 
+    def _filters(self, weight: Place) -> list[Place]:
+        return [weight.skip(group * weight.size // self.groups) for group in range(self.groups)]
+
     def _tiled(
         self, image: Place, shape: Sequence[int], result: Sequence[int] = (), pad: Pair = (0, 0)
-    ) -> _Tiled:
-        """The tiles of an image, or those of its padded form from which a `result` is made."""
+    ) -> list[_Tiled]:
+        """Each group's tiles of an image, or of its padded form from which a `result` is made."""
         (batch, height, width, _), size = result or shape, self.scheme.outputs
         grid = np.mgrid[:batch, :height:size, :width:size].reshape(3, -1).T
-        return _Tiled(image, shape, np.ascontiguousarray(grid - (0, *pad)))
+        corners = np.ascontiguousarray(grid - (0, *pad))
+        return [
+            _Tiled(image, shape, corners, each)
+            for each in blocks(shape[3], shape[3] // self.groups)
+        ]
 
     def _spread(
         self,
@@ -193,6 +209,7 @@ class WinogradConvolution(ScriptedConvolution):
         script.run("spread_image", len(tiles), planes.size, *arguments)
 
 
-def _scratch(script: Script, blocks: Sequence[_Planes]) -> list[Place]:
+def _scratch(script: Script, steps: Sequence[_Planes]) -> list[Place]:
     """Room for the a, b and c of any of the blocks."""
-    return [script.scratch(max(planes.sizes[i] for planes in blocks)) for i in range(3)]
+    script.free_scratch()
+    return [script.scratch(max(planes.sizes[i] for planes in steps)) for i in range(3)]

@@ -115,6 +115,14 @@ def call_apart(
     call(builder, name, ir.VoidType(), *arguments)
 
 
+def branch(builder: ir.IRBuilder, condition: ir.Value, emit: Callable[[bool], None]) -> None:
+    """Emit code twice, once for each value of a condition."""
+    with builder.if_else(condition) as sides:
+        for side, value in zip(sides, (True, False), strict=True):
+            with side:
+                emit(value)
+
+
 def splat(builder: ir.IRBuilder, scalar: ir.Value) -> ir.Value:
     first = builder.insert_element(ir.VectorType(scalar.type, LANES)(None), scalar, I32(0))
     return builder.shuffle_vector(first, first, lanes_of(I32, 0))

@@ -142,16 +142,16 @@ def pack_scattered(
     first: Int,
     last: Int,
     source: Floats,
-    pitch: Int,
+    rows: Ints,
     offsets: Ints,
     packed: Floats,
     depth: Int,
     panels: Ints,
     panel_count: Int,
 ) -> None:
-    """b[k, j] = source[k * pitch + offsets[j]], where j counts the filler too. A task is one k."""
+    """b[k, j] = source[rows[k] + offsets[j]], where j counts the filler too. A task is one k."""
     for k in range(first, last):
-        row = advance(source, k * pitch)
+        row = advance(source, rows[k])
         for entry in range(0, panel_count * PANEL_FIELDS, PANEL_FIELDS):
             width, column = panels[entry + WIDTH], panels[entry + PACKED_COLUMN]
             for j in range(0, width, LANES):

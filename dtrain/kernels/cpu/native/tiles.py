@@ -1,7 +1,5 @@
 """The two primitives that keep a block of floats in registers: a product and a transposition."""
 
-from collections.abc import Callable
-
 from llvmlite import ir
 from numba.core import cgutils
 
@@ -13,6 +11,7 @@ from dtrain.kernels.cpu.native.language import (
     Floats,
     Int,
     Ints,
+    branch,
     call_apart,
     lanes_of,
     primitive,
@@ -100,7 +99,7 @@ def _emit_product(builder: ir.IRBuilder, height: int, vectors: int, *arguments: 
                     prefetch(builder, ahead, builder.mul(k, ahead_step))
                 add_term(k)
 
-    _branch(builder, builder.icmp_signed("!=", ahead_step, I64(0)), add_pairs)
+    branch(builder, builder.icmp_signed("!=", ahead_step, I64(0)), add_pairs)
     with builder.if_then(builder.trunc(depth, ir.IntType(1))):
         add_term(builder.sub(depth, I64(1)))
 
@@ -115,15 +114,7 @@ def _emit_product(builder: ir.IRBuilder, height: int, vectors: int, *arguments: 
                 for start, count, value in zip(starts, counts, values, strict=True):
                     store(builder, target, start, count, value)
 
-    _branch(builder, accumulate, write_rows)
-
-
-def _branch(builder: ir.IRBuilder, condition: ir.Value, emit: Callable[[bool], None]) -> None:
-    """Emit code twice, once for each value of a condition."""
-    with builder.if_else(condition) as sides:
-        for side, value in zip(sides, (True, False), strict=True):
-            with side:
-                emit(value)
+    branch(builder, accumulate, write_rows)
 
 
 @primitive
@@ -150,10 +141,11 @@ def transpose_tile(
 def _emit_transposition(builder: ir.IRBuilder, *arguments: ir.Value) -> None:
     source, source_pitch, target, target_pitch, addend, addend_pitch = arguments[:6]
     rows, columns, width = arguments[6:]
-    lines = []
-    for i in range(LANES):
-        row = builder.select(builder.icmp_signed("<", I64(i), rows), I64(i), I64(0))
-        lines.append(load(builder, source, builder.mul(row, source_pitch), columns))
+    lines, start = [], I64(0)
+    for i in range(1, LANES + 1):
+        lines.append(load(builder, source, start, columns))
+        step = builder.select(builder.icmp_signed("<", I64(i), rows), source_pitch, I64(0))
+        start = builder.add(start, step)
 
     half = LANES // 2
     zips = [[start + i // 2 + i % 2 * LANES for i in range(LANES)] for start in (0, half)]

@@ -4,8 +4,8 @@ A matrix M is known when they are compiled, so its zeros and ones cost nothing. 
 the columns and then the rows. The vector of point (i, j) lies in plane i * points + j.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -17,6 +17,7 @@ from dtrain.kernels.cpu.native.language import (
     Floats,
     Int,
     Vector,
+    branch,
     call_apart,
     lanes_of,
     primitive,
@@ -28,6 +29,7 @@ from dtrain.kernels.protocol import Array
 
 MATRICES = [matrix for scheme in SCHEMES for matrix in scheme.matrices()]
 WHOLE = I64(LANES)
+MOST_IN_REGISTERS = 24
 
 
 @primitive
@@ -89,24 +91,37 @@ def _emit_spread(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> No
     points, size = matrix.shape
     half, at = _Halfway(builder, points, size), partial(_index, builder)
 
-    def is_within(index: ir.Value, low: ir.Value, high: ir.Value) -> ir.Value:
-        above, below = builder.icmp_signed(">=", index, low), builder.icmp_signed("<", index, high)
-        return builder.and_(above, below)
+    last_row, last_column = builder.sub(bottom, I64(1)), builder.sub(right, I64(1))
 
-    with cgutils.for_range(builder, I64(size)) as loop:
-        j, cells = loop.index, []
-        for i in map(I64, range(size)):
-            cell = cgutils.alloca_once_value(builder, VECTOR(None))
-            with builder.if_then(
-                builder.and_(is_within(j, left, right), is_within(i, top, bottom))
-            ):
-                builder.store(load(builder, source, at(i, row_pitch, j, column_pitch), count), cell)
-            cells.append(builder.load(cell))
-        half.put_column(j, _to_points(builder, matrix, cells))
-    with cgutils.for_range(builder, I64(points)) as loop:
-        row = builder.mul(loop.index, I64(points))
-        for j, value in enumerate(_to_points(builder, matrix, half.row(loop.index))):
-            store(builder, planes, at(row, plane_pitch, I64(j), plane_pitch), WHOLE, value)
+    def read(i: ir.Value, j: ir.Value, is_whole: bool) -> ir.Value:
+        place = at(i, row_pitch, j, column_pitch)
+        if is_whole:
+            return load(builder, source, place, WHOLE)
+        cell = cgutils.alloca_once_value(builder, VECTOR(None))
+        with builder.if_then(
+            _ascend(builder, (top, i), (left, j), (i, last_row), (j, last_column))
+        ):
+            builder.store(load(builder, source, place, count), cell)
+        return builder.load(cell)
+
+    def loop(length: int) -> Iterator[ir.Value]:
+        if points * size <= MOST_IN_REGISTERS:
+            yield from map(I64, range(length))
+        else:
+            with cgutils.for_range(builder, I64(length)) as counter:
+                yield counter.index
+
+    def spread(is_whole: bool) -> None:
+        for j in loop(size):
+            cells = [read(I64(i), j, is_whole) for i in range(size)]
+            half.put_column(j, _to_points(builder, matrix, cells))
+        for i in loop(points):
+            row = builder.mul(i, I64(points))
+            for j, value in enumerate(_to_points(builder, matrix, half.row(i))):
+                store(builder, planes, at(row, plane_pitch, I64(j), plane_pitch), WHOLE, value)
+
+    inside = (top, I64(0)), (left, I64(0)), (I64(size), bottom), (I64(size), right), (WHOLE, count)
+    branch(builder, _ascend(builder, *inside), spread)
 
 
 def _emit_collect(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> None:
@@ -124,6 +139,11 @@ def _emit_collect(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> N
             with builder.if_then(builder.icmp_signed("<", I64(j), columns), likely=True):
                 place = at(loop.index, row_pitch, I64(j), column_pitch)
                 store(builder, target, place, count, builder.fadd(value, addend))
+
+
+def _ascend(builder: ir.IRBuilder, *pairs: tuple[ir.Value, ir.Value]) -> ir.Value:
+    """Whether the first of each pair is at most the second."""
+    return reduce(builder.and_, (builder.icmp_signed("<=", *pair) for pair in pairs))
 
 
 def _index(builder: ir.IRBuilder, i: Int, i_pitch: Int, j: Int, j_pitch: Int) -> ir.Value:

@@ -94,17 +94,55 @@ def weighted_pool(
 
 
 @kernel
-def channel_mean(
-    first: Int, last: Int, x: Floats, channels: Int, before: Int, size: Int, y: Floats
+def damp_across(
+    first: Int,
+    last: Int,
+    x: Floats,
+    channels: Int,
+    size: Int,
+    k: Float,
+    alpha: Float,
+    beta: Float,
+    y: Floats,
+    scales: Floats,
+    slopes: Floats,
 ) -> None:
-    """The mean of `size` channels, from `before` below each. A task is one pixel."""
-    for pixel in range(first, last):
-        at = pixel * channels
+    """y = x * scale. A neighbour's gradient is its own x times `slopes`. A task is one pixel."""
+    for at in range(first * channels, last * channels, channels):
         for c in range(0, channels, LANES):
-            total = full(0.0)
-            for other in range(c - before, c - before + size):
-                total += load_between(x, at + other, -other, channels - other)
-            store(y, at + c, channels - c, total * (1.0 / size))
+            total, left = full(0.0), channels - c
+            for other in range(c - (size - 1) // 2, c + size // 2 + 1):
+                value = load_between(x, at + other, -other, channels - other)
+                total = fma(value, value, total)
+            base = fma(total, alpha / size, k)
+            scale = exp(ln(base) * -beta)
+            result = load(x, at + c, left) * scale
+            store(y, at + c, left, result)
+            store(scales, at + c, left, scale)
+            store(slopes, at + c, left, result * (-2.0 * alpha * beta / size) / base)
+
+
+@kernel
+def damp_across_gradient(
+    first: Int,
+    last: Int,
+    x: Floats,
+    channels: Int,
+    size: Int,
+    dy: Floats,
+    scales: Floats,
+    slopes: Floats,
+    dx: Floats,
+) -> None:
+    for at in range(first * channels, last * channels, channels):
+        for c in range(0, channels, LANES):
+            total, left = full(0.0), channels - c
+            for other in range(c - size // 2, c + (size - 1) // 2 + 1):
+                gradient = load_between(dy, at + other, -other, channels - other)
+                slope = load_between(slopes, at + other, -other, channels - other)
+                total = fma(gradient, slope, total)
+            direct = load(dy, at + c, left) * load(scales, at + c, left)
+            store(dx, at + c, left, fma(load(x, at + c, left), total, direct))
 
 
 @kernel
