@@ -1,7 +1,7 @@
 """What a plan will cost, as plain data."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from dtrain.layers.shapes import Rows, show_shape
@@ -30,7 +30,10 @@ def summarise(plan: Plan) -> dict[str, Any]:
         if chunk.contributors
     )
     whole = graph.rows(graph.full_batch, 0, 1)
-    live = graph.ancestry(*graph.ends)
+    live, copies = graph.ancestry(*graph.ends), defaultdict(list)
+    for node in graph.nodes.values():
+        if node.name in live:
+            copies[node.layer.written_name].append(_layer(plan, node, whole))
     workers = []
     for worker, host in enumerate(plan.hosts.workers):
         memory = {
@@ -42,7 +45,10 @@ def summarise(plan: Plan) -> dict[str, Any]:
             {"index": worker, "host": host, **memory, "memory_bytes": sum(memory.values())}
         )
     return {
-        "layers": [_layer(plan, node, whole) for node in graph.nodes.values() if node.name in live],
+        "layers": [
+            {**each[-1], "time_steps": len(each), "flops": sum(copy["flops"] for copy in each)}
+            for each in copies.values()
+        ],
         "connections": [
             {
                 "name": part.layer.name,
@@ -71,7 +77,7 @@ def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
     trains = any(not plan.model.params[name].frozen for name in node.params)
     passes = 1 + trains + any(port.part.has_backward for part in parts for port in part.sources)
     return {
-        "name": node.name,
+        "name": node.layer.written_name,
         "type": node.layer.type_name,
         "shape": ", ".join(
             f"{whole[Tensor(node.name, port)].total} x {show_shape(shape)}"

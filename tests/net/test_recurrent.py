@@ -9,6 +9,7 @@ from dtrain.errors import InputError
 from dtrain.layers.base import Context
 from dtrain.net.stepper import Stepper
 from dtrain.net.unroll import unroll
+from dtrain.plan.summary import summarise
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close, inputs, layer, linear
 from tests.kernels.reference import ReferenceKernels
@@ -306,3 +307,10 @@ def test_the_planner_charges_for_shared_params_once(text):
     layers = text_input(text, "batchsize: 2") + embedding() + gru("gru", "embed", 512)
     job = recurrent_job(layers + predict("gru"), 60, net="auto_partition: true")
     assert {placement.dim for placement in plan_of(job, 2).placements["train"].values()} == {0}
+
+
+def test_a_plan_lists_the_copies_of_a_layer_as_one(text):
+    layers = summarise(plan_of(recurrent_job(text_input(text) + STACKED), 2))["layers"]
+    (low,) = (each for each in layers if "low" in each["name"])
+    assert (low["name"], low["time_steps"], low["params"]) == ("low", STEPS, 3 * 6 * (4 + 6 + 1))
+    assert low["flops"] == STEPS * 5 * 3 * 2 * 3 * 6 * (4 + 6)
