@@ -41,7 +41,8 @@ def inputs(data, batch=10, rest=""):
 
 def job_text(layers, rest="train_steps: 12 disp_freq: 4 test_steps: -1"):
     updater = "updater { momentum: 0.9 weight_decay: 0.01 learning_rate { base_lr: 0.02 } }"
-    return f"{rest}\n{updater}\nneuralnet {{\n{layers}}}\n"
+    every_checkpoint = "checkpoint_seconds: 0 checkpoint_keep: 0"  # And none by chance.
+    return f"{rest}\n{every_checkpoint}\n{updater}\nneuralnet {{\n{layers}}}\n"
 
 
 def smooth_job(data, batch=10, dropout=0.3, store=""):

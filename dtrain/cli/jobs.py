@@ -4,11 +4,13 @@ import json
 import time
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from dtrain.cli.detach import Detached, run_detached
 from dtrain.errors import located
 
 if TYPE_CHECKING:
@@ -45,8 +47,13 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
 @takes_job
 @click.option("--workspace", metavar="DIR", help="Where results go, instead of the cluster's.")
 @click.option("--resume", is_flag=True, help="Go on from the workspace's last checkpoint.")
+@click.option("--detach", is_flag=True, help="Return once the hosts have answered, and train on.")
 def launch(
-    files: tuple[Path, ...], settings: tuple[str, ...], workspace: str | None, resume: bool
+    files: tuple[Path, ...],
+    settings: tuple[str, ...],
+    workspace: str | None,
+    resume: bool,
+    detach: bool,
 ) -> None:
     """Train a job. Without CLUSTER, the job's own cluster block applies.
 
@@ -54,16 +61,19 @@ def launch(
     Example:
       dtrain launch cluster.conf job.conf --set train_steps=1000 --resume
     """
-    launched_at = time.monotonic()
+    launched_at, detached = time.monotonic(), Detached.current()
+    if detach and not detached:
+        run_detached()
     from dtrain.cli.display import Display, scores
     from dtrain.cluster import launcher
 
     job, model = read_job(files, settings)
     if workspace:
         job.cluster.workspace = workspace
-    with closing(Display()) as display:
-        outcome = launcher.launch(job, model, resume, display, launched_at)
     folder = launcher.workspace_of(job)
+    on_connected = partial(detached.let_go, folder) if detached else lambda: None
+    with closing(Display()) as display:
+        outcome = launcher.launch(job, model, resume, display, launched_at, on_connected)
     if not outcome.finished:
         where = (
             "with no checkpoint"
@@ -91,13 +101,14 @@ def plan(
       dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
     """
     from dtrain.cli.plan_tables import print_plan
+    from dtrain.cluster.starters import listed_hosts
     from dtrain.plan.hosts import spread
     from dtrain.plan.picture import draw
     from dtrain.plan.plan import make_plan
     from dtrain.plan.summary import summarise
 
     job, model = read_job(files, settings)
-    made = make_plan(job, model, spread(job.cluster))
+    made = make_plan(job, model, spread(job.cluster, listed_hosts(job.cluster)))
     for text in made.notices():
         click.echo(text, err=True)
     if svg:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dtrain.cli import data, generate, jobs, runs
+from dtrain.cli import data, generate, hosts, jobs, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -26,6 +26,7 @@ def dtrain() -> None:
 for command in (
     data.init,
     data.data,
+    hosts.hosts,
     jobs.launch,
     jobs.plan,
     runs.status,

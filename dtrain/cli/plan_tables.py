@@ -4,23 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich import box
-from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Column, Table
+
+from dtrain.cli.tables import print_table
 
 PLACEMENTS = {None: "read by", 0: "rows over", 1: "features over", -1: "whole on"}
 
 
 def print_plan(plan: dict[str, Any]) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 1000  # Nothing is cut off in a file.
-
-    def show(table: Table) -> None:
-        console.print(table)
-        console.line()
-
     layers = (
         (
             layer["name"],
@@ -32,16 +23,16 @@ def print_plan(plan: dict[str, Any]) -> None:
         )
         for layer in plan["layers"]
     )
-    show(_table(("layer", "type", "placement"), ("output", "params", "MFLOP"), layers))
+    print_table(("layer", "type", "placement"), ("output", "params", "MFLOP"), layers)
     if plan["connections"]:
-        show(_table(("inserted", "type", "on"), ("carries",), _connections(plan)))
+        print_table(("inserted", "type", "on"), ("carries",), _connections(plan))
     processes = (
         (f"{role} {entry['index']}", str(entry["host"]), decimal(entry["memory_bytes"]))
         for role in ("worker", "server")
         for entry in plan[f"{role}s"]
     )
-    show(_table(("process", "host"), ("tensor memory",), processes))
-    console.print(
+    print_table(("process", "host"), ("tensor memory",), processes)
+    print(
         f"Bytes per step: {decimal(plan['bytes_per_step'])} "
         f"({decimal(plan['param_bytes_per_step'])} of params and gradients, "
         f"{decimal(plan['bridge_bytes_per_step'])} over bridges)"
@@ -65,14 +56,3 @@ def _workers(workers: list[int]) -> str:
     if workers == list(range(workers[0], workers[-1] + 1)):
         return f"workers {workers[0]}-{workers[-1]}"
     return f"workers {','.join(map(str, workers))}"
-
-
-def _table(texts: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    columns = [Column(text, overflow="fold") for text in texts]
-    columns += [Column(figure, justify="right", overflow="fold") for figure in figures]
-    table = Table(
-        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-    )
-    for row in rows:
-        table.add_row(*row)
-    return table

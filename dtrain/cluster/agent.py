@@ -1,23 +1,27 @@
 """The agent: starts one host's processes, relays their messages, and ends them.
 
 It talks to the launcher on its standard input and output, and exits when the input closes or
-falls silent.
+falls silent for as many seconds as its first argument says.
 """
 
 import asyncio
 import contextlib
 import os
+import signal
 import socket
 import sys
 
+from dtrain.cluster.errands import Errands, introduce
 from dtrain.comm.lifetime import die_with_parent
-from dtrain.comm.pipe import BEAT_SECONDS, read_message, write_message
-from dtrain.proto.control_pb2 import Beat, Envelope, Hello, Pids, Spawn
-from dtrain.version import VERSION
+from dtrain.comm.pipe import BEAT_SECONDS, Message, read_message, write_message
+from dtrain.errors import DtrainError
+from dtrain.proto.control_pb2 import Beat, Envelope, Failure
 
 # What a login shell prints comes before this, and is not ours.
-GREETING = b"\0dtrain agent "
+GREETING = b"\x01dtrain agent "
 STREAM_LIMIT = 8 << 20
+# The scheduler's SIGTERM reaches every process, and means: checkpoint, then end.
+SCHEDULED = "--scheduled"
 
 CHILD_ENVIRONMENT = {
     # The kernels have their own threads; NumPy's would only idle.
@@ -29,93 +33,117 @@ CHILD_ENVIRONMENT = {
 
 
 class Agent:
-    def __init__(self, orders: asyncio.StreamReader, reports: asyncio.StreamWriter) -> None:
-        self.orders, self.reports = orders, reports
-        self.children: list[asyncio.subprocess.Process] = []
+    def __init__(
+        self, orders: asyncio.StreamReader, reports: asyncio.StreamWriter, patience: float
+    ) -> None:
+        self.orders, self.reports, self.patience = orders, reports, patience
+        self.children: dict[tuple[str, int], asyncio.subprocess.Process] = {}
         self.lines: dict[tuple[str, int], asyncio.StreamWriter] = {}
-        self.tasks: list[asyncio.Task[None]] = []
-        self.patience = float("inf")  # In seconds; the launcher sets it.
+        self.relays: list[asyncio.Task[None]] = []
+        self.errands, self.requests = Errands(), asyncio.Queue[Message]()
+        self.arena = os.memfd_create("dtrain")
         self.silence = 0.0
 
     async def run(self) -> None:
-        watchers = [asyncio.create_task(self._obey()), asyncio.create_task(self._beat())]
-        done, _ = await asyncio.wait(watchers, return_when=asyncio.FIRST_COMPLETED)
-        for child in self.children:
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()
-        await asyncio.gather(*self.tasks, *done)
+        facts = f"agent: pid {os.getpid()} on {socket.gethostname()}, {sys.executable}\n"
+        write_message(self.reports, Envelope(log=os.fsencode(facts)))
+        watchers = map(asyncio.create_task, (self._obey(), self._beat(), self._run_errands()))
+        done, _ = await asyncio.wait(list(watchers), return_when=asyncio.FIRST_COMPLETED)
+        for child in self.children.values():
+            _kill(child)
+        await asyncio.gather(*(child.wait() for child in self.children.values()), *done)
+
+    def pass_on_notice(self) -> None:
+        write_message(self.reports, Envelope(preempted=True))
 
     async def _obey(self) -> None:
         while message := await read_message(self.orders):
             self.silence, order = 0.0, message.envelope
             if order.HasField("spawn"):
-                await self._spawn_all(order.spawn)
-            elif not order.HasField("beat"):
+                await self._spawn(order)
+            elif order.HasField("kill"):
+                _kill(self.children[order.role, order.number])
+            elif order.role:
                 write_message(self.lines[order.role, order.number], *message)
+            elif not order.HasField("beat"):
+                self.requests.put_nowait(message)
 
     async def _beat(self) -> None:
         # Counting beats rather than reading a clock forgives a pause of the whole machine.
         while self.silence <= self.patience:
-            write_message(self.reports, Envelope(beat=Beat()))
+            write_message(self.reports, Envelope(beat=Beat(progress=self.errands.progress)))
             await asyncio.sleep(BEAT_SECONDS)
             self.silence += BEAT_SECONDS
         print(f"The launcher was silent for {self.patience:g} s.", file=sys.stderr)
 
-    async def _spawn_all(self, spawn: Spawn) -> None:
-        self.patience = spawn.heartbeat_timeout
-        arena = os.memfd_create("dtrain")
-        pids = [await self._spawn(child, arena) for child in spawn.children]
-        os.close(arena)
-        write_message(self.reports, Envelope(is_reply=True, pids=Pids(pids=pids)))
+    async def _run_errands(self) -> None:
+        while True:
+            request = await self.requests.get()
+            try:
+                reply = Envelope(text=await asyncio.to_thread(self.errands.run, request))
+            except (DtrainError, OSError) as error:
+                reply = Envelope(failure=Failure(cause=str(error)))
+            reply.is_reply = True
+            write_message(self.reports, reply)
 
-    async def _spawn(self, child: Spawn.Child, arena: int) -> int:
-        ours, theirs = socket.socketpair()
+    async def _spawn(self, order: Envelope) -> None:
+        name, (ours, theirs) = (order.role, order.number), socket.socketpair()
         with theirs:
-            arguments = child.role, child.number, theirs.fileno(), arena, *child.cores
-            process = await asyncio.create_subprocess_exec(
+            arguments = *name, theirs.fileno(), self.arena, order.spawn.threads, *order.spawn.cores
+            child = self.children[name] = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-Pu", "-X", "faulthandler", "-m", "dtrain.runtime"],
                 *map(str, arguments),
                 stdin=asyncio.subprocess.DEVNULL,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=asyncio.subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), arena),
+                pass_fds=(theirs.fileno(), self.arena),
                 env=os.environ | CHILD_ENVIRONMENT,
             )
-        self.children.append(process)
-        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=STREAM_LIMIT)
-        self.lines[child.role, child.number] = writer
-        self.tasks.append(asyncio.create_task(self._relay(child, process, reader)))
-        return process.pid
+        reader, self.lines[name] = await asyncio.open_unix_connection(sock=ours, limit=STREAM_LIMIT)
+        self.relays.append(asyncio.create_task(self._relay(name, child, reader)))
 
     async def _relay(
-        self, child: Spawn.Child, process: asyncio.subprocess.Process, line: asyncio.StreamReader
+        self, name: tuple[str, int], child: asyncio.subprocess.Process, line: asyncio.StreamReader
     ) -> None:
         def report(envelope: Envelope, payload: bytes = b"") -> None:
-            envelope.role, envelope.number = child.role, child.number
+            envelope.role, envelope.number = name
             write_message(self.reports, envelope, payload)
 
         async def relay_output() -> None:
-            while process.stdout and (text := await process.stdout.read(1 << 16)):
+            while child.stdout and (text := await child.stdout.read(1 << 16)):
                 report(Envelope(log=text))
 
+        report(Envelope(started=child.pid))
         output = asyncio.create_task(relay_output())
         while message := await read_message(line):
             report(*message)
         await output
-        report(Envelope(exited=await process.wait()))
+        self.lines[name].close()
+        report(Envelope(exited=await child.wait()))
 
 
-async def main() -> None:
+def _kill(child: asyncio.subprocess.Process) -> None:
+    # Not child.kill(), which may reap the child behind the back of the loop and lose its status.
+    if child.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child.pid, signal.SIGKILL)
+
+
+async def main(patience: str, *flags: str) -> None:
     die_with_parent()
-    hello = Hello(version=VERSION, pid=os.getpid(), cores=sorted(os.sched_getaffinity(0)))
-    os.write(1, GREETING + hello.SerializeToString().hex().encode() + b"\n")
+    os.write(1, GREETING + introduce().SerializeToString().hex().encode() + b"\n")
     loop, orders = asyncio.get_running_loop(), asyncio.StreamReader(STREAM_LIMIT)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
     transport, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout
     )
-    await Agent(orders, asyncio.StreamWriter(transport, protocol, None, loop)).run()
+    agent = Agent(orders, asyncio.StreamWriter(transport, protocol, None, loop), float(patience))
+    if SCHEDULED in flags:
+        CHILD_ENVIRONMENT["DTRAIN_SCHEDULED"] = "1"
+        loop.add_signal_handler(signal.SIGTERM, agent.pass_on_notice)
+    await agent.run()
+    os._exit(0)  # Without waiting for an errand's thread.
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main(*sys.argv[1:]))

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dtrain.cluster.ledger import Line
+from dtrain.cluster.ledger import Line, badness
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.load import cluster_text, job_text
 from dtrain.plan.hosts import Process
@@ -20,11 +20,15 @@ class Journal:
         """Begin a run at this step. Metrics of later steps go, since those will be done again."""
         self.workspace = workspace
         self.status: dict[str, Any] = {}
+        self._unwritten = b""
         self.update_status(
             state="starting", step=first_step, train_steps=job.train_steps, processes=[]
         )
         workspace.logs.mkdir(exist_ok=True)
         kept = [line for line in self._read_metrics() if 0 < first_step >= line["step"]]
+        self.validations: dict[int, float] = {
+            n["step"]: badness(n) for n in kept if n["phase"] == "validate"
+        }
         self.recorded = {(line["phase"], line["step"]) for line in kept}
         for path, text in (
             (workspace.job, job_text(job)),
@@ -35,18 +39,29 @@ class Journal:
                 draft.write_text(text, "utf-8")
 
     def add_line(self, line: Line) -> None:
+        if line["phase"] == "validate":
+            self.validations[line["step"]] = badness(line)
         if (line["phase"], line["step"]) not in self.recorded:
-            with self.workspace.metrics.open("a") as file:
-                file.write(json.dumps(line) + "\n")
+            self._unwritten += _encoded(line)
+            with suppress(OSError):  # A full disk may be free again for the next line.
+                self.flush()
+
+    def flush(self) -> None:
+        with self.workspace.metrics.open("ab", buffering=0) as file:
+            while self._unwritten:
+                self._unwritten = self._unwritten[file.write(self._unwritten) :]
+
+    def add_recovery(self, recovery: Line) -> None:
+        self._append(self.workspace.recoveries, _encoded(recovery))
+        self.update_status(recoveries=self.status.get("recoveries", 0) + 1)
 
     def add_log(self, process: Process, text: bytes) -> None:
-        with self.workspace.log(*process).open("ab") as file:
-            file.write(text)
+        self._append(self.workspace.log(*process), text)
 
     def update_status(self, **fields: Any) -> None:
         if (status := self.status | fields) != self.status:
             self.status = status
-            with _replacing(self.workspace.status_file) as draft:
+            with suppress(OSError), _replacing(self.workspace.status_file) as draft:
                 draft.write_text(json.dumps(status) + "\n")
 
     def publish_model(self, step: int) -> None:
@@ -54,11 +69,19 @@ class Journal:
             shutil.copyfile(self.workspace.checkpoint(step) / MODEL, draft)
             sync(draft)
 
+    def _append(self, path: Path, text: bytes) -> None:
+        with suppress(OSError), path.open("ab") as file:  # No log is worth ending the job for.
+            file.write(text)
+
     def _read_metrics(self) -> Iterator[Line]:
         self.workspace.metrics.touch()
         for text in self.workspace.metrics.read_bytes().splitlines():
             with suppress(ValueError):  # A killed launcher may have left half a line.
                 yield json.loads(text)
+
+
+def _encoded(line: Line) -> bytes:
+    return json.dumps(line).encode() + b"\n"
 
 
 @contextmanager

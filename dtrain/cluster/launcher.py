@@ -3,14 +3,17 @@
 import asyncio
 import re
 import signal
+import threading
+from collections.abc import Callable
 from pathlib import Path
 
 from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.origin import fresh_origin, resumed_origin
+from dtrain.cluster.slurm import was_requeued
 from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
 from dtrain.cluster.workspace import Workspace
-from dtrain.errors import InputError, RunError
+from dtrain.errors import DtrainError, InputError, RunError
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 
@@ -21,10 +24,17 @@ def workspace_of(job: JobProto) -> Workspace:
 
 
 def launch(
-    job: JobProto, model: Model, resume: bool, observer: Observer, launched_at: float
+    job: JobProto,
+    model: Model,
+    resume: bool,
+    observer: Observer,
+    launched_at: float,
+    on_connected: Callable[[], None] = lambda: None,
 ) -> Outcome:
+    """`on_connected` is called whenever every host has answered."""
     workspace = workspace_of(job)
     workspace.require_ours()
+    resume = resume or was_requeued()
     origin = None if resume else fresh_origin(job, model.params, observer.notice)
     with workspace.locked():
         if origin and workspace.has_results():
@@ -38,15 +48,19 @@ def launch(
 
         async def supervise() -> Outcome:
             supervisor = Supervisor(job, model, origin, journal, observer, launched_at)
-            _stop_on_signals(supervisor)
+            supervisor.on_connected = on_connected
+            if threading.current_thread() is threading.main_thread():
+                _stop_on_signals(supervisor)
             return await supervisor.run()
 
         try:
             outcome = asyncio.run(supervise())
-        except (RunError, OSError) as error:
+        except (DtrainError, OSError) as error:
+            journal.update_status(state="failed", error=str(error), processes=[])
+            if isinstance(error, InputError):
+                raise
             steps = workspace.checkpoint_steps()
             kept = f"\nThe last checkpoint is {workspace.checkpoint(steps[0])}." if steps else ""
-            journal.update_status(state="failed", error=str(error), processes=[])
             raise RunError(f"{error}{kept}") from None
         state = "finished" if outcome.finished else "stopped"
         journal.update_status(state=state, step=outcome.step or 0, processes=[])
@@ -54,11 +68,8 @@ def launch(
 
 
 def _stop_on_signals(supervisor: Supervisor) -> None:
-    def interrupt() -> None:
-        supervisor.abort() if supervisor.stopping else supervisor.stop()
-
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGINT, supervisor.interrupt)
     loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
         loop.add_signal_handler(signal.SIGHUP, supervisor.stop)

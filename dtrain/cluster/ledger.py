@@ -1,42 +1,65 @@
 """Adds the workers' tallies up to lines of metrics. It does no I/O."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from dtrain.cluster.events import Reported
 from dtrain.layers.base import Score
+from dtrain.net.graph import Graph
+from dtrain.net.metrics import metrics_of
+from dtrain.net.model import evaluation_steps
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto.control_pb2 import Tally
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import evaluations_at, is_display
+from dtrain.runtime.calendar import next_display, next_evaluation
 
 Line: TypeAlias = dict[str, Any]
 
 
+def badness(line: Line) -> float:
+    """What ranks validations: the loss, or for a net that has none, the accuracy's opposite."""
+    return float(line.get("loss", -line.get("accuracy", 0)))
+
+
 class Ledger:
-    def __init__(self, job: JobProto, workers: int, first_step: int) -> None:
-        self.job, self.workers, self.first_step = job, workers, first_step
+    def __init__(self, job: JobProto, graphs: Mapping[str, Graph], first_step: int) -> None:
+        self.job, self.graphs, self.workers = job, graphs, 0
         self.open: dict[tuple[str, int], dict[int, Tally]] = defaultdict(dict)
         self.latest: dict[str, Line] = {}  # By phase.
+        # The step of the next line of each phase. Steps that are done again give none.
+        self.due = {p: next_evaluation(job, p, first_step - 1) for p in evaluation_steps(job)}
+        self.due["train"] = next_display(job, first_step)
+
+    def begin(self, workers: int) -> None:
+        """Forget the tallies of the last incarnation: the next one sends them again."""
+        self.workers = workers
+        self.open.clear()
 
     def add(self, worker: int, tally: Tally, time: float) -> Line | None:
         """The finished line, if this was the last tally that it lacked."""
-        tallies = self.open[tally.phase, tally.step]
+        phase, step = tally.phase, tally.step
+        if step < self.due[phase]:
+            return None
+        tallies = self.open[phase, step]
         tallies[worker] = tally
         if len(tallies) < self.workers:
             return None
-        del self.open[tally.phase, tally.step]
-        self.latest[tally.phase] = self._line([tallies[w] for w in range(self.workers)], time)
-        return self.latest[tally.phase]
+        del self.open[phase, step]
+        self.due[phase] = (
+            next_display(self.job, step)
+            if phase == "train"
+            else next_evaluation(self.job, phase, step)
+        )
+        self.latest[phase] = self._line([tallies[w] for w in range(self.workers)], time)
+        return self.latest[phase]
 
-    def has_trained_to(self, step: int) -> bool:
-        """Whether every train line up to this step has been given out."""
-        done = self.latest["train"]["step"] if "train" in self.latest else self.first_step
-        recent = range(max(done, step - self.job.disp_freq) + 1, step + 1)
-        return not any(is_display(self.job, due) for due in recent)
-
-    def has_evaluated(self, step: int) -> bool:
-        phases = evaluations_at(self.job, step)
-        return all(phase in self.latest and self.latest[phase]["step"] >= step for phase in phases)
+    @property
+    def progress(self) -> Reported:
+        return Reported(
+            trained=min(step - (phase == "train") for phase, step in self.due.items()),
+            evaluated=min(self.due.values()) - 1,
+        )
 
     def _line(self, tallies: list[Tally], time: float) -> Line:
         scores: dict[str, Score] = defaultdict(Score)
@@ -44,21 +67,19 @@ class Ledger:
             for name, score in sorted(tally.scores.items()):
                 if score.rows:
                     scores[name] = scores[name].plus(Score(score.loss, score.correct, score.rows))
-        first, rows = tallies[0], sum(score.rows for score in scores.values())
+        first = tallies[0]
         line: Line = {
             "phase": first.phase,
             "step": first.step,
             "time": round(time, 4),
-            "loss": sum(score.loss / score.rows for score in scores.values()),
-            "accuracy": sum(score.correct for score in scores.values()) / max(rows, 1),
+            **metrics_of(self.graphs[first.phase], scores),
             "samples": first.samples,
         }
         if first.phase == "train":
             line["learning_rate"] = learning_rate(self.job.updater.learning_rate, first.step - 1)
             line["bytes_per_step"] = sum(tally.tensor_bytes for tally in tallies) // first.passes
-        if len(scores) > 1:
-            line["losses"] = {
-                name: {"loss": score.loss / score.rows, "accuracy": score.correct / score.rows}
-                for name, score in sorted(scores.items())
-            }
+            if messages := sum(tally.network_messages for tally in tallies):
+                nbytes = sum(tally.network_bytes for tally in tallies)
+                line["network_bytes_per_step"] = nbytes // first.passes
+                line["network_messages_per_step"] = round(messages / first.passes)
         return line

@@ -1,23 +1,33 @@
-"""One run, from the first process to the last checkpoint."""
+"""One run: tells the conductor what happens, and does what it asks for."""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from dtrain.cluster import events
+from dtrain.cluster.agent_link import GoneError
+from dtrain.cluster.archive import Archive
+from dtrain.cluster.conductor import Conductor, Phase
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.ledger import Ledger, Line
+from dtrain.cluster.muster import Muster
 from dtrain.cluster.origin import Origin
-from dtrain.cluster.transfer import load_params, save_checkpoint
+from dtrain.cluster.recoveries import Recoveries
+from dtrain.cluster.transfer import load_params
+from dtrain.comm.pipe import Message
+from dtrain.comm.sockets import new_network
+from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
-from dtrain.plan.hosts import SERVER, WORKER, Process, spread
+from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
-from dtrain.proto.control_pb2 import Envelope, Start
+from dtrain.proto import control_pb2
+from dtrain.proto.control_pb2 import Endpoint, Envelope
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import next_checkpoint
-from dtrain.runtime.setup import pack_setup
+from dtrain.runtime.setup import pack_plan
 
 TICK_SECONDS = 0.2
 
@@ -51,124 +61,209 @@ class Supervisor:
     ) -> None:
         self.job, self.model, self.origin = job, model, origin
         self.journal, self.observer, self.launched_at = journal, observer, launched_at
-        self.crew = Crew(job.cluster, journal, self._on_report)
-        self.ledger = Ledger(job, job.cluster.nworkers_per_group, origin.step)
-        self.reached: dict[Process, int] = {}  # By each server that has a changing chunk.
-        self.last_step = job.train_steps
-        self.saved = origin.step if origin.is_checkpointed else None
-        self.stopping = self.finished = False
-        self.changed = asyncio.Event()
-        self.work: asyncio.Task[None] | None = None
+        self.crew = Crew(job.cluster, journal, self.tell, self._on_report)
+        self.muster = Muster(job, self.crew, observer.notice)
+        self.archive = Archive(job, model, origin, journal, observer.notice)
+        self.recoveries = Recoveries(journal, observer.notice, launched_at)
+        self.ledger = Ledger(job, model.graphs, origin.step)
+        self.conductor = Conductor(
+            job, self.ledger.progress, origin.step if origin.is_checkpointed else None
+        )
+        self.plan: Plan | None = None
+        self.endpoints: dict[Process, Endpoint] = {}
+        self.on_connected: Callable[[], None] = lambda: None
+        self.has_trained = False
+        self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._preparing: asyncio.Task[None] | None = None
 
     async def run(self) -> Outcome:
-        self.work = asyncio.create_task(self._work())
-        self.crew.in_background(self._tick())
         try:
-            ends: list[asyncio.Future[Any]] = [self.work, self.crew.failure]
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-            if not self.work.done():
-                raise self.crew.failure.result()
-            if not self.work.cancelled():
-                self.work.result()
+            self._in_background(self._tick())
+            self._in_background(self.crew.watch(self._on_stall))
+            self._do_all(self.conductor.begin())
+            end = await self._end
         finally:
-            self.work.cancel()
-            await self.crew.close()
-        return Outcome(self.finished, self.saved, self.ledger.latest)
-
-    def stop(self) -> None:
-        """Checkpoint and end. Before training, there is nothing to save."""
-        if not self.crew.watchdog.training:
-            self.abort()
-        elif not self.stopping:
-            self.stopping = True
-            self.journal.update_status(state="stopping")
-            self.observer.notice("Stopping after a checkpoint. Ctrl-C again gives that up.")
-            self.crew.in_background(self._agree_on_last_step())
-
-    def abort(self) -> None:
-        if self.work:
-            self.work.cancel()
-
-    async def _work(self) -> None:
-        plan = await self._start()
-        while self.saved != self.last_step:
-            await self._until(self._can_save)
-            if (step := self._next_checkpoint()) != self.saved:
-                await save_checkpoint(
-                    self.crew, plan, step, self.journal.workspace.checkpoint(step)
-                )
-                self.saved = step
-        step = self.last_step
-        await self._until(lambda: self.stopping or self.ledger.has_evaluated(step))
-        if step == self.job.train_steps and self.ledger.has_evaluated(step):
+            self.conductor.phase = Phase.OVER
+            for task in (tasks := list(self._tasks)):
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+            await self.crew.fleet.close()
+        if end.failure:
+            raise RunError(end.failure)
+        self.journal.flush()
+        if end.is_finished and (step := self.conductor.saved) is not None:
             await asyncio.to_thread(self.journal.publish_model, step)
             self.observer.advance(step)
-            self.finished = True
+        return Outcome(end.is_finished, self.conductor.saved, self.ledger.latest)
 
-    async def _start(self) -> Plan:
-        await self.crew.start_agents()
-        hosts = spread(self.job.cluster)
-        await self.crew.spawn(hosts)
-        self.journal.update_status(processes=self.crew.listing())
-        plan = make_plan(self.job, self.model, hosts)
-        for text in plan.notices():
-            self.observer.notice(text)
-        setup = pack_setup(plan, self.origin.step, self.origin.files)
-        replies = [self.crew.ask(process, Envelope(setup=setup)) for process in hosts.processes]
-        start = Start(addresses=[(await reply).envelope.address for reply in replies])
-        await load_params(self.crew, plan, self.origin)
-        servers = {Process(SERVER, chunk.server) for chunk in plan.chunks if chunk.contributors}
-        self.reached = dict.fromkeys(sorted(servers), self.origin.step)
-        for process in hosts.processes:
+    def stop(self) -> None:
+        """Checkpoint, if there is anything to save, and end."""
+        if self.conductor.cuts and not self.conductor.stopping:
+            self.journal.update_status(state="stopping")
+            self.observer.notice("Stopping after a checkpoint. Ctrl-C again gives that up.")
+        self.tell(events.StopWanted())
+
+    def interrupt(self) -> None:
+        if self.conductor.stopping:
+            self._do(events.End(is_finished=False))
+        self.stop()
+
+    def tell(self, event: events.Event, seconds_ago: float = 0) -> None:
+        conductor = self.conductor
+        causes = len(conductor.causes)
+        self._do_all(conductor.handle(event))
+        if isinstance(event, events.Fault) and len(conductor.causes) > causes:
+            if self._preparing:
+                self._preparing.cancel()
+            if not conductor.failure:
+                self.recoveries.begin(event.cause, seconds_ago)
+
+    def _do_all(self, actions: list[events.Action]) -> None:
+        for action in actions:
+            self._do(action)
+
+    def _do(self, action: events.Action) -> None:
+        match action:
+            case events.Muster(restore):
+                self._in_background(self._muster(restore))
+            case events.Spawn(process):
+                self.crew.spawn(process)
+            case events.Kill(process):
+                self.crew.kill(process)
+            case events.Halt(process, incarnation):
+                self.crew.send(process, Envelope(halt=incarnation))
+            case events.Join():
+                self._join(action)
+            case events.Prepare():
+                self._preparing = self._in_background(self._prepare(action))
+            case events.Start():
+                self._start(action)
+            case events.Hold(server):
+                self.crew.send(server, Envelope(hold=True))
+            case events.Go(server, last_step, cut):
+                self.crew.send(server, Envelope(go=control_pb2.Go(last_step=last_step, cut=cut)))
+            case events.Save():
+                self._in_background(self._save(action))
+            case events.End() if not self._end.done():
+                self._end.set_result(action)
+
+    async def _muster(self, restore: bool) -> None:
+        roster = None
+        with suppress(GoneError):  # That is a fault, after which the conductor asks again.
+            await self.muster.gather_hosts()
+            self.on_connected()
+            await self.muster.deliver_inputs()
+        if (hosts := self.crew.hosts).used and not (self.plan and self.plan.hosts is hosts):
+            self.plan = plan = make_plan(self.job, self.model, hosts)
+            for text in [] if self.has_trained else plan.notices():
+                self.observer.notice(text)
+            keepers = {Process(SERVER, c.server) for c in plan.chunks if c.contributors}
+            roster = events.Roster(tuple(hosts.processes), tuple(sorted(keepers)))
+        if not (restore or roster):
+            return self.tell(events.Mustered(None, None))
+        self.origin = await self.archive.newest()
+        return self.tell(events.Mustered(roster, self.origin.step, self.origin.is_checkpointed))
+
+    def _join(self, order: events.Join) -> None:
+        plan = self.plan
+        assert plan
+        self.crew.watchdog.is_starting = True
+        self.ledger.begin(len(plan.hosts.workers))
+        network = new_network(self.job.cluster)
+        for process in plan.hosts.processes:
+            host = plan.hosts.of(process)
+            setup = pack_plan(plan, self.muster.paths[host])
+            setup.incarnation, setup.first_step, setup.keep = order
+            setup.loaded.extend(self.origin.files)
+            setup.network.CopyFrom(network)
+            setup.network.address = self.crew.fleet.addresses.get(host, "")
+            self.crew.send(process, Envelope(setup=setup))
+
+    async def _prepare(self, order: events.Prepare) -> None:
+        assert self.plan
+        if blocked := await self.muster.blocked_port(self.endpoints):
+            # If a process or host has died instead, its fault comes first and cancels this.
+            await asyncio.sleep(self.job.cluster.heartbeat_timeout + 1 if self.has_trained else 0.5)
+            raise (RunError if self.has_trained else InputError)(blocked)
+        if not order.keep:
+            await load_params(self.crew, self.plan, self.origin)
+        self._preparing = None
+        self.tell(events.Prepared(order.incarnation))
+
+    def _start(self, order: events.Start) -> None:
+        plan = self.plan
+        assert plan
+        start = control_pb2.Start(endpoints=[self.endpoints[p] for p in plan.hosts.processes])
+        for process in plan.hosts.processes:
             self.crew.send(process, Envelope(start=start))
-        self.crew.watchdog.training = True
-        self.journal.update_status(state="running")
-        self.observer.begin(plan, self.origin.step)
-        return plan
+        self.crew.watchdog.is_starting = False
+        self.crew.watchdog.progressed()
+        if not self.has_trained:
+            self.has_trained = True
+            self.archive.saved_at = time.monotonic()
+            self.observer.begin(plan, order.step)
+        self.recoveries.end(order)
+        state = "stopping" if self.conductor.stopping else "running"
+        self.journal.update_status(state=state, step=order.step, processes=self.crew.listing())
 
-    def _next_checkpoint(self) -> int:
-        return next_checkpoint(self.job, self.saved or self.origin.step, self.last_step)
-
-    def _can_save(self) -> bool:
-        """A checkpoint waits for the metrics before it, so that a resumed run lacks none."""
-        step = self._next_checkpoint()
-        return all(at >= step for at in self.reached.values()) and self.ledger.has_trained_to(step)
-
-    async def _agree_on_last_step(self) -> None:
-        """Hold every server where it is, then let all catch up with the one that leads."""
-        replies = [self.crew.ask(server, Envelope(hold=True)) for server in self.reached]
-        held = [(await reply).envelope.reached for reply in replies]
-        self.last_step = max(held, default=self.saved or self.origin.step)
-        for server in self.reached:
-            self.crew.send(server, Envelope(end_at=self.last_step))
-        self.changed.set()
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self.changed.clear()
-            await self.changed.wait()
+    async def _save(self, order: events.Save) -> None:
+        assert self.plan
+        self.tell(events.Saved(order.step, await self.archive.save(self.crew, self.plan, order)))
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             if self.journal.workspace.stop_request.exists():
                 self.stop()
+            if self.conductor.phase is not Phase.TRAINING:
+                continue
+            if self.archive.take_turn():
+                self.tell(events.CheckpointWanted())
             beats = self.crew.watchdog.beats
             steps = [beat.step for process, beat in beats.items() if process.role == WORKER]
             step = max(self.journal.status["step"], min(steps, default=0))
             self.journal.update_status(step=step)
             self.observer.advance(step)
 
-    def _on_report(self, process: Process, report: Envelope) -> None:
-        match report.WhichOneof("body"):
+    def _on_stall(self, report: str) -> None:
+        if self.conductor.phase is Phase.TRAINING:
+            culprits = self.crew.watchdog.busy_processes()
+        elif not (culprits := sorted(self.conductor.awaited)):
+            raise RunError(self.conductor.failure or report)
+        self.tell(events.Fault(report, culprits), self.crew.watchdog.stall)
+
+    def _on_report(self, process: Process, message: Message) -> None:
+        match (report := message.envelope).WhichOneof("body"):
             case "notice":
                 self.observer.notice(report.notice)
+            case "preempted":
+                self.stop()
+            case "joined":
+                self.endpoints[process] = report.joined.endpoint
+                self.tell(events.Joined(process, report.joined.incarnation))
+            case "halted":
+                self.tell(events.Halted(process, report.halted.incarnation, report.halted.step))
+            case "held":
+                self.tell(events.Held(process, report.held))
             case "reached":
-                self.reached[process] = report.reached
-                self.changed.set()
+                self.tell(events.Reached(process, report.reached))
             case "tally":
                 seconds = time.monotonic() - self.launched_at
                 if line := self.ledger.add(process.number, report.tally, seconds):
                     self.journal.add_line(line)
                     self.observer.record(line)
-                    self.changed.set()
+                    self.tell(self.ledger.progress)
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run something whose failure is the job's."""
+
+        def check(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            error = None if task.cancelled() else task.exception()
+            if error and not isinstance(error, GoneError) and not self._end.done():
+                self._end.set_exception(error)
+
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(check)
+        return task

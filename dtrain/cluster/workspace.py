@@ -21,6 +21,7 @@ class Workspace:
         self.cluster = root / "cluster.conf"
         self.metrics = root / "metrics.jsonl"
         self.model = root / "model.safetensors"
+        self.recoveries = root / "recoveries.jsonl"
         self.logs = root / "logs"
         self.status_file = root / "status.json"
         self.stop_request = root / ".stop"
@@ -93,7 +94,7 @@ class Workspace:
                 return {"state": "starting", "step": 0, "processes": []}
             raise InputError(f"{self.root} holds no run. Name the workspace that `launch` printed.")
         status: dict[str, Any] = json.loads(self.status_file.read_bytes())
-        if not in_use and status["state"] in ("starting", "running", "stopping"):
+        if not in_use and status["state"] in ("starting", "running", "recovering", "stopping"):
             status.update(state="killed", processes=[])
         return status
 

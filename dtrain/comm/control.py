@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from dtrain.comm.pipe import BEAT_SECONDS, LENGTHS, Message, frame
+from dtrain.comm.pipe import BEAT_SECONDS, END, LENGTHS, Message, frame
 from dtrain.proto.control_pb2 import Beat, Envelope
 
 
@@ -25,15 +25,17 @@ class Control:
     def send(self, envelope: Envelope, payload: Sequence[memoryview] = ()) -> None:
         with self._sending:
             try:
-                self._socket.sendall(frame(envelope, sum(part.nbytes for part in payload)))
-                for part in payload:
+                head = frame(envelope, sum(part.nbytes for part in payload))
+                parts: list[bytes | memoryview] = [head, *payload, END] if payload else [head + END]
+                for part in parts:
                     self._socket.sendall(part)
             except ConnectionError:
                 os._exit(1)
 
     def receive(self) -> Message:
         envelope_bytes, payload_bytes = LENGTHS.unpack(self._read(LENGTHS.size))
-        return Message(Envelope.FromString(self._read(envelope_bytes)), self._read(payload_bytes))
+        envelope, payload, _ = map(self._read, (envelope_bytes, payload_bytes, len(END)))
+        return Message(Envelope.FromString(envelope), payload)
 
     def _read(self, count: int) -> bytes:
         data = b""

@@ -1,85 +1,103 @@
-"""Messages between workers and servers. This is all the ZeroMQ code there is."""
+"""Messages between workers and servers."""
 
-import os
-import secrets
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import zmq
+from google.protobuf.message import DecodeError
 
 from dtrain.comm.arena import Arena
+from dtrain.comm.sockets import Sockets
+from dtrain.proto.control_pb2 import Endpoint, Network
 from dtrain.proto.wire_pb2 import Header
 
 
 class Route(NamedTuple):
-    address: str
+    endpoint: Endpoint
+    is_remote: bool
     shares_arena: bool
 
 
 class Mailbox:
-    """Receives on one socket, and sends on one for each peer.
+    """Receives on one socket, and sends on one for each peer. It serves one incarnation.
 
     Sending never waits and never drops. Queues stay short because the protocol allows each
     tensor to be under way only once.
     """
 
-    def __init__(self, arena: Arena) -> None:
-        self.arena = arena
+    def __init__(self, arena: Arena, network: Network, largest_tensor: int) -> None:
+        self.arena, self.token = arena, network.token
         self.routes: Mapping[Hashable, Route] = {}
         self.handlers: dict[int, Callable[[Header], None]] = {}  # By kind.
         self.waiting_for = ""
-        self._context = zmq.Context()
-        self._context.setsockopt(zmq.LINGER, 0)
-        self._context.setsockopt(zmq.SNDHWM, 0)
-        self._context.setsockopt(zmq.RCVHWM, 0)
+        self.remote_bytes = self.remote_messages = 0
+        self._sockets = Sockets(network, largest_tensor)
+        self._inbox, self.endpoint = self._sockets.listen()
         self._outboxes: dict[Hashable, zmq.Socket[bytes]] = {}
-        self._inbox = self._context.socket(zmq.PULL)
-        # An abstract address leaves no file behind. It has no permissions, hence the filter.
-        self._inbox.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
-        self.address = f"ipc://@dtrain-{secrets.token_hex(16)}"
-        self._inbox.bind(self.address)
+        self._poller = zmq.Poller()
+        self._poller.register(self._inbox, zmq.POLLIN)
+        self._on_readable: dict[object, Callable[[], None]] = {self._inbox: self._receive}
+
+    def watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
+        """Attend to this file too, whenever messages are delivered."""
+        self._poller.register(descriptor, zmq.POLLIN)
+        self._on_readable[descriptor] = on_readable
 
     def send(self, peer: Hashable, header: Header, spans: Sequence[tuple[int, int]] = ()) -> None:
         """Send tensors that lie in the arena. They must not change until the peer has answered."""
+        header.token = self.token
         for offset, nbytes in spans:
             header.offsets.append(offset)
             header.sizes.append(nbytes)
-        outbox = self._outboxes.get(peer) or self._connect(peer)
-        if self.routes[peer].shares_arena:
+        route = self.routes[peer]
+        if (outbox := self._outboxes.get(peer)) is None:
+            outbox = self._outboxes[peer] = self._sockets.connect(route.endpoint, route.is_remote)
+        if route.shares_arena:
             outbox.send(header.SerializeToString())
             return
         tensors = [self.arena.memory[offset : offset + nbytes] for offset, nbytes in spans]
         outbox.send_multipart([header.SerializeToString(), *tensors], copy=False)
+        self.count(peer, header)
 
-    def deliver(self) -> None:
-        """Wait for one message, put its tensors in the arena, and call its handler."""
-        first = self._inbox.recv(copy=False)
-        header = Header.FromString(first.bytes)
-        if first.more:
-            for offset, nbytes in zip(header.offsets, header.sizes, strict=True):
-                self.arena.memory[offset : offset + nbytes] = self._inbox.recv(copy=False).buffer
-        self.handlers[header.kind](header)
+    def count(self, peer: Hashable, header: Header) -> None:
+        """Note a message, if it crosses the network."""
+        if self.routes[peer].is_remote:
+            self.remote_bytes += sum(header.sizes)
+            self.remote_messages += 1
+
+    def drain(self) -> None:
+        """Deliver the messages that have arrived."""
+        while self._deliver(0):
+            pass
 
     def wait_until(self, is_ready: Callable[[], object], peer: Hashable) -> None:
         """Deliver messages until `is_ready`. The launcher keeps the deadline for us."""
         self.waiting_for = str(peer)
         while not is_ready():
-            self.deliver()
+            self._deliver(None)
         self.waiting_for = ""
 
-    def serve(self, descriptor: int, on_readable: Callable[[], None]) -> None:
-        """Deliver messages for ever, and watch one more file."""
-        poller = zmq.Poller()
-        poller.register(self._inbox, zmq.POLLIN)
-        poller.register(descriptor, zmq.POLLIN)
-        while True:
-            for source, _ in poller.poll():
-                if source is self._inbox:
-                    self.deliver()
-                else:
-                    on_readable()
+    def close(self) -> None:
+        """Drop all that is under way, in both directions."""
+        self._sockets.close()
 
-    def _connect(self, peer: Hashable) -> "zmq.Socket[bytes]":
-        outbox = self._outboxes[peer] = self._context.socket(zmq.PUSH)
-        outbox.connect(self.routes[peer].address)
-        return outbox
+    def _deliver(self, timeout: int | None) -> bool:
+        ready = self._poller.poll(timeout)
+        for source, _ in ready:
+            self._on_readable[source]()
+        return bool(ready)
+
+    def _receive(self) -> None:
+        """Put one message's tensors in the arena, and call its handler."""
+        frames = [self._inbox.recv(copy=False)]
+        while frames[-1].more:
+            frames.append(self._inbox.recv(copy=False))
+        try:
+            header = Header.FromString(frames[0].bytes)
+        except DecodeError:
+            return
+        if header.token != self.token:
+            return
+        for offset, nbytes, frame in zip(header.offsets, header.sizes, frames[1:], strict=False):
+            self.arena.memory[offset : offset + nbytes] = frame.buffer
+        self.handlers[header.kind](header)

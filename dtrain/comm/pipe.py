@@ -1,7 +1,9 @@
-"""Control messages on a byte stream: two lengths, an Envelope, then its raw payload."""
+"""Control messages on a byte stream: two lengths, an Envelope, its raw payload, and a newline."""
 
 import struct
 from typing import TYPE_CHECKING, NamedTuple
+
+from google.protobuf.message import DecodeError
 
 from dtrain.proto.control_pb2 import Envelope
 
@@ -9,6 +11,9 @@ if TYPE_CHECKING:
     import asyncio
 
 LENGTHS = struct.Struct("<IQ")
+# Slurm holds a task's output back until a line ends.
+END = b"\n"
+MAX_ENVELOPE_BYTES = 1 << 28
 BEAT_SECONDS = 0.25
 
 
@@ -18,21 +23,24 @@ class Message(NamedTuple):
 
 
 def frame(envelope: Envelope, payload_bytes: int = 0) -> bytes:
-    """All of a message but its payload."""
+    """The part of a message that comes before its payload."""
     encoded = envelope.SerializeToString()
     return LENGTHS.pack(len(encoded), payload_bytes) + encoded
 
 
 def write_message(writer: "asyncio.StreamWriter", envelope: Envelope, payload: bytes = b"") -> None:
     if not writer.is_closing():
-        writer.write(frame(envelope, len(payload)) + payload)
+        writer.write(b"".join((frame(envelope, len(payload)), payload, END)))
 
 
 async def read_message(reader: "asyncio.StreamReader") -> Message | None:
-    """The next message, or None once the other end has gone."""
+    """The next message, or None once the other end has gone or something else has cut in."""
     try:
         envelope_bytes, payload_bytes = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
+        if envelope_bytes > MAX_ENVELOPE_BYTES:
+            return None
         envelope = Envelope.FromString(await reader.readexactly(envelope_bytes))
-        return Message(envelope, await reader.readexactly(payload_bytes))
-    except (EOFError, ConnectionError):
+        payload = await reader.readexactly(payload_bytes)
+        return Message(envelope, payload) if await reader.readexactly(1) == END else None
+    except (EOFError, ConnectionError, DecodeError):
         return None

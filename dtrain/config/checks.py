@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from dtrain.config.hosts import host_problems
 from dtrain.config.legacy import legacy_fields
 from dtrain.config.user_types import idle_settings
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
+from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto, UpdaterProto, UpdaterType
 
@@ -34,6 +36,7 @@ _FROM_ONE = _Range(lambda x: x >= 1, "1 or more")
 _POSITIVE = _Range(lambda x: x > 0, "above 0")
 _FRACTION = _Range(lambda x: 0 <= x < 1, "at least 0 and below 1")
 _BATCHES = _Range(lambda x: x >= -1, "a number of batches, or -1 for every record")
+_PORT = _Range(lambda x: 1 <= x <= 65535, "a port from 1 to 65535")
 _ONE_GROUP = _Range(lambda x: x == 1, "1 (several groups are not supported yet)")
 
 _SCHEDULE = "updater.learning_rate"
@@ -87,8 +90,18 @@ _RANGES = {
     "cluster.nservers_per_procs": _FROM_ONE,
     "cluster.heartbeat_timeout": _POSITIVE,
     "cluster.step_timeout": _POSITIVE,
+    "cluster.max_restarts": _FROM_ZERO,
+    "cluster.link_gbits": _POSITIVE,
+    "cluster.sync_freq": _FROM_ONE,
+    "cluster.first_port": _PORT,
+    "cluster.last_port": _PORT,
+    "cluster.host.cores": _FROM_ONE,
+    "cluster.host.workers": _FROM_ZERO,
+    "cluster.host.servers": _FROM_ZERO,
+    "checkpoint_seconds": _FROM_ZERO,
+    "checkpoint_keep": _FROM_ZERO,
 }
-_PATHS = ("checkpoint_path", "cluster.workspace")
+_PATHS = ("checkpoint_path", "cluster.workspace", "cluster.ssh_config", "cluster.host.python")
 
 # Each schedule's block, and the fields of it that have no useful default.
 _SCHEDULE_CONFS = {
@@ -128,6 +141,7 @@ def problems(job: JobProto) -> Iterator[Problem]:
     if job.step > job.train_steps > 0:
         yield Problem("step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out.")
     yield from _value_problems(job, "")
+    yield from cluster_problems(job.cluster)
     yield from _schedule_problems(job.updater.learning_rate)
     if job.HasField("early_stopping") and not (job.validate_freq and job.validate_steps):
         yield Problem("early_stopping", "needs validation. Set validate_freq and validate_steps.")
@@ -137,10 +151,15 @@ def problems(job: JobProto) -> Iterator[Problem]:
         yield Problem("updater", f"{complaint}. Set clip_low below 0 and clip_high above it.")
 
 
+def cluster_problems(cluster: ClusterProto) -> Iterator[Problem]:
+    yield from _value_problems(cluster, "cluster.")
+    yield from (Problem(*found) for found in host_problems(cluster))
+
+
 def _value_problems(block: Message, prefix: str) -> Iterator[Problem]:
     for field, content in block.ListFields():
         path = prefix + field.name
-        if path == "neuralnet.layer":
+        if path in ("neuralnet.layer", "cluster"):
             continue
         for value in content if field.is_repeated else [content]:
             if isinstance(value, Message):
@@ -220,6 +239,8 @@ def _idle_rbm_fields(job: JobProto) -> Iterator[tuple[str, str]]:
 
 
 def _idle_cluster_fields(job: JobProto) -> Iterator[tuple[str, str]]:
+    if job.cluster.HasField("start_port"):
+        yield "cluster.start_port", "ports are chosen freely, or from first_port to last_port"
     for role in ("worker", "server"):
         if getattr(job.cluster, f"n{role}s_per_procs") != 1:
             reason = f"each {role} is a process, and n{role}s_per_group says how many"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf import text_format
 
-from dtrain.config.checks import problems
+from dtrain.config.checks import cluster_problems, problems
 from dtrain.config.paths import missing_path
 from dtrain.config.settings import apply_setting, field_path
 from dtrain.config.syntax import parse_into
@@ -33,6 +33,14 @@ def load_job(
 ) -> JobProto:
     job = read_conf(job_path)
     return make_job(job, read_conf(cluster_path) if cluster_path else None, settings)
+
+
+def load_cluster(path: Path) -> ClusterProto:
+    cluster = ClusterProto()
+    parse_into(cluster, *read_conf(path))
+    for field, complaint in cluster_problems(cluster):
+        raise InputError(f"{path}: {field} {complaint}")
+    return cluster
 
 
 def make_job(conf: Conf, cluster: Conf | None = None, settings: Sequence[str] = ()) -> JobProto:

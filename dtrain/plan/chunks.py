@@ -1,7 +1,7 @@
 """Cuts params into chunks, and deals the chunks to the servers."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -37,7 +37,30 @@ def cut_into_chunks(
         server = min(_candidates(pieces[number], hosts), key=load.__getitem__)
         load[server] += pieces[number].nbytes
         pieces[number] = pieces[number]._replace(server=server)
+    _keep_in_step(pieces, len(hosts.workers))
     return pieces
+
+
+def teams(workers: Iterable[int], server: int, hosts: Hosts) -> dict[int, tuple[int, ...]]:
+    """The workers that one of them speaks for, by that leader.
+
+    Workers on another host than the server form one team, so that a chunk crosses each link once.
+    """
+    by_host: dict[int, list[int]] = defaultdict(list)
+    for worker in workers:
+        by_host[hosts.workers[worker]].append(worker)
+    alone = {worker: (worker,) for worker in by_host.pop(hosts.servers[server], [])}
+    joined = {team[server % len(team)]: tuple(team) for team in by_host.values()}
+    return dict(sorted((alone | joined).items()))
+
+
+def _keep_in_step(chunks: list[Chunk], workers: int) -> None:
+    """A worker that needs no changing chunk would run ahead, so it is sent the smallest."""
+    if changing := [number for number, chunk in enumerate(chunks) if chunk.contributors]:
+        free = set(range(workers)).difference(*(chunks[number].readers for number in changing))
+        smallest = min(changing, key=lambda number: chunks[number].nbytes)
+        readers = tuple(sorted(free.union(chunks[smallest].readers)))
+        chunks[smallest] = chunks[smallest]._replace(readers=readers)
 
 
 def _segments(

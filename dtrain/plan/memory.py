@@ -24,7 +24,7 @@ class ArenaLayout:
         self, params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], workers: int
     ) -> None:
         self.params = params
-        self.size = 0
+        self.size = self.largest_tensor = 0
         self._offsets = {name: self._reserve(spec.nbytes) for name, spec in params.items()}
         # A server writes the next value beside the one that workers may still be reading.
         self._model_bytes = _round_up(self.size, mmap.PAGESIZE)
@@ -55,7 +55,7 @@ class ArenaLayout:
         return Span(start + rows.start * row_bytes, len(rows) * row_bytes)
 
     def _reserve(self, nbytes: int) -> int:
-        offset = self.size
+        offset, self.largest_tensor = self.size, max(self.largest_tensor, nbytes)
         self.size += _round_up(max(nbytes, 1), CACHE_LINE)  # An offset names its tensor.
         return offset
 

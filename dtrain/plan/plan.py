@@ -28,11 +28,6 @@ class Plan:
     def layout(self) -> ArenaLayout:
         return ArenaLayout(self.model.params, self.nets, len(self.hosts.workers))
 
-    @cached_property
-    def voters(self) -> frozenset[int]:
-        """The workers that read a changing param, and whose word therefore commits a step."""
-        return frozenset(w for chunk in self.chunks if chunk.contributors for w in chunk.readers)
-
     def chunks_of(self, server: int) -> dict[int, Chunk]:
         return {number: c for number, c in enumerate(self.chunks) if c.server == server}
 

@@ -8,101 +8,186 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "spawn", "pids", "setup", "address", "load", "start", "hold", "end_at", "reached", "fetch", "beat", "tally", "notice", "failure", "exited", "log")
+    __slots__ = ("role", "number", "is_reply", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "notice", "failure")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
     SPAWN_FIELD_NUMBER: _ClassVar[int]
-    PIDS_FIELD_NUMBER: _ClassVar[int]
+    KILL_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    LOG_FIELD_NUMBER: _ClassVar[int]
+    EXITED_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
-    ADDRESS_FIELD_NUMBER: _ClassVar[int]
-    LOAD_FIELD_NUMBER: _ClassVar[int]
+    JOINED_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
+    HALT_FIELD_NUMBER: _ClassVar[int]
+    HALTED_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
-    END_AT_FIELD_NUMBER: _ClassVar[int]
+    HELD_FIELD_NUMBER: _ClassVar[int]
+    GO_FIELD_NUMBER: _ClassVar[int]
     REACHED_FIELD_NUMBER: _ClassVar[int]
     FETCH_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    LOCATE_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    OFFER_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    SEAL_FIELD_NUMBER: _ClassVar[int]
+    EVICT_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     BEAT_FIELD_NUMBER: _ClassVar[int]
     TALLY_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
-    EXITED_FIELD_NUMBER: _ClassVar[int]
-    LOG_FIELD_NUMBER: _ClassVar[int]
     role: str
     number: int
     is_reply: bool
     spawn: Spawn
-    pids: Pids
+    kill: bool
+    started: int
+    log: bytes
+    exited: int
     setup: Setup
-    address: str
-    load: int
+    joined: Joined
     start: Start
+    halt: int
+    halted: Halted
+    load: int
     hold: bool
-    end_at: int
+    held: int
+    go: Go
     reached: int
     fetch: Fetch
+    release: int
+    locate: Locate
+    probe: Probe
+    offer: Offer
+    piece: Piece
+    seal: Offer
+    evict: Hello
+    gauge: Gauge
+    text: str
+    preempted: bool
     beat: Beat
     tally: Tally
     notice: str
-    failure: str
-    exited: int
-    log: bytes
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., pids: _Optional[_Union[Pids, _Mapping]] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., address: _Optional[str] = ..., load: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., hold: _Optional[bool] = ..., end_at: _Optional[int] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[str] = ..., exited: _Optional[int] = ..., log: _Optional[bytes] = ...) -> None: ...
+    failure: Failure
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
-class Spawn(_message.Message):
-    __slots__ = ("children", "heartbeat_timeout")
-    class Child(_message.Message):
-        __slots__ = ("role", "number", "cores")
-        ROLE_FIELD_NUMBER: _ClassVar[int]
-        NUMBER_FIELD_NUMBER: _ClassVar[int]
-        CORES_FIELD_NUMBER: _ClassVar[int]
-        role: str
-        number: int
-        cores: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., cores: _Optional[_Iterable[int]] = ...) -> None: ...
-    CHILDREN_FIELD_NUMBER: _ClassVar[int]
-    HEARTBEAT_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
-    children: _containers.RepeatedCompositeFieldContainer[Spawn.Child]
-    heartbeat_timeout: float
-    def __init__(self, children: _Optional[_Iterable[_Union[Spawn.Child, _Mapping]]] = ..., heartbeat_timeout: _Optional[float] = ...) -> None: ...
-
-class Pids(_message.Message):
-    __slots__ = ("pids",)
-    PIDS_FIELD_NUMBER: _ClassVar[int]
-    pids: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, pids: _Optional[_Iterable[int]] = ...) -> None: ...
+class Failure(_message.Message):
+    __slots__ = ("cause", "is_final")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    IS_FINAL_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    is_final: bool
+    def __init__(self, cause: _Optional[str] = ..., is_final: _Optional[bool] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "pid", "cores")
+    __slots__ = ("version", "pid", "birth", "cores", "memory_bytes", "python", "address")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
+    BIRTH_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    PYTHON_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
+    birth: str
     cores: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., cores: _Optional[_Iterable[int]] = ...) -> None: ...
+    memory_bytes: int
+    python: str
+    address: str
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., birth: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., memory_bytes: _Optional[int] = ..., python: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+
+class Spawn(_message.Message):
+    __slots__ = ("cores", "threads")
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    cores: _containers.RepeatedScalarFieldContainer[int]
+    threads: int
+    def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "first_step", "loaded")
+    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network")
     JOB_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
     SERVER_HOSTS_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
     surveys: _containers.RepeatedScalarFieldContainer[str]
     worker_hosts: _containers.RepeatedScalarFieldContainer[int]
     server_hosts: _containers.RepeatedScalarFieldContainer[int]
+    incarnation: int
     first_step: int
+    keep: bool
     loaded: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., first_step: _Optional[int] = ..., loaded: _Optional[_Iterable[str]] = ...) -> None: ...
+    network: Network
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ...) -> None: ...
+
+class Network(_message.Message):
+    __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key")
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_PORT_FIELD_NUMBER: _ClassVar[int]
+    LAST_PORT_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SECRET_KEY_FIELD_NUMBER: _ClassVar[int]
+    token: int
+    address: str
+    first_port: int
+    last_port: int
+    public_key: bytes
+    secret_key: bytes
+    def __init__(self, token: _Optional[int] = ..., address: _Optional[str] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., public_key: _Optional[bytes] = ..., secret_key: _Optional[bytes] = ...) -> None: ...
+
+class Endpoint(_message.Message):
+    __slots__ = ("local", "address", "port")
+    LOCAL_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    local: str
+    address: str
+    port: int
+    def __init__(self, local: _Optional[str] = ..., address: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
+
+class Joined(_message.Message):
+    __slots__ = ("incarnation", "endpoint")
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    incarnation: int
+    endpoint: Endpoint
+    def __init__(self, incarnation: _Optional[int] = ..., endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("addresses",)
-    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+    __slots__ = ("endpoints",)
+    ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    endpoints: _containers.RepeatedCompositeFieldContainer[Endpoint]
+    def __init__(self, endpoints: _Optional[_Iterable[_Union[Endpoint, _Mapping]]] = ...) -> None: ...
+
+class Halted(_message.Message):
+    __slots__ = ("incarnation", "step")
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    incarnation: int
+    step: int
+    def __init__(self, incarnation: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Go(_message.Message):
+    __slots__ = ("last_step", "cut")
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    CUT_FIELD_NUMBER: _ClassVar[int]
+    last_step: int
+    cut: int
+    def __init__(self, last_step: _Optional[int] = ..., cut: _Optional[int] = ...) -> None: ...
 
 class Fetch(_message.Message):
     __slots__ = ("chunk", "step")
@@ -111,6 +196,46 @@ class Fetch(_message.Message):
     chunk: int
     step: int
     def __init__(self, chunk: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Locate(_message.Message):
+    __slots__ = ("address", "is_peer")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    IS_PEER_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    is_peer: bool
+    def __init__(self, address: _Optional[str] = ..., is_peer: _Optional[bool] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("endpoint",)
+    ENDPOINT_FIELD_NUMBER: _ClassVar[int]
+    endpoint: Endpoint
+    def __init__(self, endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
+
+class Offer(_message.Message):
+    __slots__ = ("digest", "path")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    path: str
+    def __init__(self, digest: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("name", "offset", "file_bytes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    FILE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    offset: int
+    file_bytes: int
+    def __init__(self, name: _Optional[bytes] = ..., offset: _Optional[int] = ..., file_bytes: _Optional[int] = ...) -> None: ...
+
+class Gauge(_message.Message):
+    __slots__ = ("network", "peer")
+    NETWORK_FIELD_NUMBER: _ClassVar[int]
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    network: Network
+    peer: Endpoint
+    def __init__(self, network: _Optional[_Union[Network, _Mapping]] = ..., peer: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
 class Beat(_message.Message):
     __slots__ = ("step", "progress", "waiting_for")
@@ -123,7 +248,7 @@ class Beat(_message.Message):
     def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes")
+    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages")
     class Score(_message.Message):
         __slots__ = ("loss", "correct", "rows")
         LOSS_FIELD_NUMBER: _ClassVar[int]
@@ -146,10 +271,14 @@ class Tally(_message.Message):
     PASSES_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     phase: str
     step: int
     scores: _containers.MessageMap[str, Tally.Score]
     passes: int
     samples: int
     tensor_bytes: int
-    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ...) -> None: ...
+    network_bytes: int
+    network_messages: int
+    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ...) -> None: ...

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64train/proto/wire.proto\x12\x06\x64train\"\xb5\x01\n\x06Header\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.dtrain.Header.Kind\x12\x0e\n\x06sender\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\r\x12\x0f\n\x07offsets\x18\x05 \x03(\x04\x12\r\n\x05sizes\x18\x06 \x03(\x04\":\n\x04Kind\x12\r\n\tGRADIENTS\x10\x00\x12\n\n\x06VALUES\x10\x01\x12\n\n\x06TENSOR\x10\x02\x12\x0b\n\x07RELEASE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64train/proto/wire.proto\x12\x06\x64train\"\xc4\x01\n\x06Header\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.dtrain.Header.Kind\x12\x0e\n\x06sender\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\r\x12\x0f\n\x07offsets\x18\x05 \x03(\x04\x12\r\n\x05sizes\x18\x06 \x03(\x04\x12\r\n\x05token\x18\x07 \x01(\x06\":\n\x04Kind\x12\r\n\tGRADIENTS\x10\x00\x12\n\n\x06VALUES\x10\x01\x12\n\n\x06TENSOR\x10\x02\x12\x0b\n\x07RELEASE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.wire_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HEADER']._serialized_start=36
-  _globals['_HEADER']._serialized_end=217
-  _globals['_HEADER_KIND']._serialized_start=159
-  _globals['_HEADER_KIND']._serialized_end=217
+  _globals['_HEADER']._serialized_end=232
+  _globals['_HEADER_KIND']._serialized_start=174
+  _globals['_HEADER_KIND']._serialized_end=232
 # @@protoc_insertion_point(module_scope)

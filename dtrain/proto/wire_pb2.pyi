@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes")
+    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes", "token")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         GRADIENTS: _ClassVar[Header.Kind]
@@ -25,10 +25,12 @@ class Header(_message.Message):
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
     kind: Header.Kind
     sender: int
     step: int
     chunks: _containers.RepeatedScalarFieldContainer[int]
     offsets: _containers.RepeatedScalarFieldContainer[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+    token: int
+    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ...) -> None: ...

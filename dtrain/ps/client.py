@@ -1,11 +1,16 @@
-"""A worker's side of the parameter server."""
+"""A worker's side of the parameter server.
+
+For each chunk, a worker is in a team: alone on the server's host, or with its own host's other
+workers elsewhere. The team's leader sums its gradients, and passes the values on.
+"""
 
 import sys
 from collections import Counter, defaultdict
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
-from dtrain.plan.hosts import SERVER, Process
+from dtrain.plan.chunks import teams
+from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
@@ -17,32 +22,46 @@ class Client:
 
     def __init__(self, plan: Plan, worker: int, mailbox: Mailbox, first_step: int) -> None:
         self.plan, self.worker, self.mailbox, self.step = plan, worker, mailbox, first_step
-        self.servers = [Process(SERVER, number) for number in range(len(plan.hosts.servers))]
         self.versions: dict[int, int] = {}
         self.read: dict[str, list[int]] = defaultdict(list)
         self.written: dict[str, list[int]] = defaultdict(list)
+        # By chunk: whom its value comes from, and whom its gradient goes to.
+        self.supplier: dict[int, Process] = {}
+        self.collector: dict[int, Process] = {}
+        # By chunk, where this worker leads: those it passes the value to, and those it sums for.
+        self.followers: dict[int, list[int]] = {}
+        self.helpers: dict[int, list[int]] = {}
+        self.arrived = Counter[int]()
         # A server that has a chunk to which this worker adds nothing must not wait for its push.
-        self.needs_word: set[int] = set()
+        self.needs_word: set[Process] = set()
         for number, chunk in enumerate(plan.chunks):
             if worker in chunk.readers:
                 self.read[chunk.param].append(number)
                 self.versions[number] = -1
+                self.supplier[number], self.followers[number] = self._team(number, chunk.readers)
             if worker in chunk.contributors:
                 self.written[chunk.param].append(number)
-            elif chunk.contributors and worker in plan.voters:
-                self.needs_word.add(chunk.server)
+                self.collector[number], self.helpers[number] = self._team(
+                    number, chunk.contributors
+                )
+            elif chunk.contributors:
+                self.needs_word.add(Process(SERVER, chunk.server))
+        self.leads = any(self.followers.values()) or any(self.helpers.values())
         self.changing = {chunk.param for chunk in plan.chunks if chunk.contributors}
         self.has_vouched = False
-        self.batcher = Batcher(plan.chunks, self._push)
+        self.pushes = Batcher(plan.chunks, self._push)
+        self.relays = Batcher(plan.chunks, self._relay)
         self.traffic = Counter[int]()  # Tensor bytes by step.
         self.views: dict[Span, Array] = {}
         mailbox.handlers[Header.VALUES] = self._on_values
+        mailbox.handlers[Header.GRADIENTS] = self._on_gradients
 
     def value(self, name: str, rows: range) -> Array:
+        if self.leads:
+            self.mailbox.drain()
         for number in self.read[name]:
             self._await(number)
-        version = self.step if name in self.changing else 0
-        return self._view(self.plan.layout.value(name, rows, version), name)
+        return self._view(self._value_span(name, rows, self.step), name)
 
     def gradient(self, name: str, rows: range) -> Array:
         self._vouch()
@@ -50,36 +69,67 @@ class Client:
 
     def finish_gradient(self, name: str) -> None:
         for number in self.written[name]:
-            self.batcher.add(self.plan.chunks[number].server, number)
+            self.traffic[self.step] += self.plan.chunks[number].nbytes
+            self._gather(number, self.step)
+        if self.leads:
+            self.mailbox.drain()
 
     def finish_step(self) -> int:
         """Push what is left, move on to the next step, and give this one's tensor bytes."""
         self._vouch()
-        self.batcher.flush()
+        self.pushes.flush()
         self.has_vouched = False
         self.step += 1
         return self.traffic.pop(self.step - 1, 0)
+
+    def await_values(self) -> None:
+        for number in self.versions:
+            self._await(number)
+
+    def _team(self, number: int, workers: tuple[int, ...]) -> tuple[Process, list[int]]:
+        """Whom this worker deals with for a chunk, and whom it speaks for."""
+        server = self.plan.chunks[number].server
+        found = teams(workers, server, self.plan.hosts)
+        leader = next(leader for leader, team in found.items() if self.worker in team)
+        if leader != self.worker:
+            return Process(WORKER, leader), []
+        return Process(SERVER, server), [member for member in found[leader] if member != leader]
 
     def _vouch(self) -> None:
         """Get every chunk of this step, which any push will then vouch for."""
         if not self.has_vouched:
             self.has_vouched = True
-            for number in self.versions:
-                self._await(number)
+            self.await_values()
             for server in self.needs_word:
-                self._push(server, [])
+                self._push(server, self.step, [])
 
     def _await(self, number: int) -> None:
         if self.versions[number] < self.step:
-            server = self.servers[self.plan.chunks[number].server]
-            self.mailbox.wait_until(lambda: self.versions[number] >= self.step, server)
+            self.mailbox.wait_until(
+                lambda: self.versions[number] >= self.step, self.supplier[number]
+            )
 
-    def _push(self, server: int, numbers: list[int]) -> None:
-        chunks = [self.plan.chunks[number] for number in numbers]
-        spans = [self.plan.layout.gradient(c.param, c.rows, self.worker) for c in chunks]
-        header = Header(kind=Header.GRADIENTS, sender=self.worker, step=self.step, chunks=numbers)
-        self.mailbox.send(self.servers[server], header, spans)
-        self.traffic[self.step] += sum(header.sizes)
+    def _gather(self, number: int, step: int) -> None:
+        """Count one team member's gradient. The last sets the team's sum on its way."""
+        if helpers := self.helpers[number]:
+            self.arrived[number] += 1
+            if self.arrived[number] <= len(helpers):
+                return
+            del self.arrived[number]
+            total = self.mailbox.arena.floats(self._gradient_span(number, self.worker))
+            for helper in helpers:
+                total += self.mailbox.arena.floats(self._gradient_span(number, helper))
+        self.pushes.add(self.collector[number], step, number)
+
+    def _push(self, peer: Process, step: int, numbers: list[int]) -> None:
+        header = Header(kind=Header.GRADIENTS, sender=self.worker, step=step, chunks=numbers)
+        self.mailbox.send(peer, header, [self._gradient_span(n, self.worker) for n in numbers])
+
+    def _on_gradients(self, header: Header) -> None:
+        for number in header.chunks:
+            self._gather(number, header.step)
+        if header.step < self.step:  # This worker's own pushes are over.
+            self.pushes.flush()
 
     def _on_values(self, header: Header) -> None:
         for number, nbytes in zip(header.chunks, header.sizes, strict=True):
@@ -88,6 +138,24 @@ class Client:
                 self.traffic[header.step] += nbytes
             else:
                 self.versions[number] = sys.maxsize  # It is sent once, and never changes.
+            for follower in self.followers[number]:
+                self.relays.add(Process(WORKER, follower), header.step, number)
+        self.relays.flush()
+        self.mailbox.count(self.supplier[header.chunks[0]], header)
+
+    def _relay(self, follower: Process, version: int, numbers: list[int]) -> None:
+        chunks = [self.plan.chunks[number] for number in numbers]
+        header = Header(kind=Header.VALUES, sender=self.worker, step=version, chunks=numbers)
+        self.mailbox.send(
+            follower, header, [self._value_span(c.param, c.rows, version) for c in chunks]
+        )
+
+    def _value_span(self, name: str, rows: range, version: int) -> Span:
+        return self.plan.layout.value(name, rows, version if name in self.changing else 0)
+
+    def _gradient_span(self, number: int, worker: int) -> Span:
+        chunk = self.plan.chunks[number]
+        return self.plan.layout.gradient(chunk.param, chunk.rows, worker)
 
     def _view(self, span: Span, name: str) -> Array:
         if (view := self.views.get(span)) is None:

@@ -1,32 +1,35 @@
-"""A worker or server, as its agent starts it: ROLE NUMBER CONTROL_FD ARENA_FD CORE..."""
+"""A worker or server, as its agent starts it: ROLE NUMBER CONTROL_FD ARENA_FD THREADS CORE..."""
 
 import os
+import signal
 import sys
 import traceback
 
 from dtrain.comm.control import Control
 from dtrain.comm.lifetime import die_with_parent
 from dtrain.errors import DtrainError
-from dtrain.proto.control_pb2 import Envelope
+from dtrain.proto.control_pb2 import Envelope, Failure
 
 
 def main() -> None:
     die_with_parent()
-    role, (number, control_file, shared_file, *cores) = sys.argv[1], map(int, sys.argv[2:])
+    if "DTRAIN_SCHEDULED" in os.environ:  # The agent passes the scheduler's notice on.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    role, (number, control_file, shared_file, threads, *cores) = sys.argv[1], map(int, sys.argv[2:])
     os.sched_setaffinity(0, cores)
     control = Control(control_file)
     try:
         # Imported once the heartbeat runs, since this is slow on a loaded machine.
         from dtrain.plan.hosts import Process
-        from dtrain.runtime.boot import boot
+        from dtrain.runtime.member import Member
 
-        boot(Process(role, number), control, shared_file)
+        Member(Process(role, number), threads, control, shared_file).live()
     except DtrainError as error:
         print(error)
-        control.send(Envelope(failure=str(error)))
+        control.send(Envelope(failure=Failure(cause=str(error), is_final=True)))
     except Exception as error:
         traceback.print_exc()
-        control.send(Envelope(failure=f"{type(error).__name__}: {error}"))
+        control.send(Envelope(failure=Failure(cause=f"{type(error).__name__}: {error}")))
     os._exit(1)
 
 

@@ -1,17 +1,16 @@
 """What is due once a job has finished a given number of steps."""
 
+import sys
+
 from dtrain.config.timing import is_due
 from dtrain.net.model import evaluation_steps
 from dtrain.proto.job_pb2 import JobProto
 
+NEVER = sys.maxsize
+
 
 def evaluations_at(job: JobProto, step: int) -> list[str]:
-    return [
-        phase
-        for phase in evaluation_steps(job)
-        if step == job.train_steps
-        or is_due(step, getattr(job, f"{phase}_freq"), getattr(job, f"{phase}_after"))
-    ]
+    return [p for p in evaluation_steps(job) if next_evaluation(job, p, step - 1) == step]
 
 
 def is_display(job: JobProto, step: int) -> bool:
@@ -22,9 +21,26 @@ def is_checkpoint(job: JobProto, step: int) -> bool:
     return is_due(step, job.checkpoint_freq, job.checkpoint_after)
 
 
-def next_checkpoint(job: JobProto, step: int, last_step: int) -> int:
-    """The first step after this one that has a checkpoint."""
-    if job.checkpoint_freq <= 0:
-        return last_step
-    passed = max(0, (step - job.checkpoint_after) // job.checkpoint_freq + 1)
-    return min(last_step, job.checkpoint_after + passed * job.checkpoint_freq)
+def is_cut(job: JobProto, step: int) -> bool:
+    """Whether the params may be wanted as they are now: a validation could be the best yet."""
+    return next_cut(job, step - 1) == step
+
+
+def next_cut(job: JobProto, step: int) -> int:
+    validation = next_evaluation(job, "validate", step) if job.validate_steps else NEVER
+    return min(validation, _next_due(step, job.checkpoint_freq, job.checkpoint_after))
+
+
+def next_display(job: JobProto, step: int) -> int:
+    due = _next_due(step, job.disp_freq, job.disp_after)
+    return due if due <= job.train_steps else NEVER
+
+
+def next_evaluation(job: JobProto, phase: str, step: int) -> int:
+    due = _next_due(step, getattr(job, f"{phase}_freq"), getattr(job, f"{phase}_after"))
+    return min(due, job.train_steps) if step < job.train_steps else NEVER
+
+
+def _next_due(step: int, freq: int, after: int) -> int:
+    """The first step past this one."""
+    return after + max(0, (step - after) // freq + 1) * freq if freq > 0 else NEVER

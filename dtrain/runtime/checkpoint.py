@@ -1,5 +1,6 @@
 """The checkpoint format: a folder that is complete or absent, and the same for any cluster."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -87,7 +88,8 @@ class CheckpointWriter:
     def close(self) -> None:
         shutil.rmtree(self.draft.folder, ignore_errors=True)
         for writer in self.writers.values():
-            writer.file.close()
+            with contextlib.suppress(OSError):  # What is still buffered is not wanted.
+                writer.file.close()
 
 
 def sync(path: Path) -> None:

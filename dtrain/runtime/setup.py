@@ -1,7 +1,8 @@
 """The plan travels as what it is made from, and each process makes it again."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
+from dtrain.config.files import with_paths
 from dtrain.data.survey import Survey
 from dtrain.net.model import build_model
 from dtrain.plan.hosts import Hosts
@@ -9,15 +10,14 @@ from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto.control_pb2 import Setup
 
 
-def pack_setup(plan: Plan, first_step: int, loaded: Iterable[str]) -> Setup:
+def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
+    """For a host that has the job's inputs at these paths."""
     graphs = plan.model.graphs.values()
     return Setup(
-        job=plan.job,
+        job=with_paths(plan.job, lambda path: paths.get(path, path)),
         surveys=[layer.survey.to_json() for graph in graphs for layer in graph.inputs],
         worker_hosts=plan.hosts.workers,
         server_hosts=plan.hosts.servers,
-        first_step=first_step,
-        loaded=loaded,
     )
 
 

@@ -5,6 +5,7 @@ from itertools import chain, pairwise
 
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
+from dtrain.comm.pipe import Message
 from dtrain.errors import DtrainError, RunError
 from dtrain.kernels.protocol import Kernels
 from dtrain.net.graph import BatchSizes
@@ -18,31 +19,35 @@ from dtrain.runtime.calendar import evaluations_at, is_display
 
 
 class Worker:
-    def __init__(
-        self,
-        plan: Plan,
-        number: int,
-        setup: Setup,
-        kernels: Kernels,
-        mailbox: Mailbox,
-        control: Control,
-    ) -> None:
-        self.job, self.mailbox, self.control = plan.job, mailbox, control
-        self.client = Client(plan, number, mailbox, setup.first_step)
-        self.bridges = Bridges(number, mailbox, plan.layout)
+    """It keeps nothing from one incarnation to the next."""
+
+    def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
+        self.plan, self.job, self.number = plan, plan.job, number
+        self.kernels, self.control = kernels, control
+        self.passes = 0
+
+    def join(self, setup: Setup, mailbox: Mailbox) -> None:
+        self.mailbox = mailbox
+        self.client = Client(self.plan, self.number, mailbox, setup.first_step)
+        self.bridges = Bridges(self.number, mailbox, self.plan.layout)
         self.nets = {
             phase: NeuralNet(
                 net,
-                number,
-                plan.model.params,
+                self.number,
+                self.plan.model.params,
                 self.client,
                 partial(self.bridges.link, phase),
-                kernels,
+                self.kernels,
                 self.job.seed,
             )
-            for phase, net in plan.nets.items()
+            for phase, net in self.plan.nets.items()
         }
-        self.passes = 0
+
+    def halt(self) -> int:
+        return self.client.step
+
+    def obey(self, message: Message) -> None:
+        raise ValueError(f"a worker takes no order {message.envelope.WhichOneof('body')}")
 
     def describe(self) -> Beat:
         return Beat(
@@ -82,6 +87,7 @@ class Worker:
         try:
             scores = net.run(step, sizes)
         except DtrainError as error:
+            self.client.await_values()  # Let the step before commit: it may be a checkpoint's.
             raise RunError(f"{when}: {error}") from None
         for name, score in scores.items():
             total = tally.scores[name]
@@ -92,7 +98,11 @@ class Worker:
         tally.samples += max(sizes)
         tally.tensor_bytes += self.bridges.finish_pass()
         self.passes += 1
+        if not self.client.changing:  # Nothing else would make it hear the launcher.
+            self.mailbox.drain()
 
     def _report(self, tally: Tally) -> None:
-        tally.step = self.client.step
+        mailbox, tally.step = self.mailbox, self.client.step
+        tally.network_bytes, tally.network_messages = mailbox.remote_bytes, mailbox.remote_messages
+        mailbox.remote_bytes = mailbox.remote_messages = 0
         self.control.send(Envelope(tally=tally))

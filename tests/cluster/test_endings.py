@@ -57,12 +57,13 @@ def test_a_killed_launcher_leaves_nothing_behind(runner, data):
     assert runner.dtrain("status", run.workspace).stdout.startswith("killed at step")
 
 
-@pytest.mark.parametrize(("role", "index"), [("worker", 1), ("server", 0), ("agent", 0)])
 @pytest.mark.parametrize(
-    ("how", "cause"), [("SIGKILL", "was killed"), ("SIGSTOP", "has been silent")]
+    ("role", "index", "how", "cause"),
+    [("worker", 1, "SIGSTOP", "has been silent"), ("agent", 0, "SIGKILL", "was killed")],
 )
-def test_a_dead_or_frozen_process_ends_the_job_by_name(runner, data, role, index, how, cause):
-    run = runner.start(smooth_job(data), *ENDLESS, "cluster.heartbeat_timeout=3").until_step(8)
+def test_without_restarts_a_fault_ends_the_job_by_name(runner, data, role, index, how, cause):
+    settings = "cluster.heartbeat_timeout=3", "cluster.max_restarts=0"
+    run = runner.start(smooth_job(data), *ENDLESS, *settings).until_step(8)
     os.kill(run.pid(role, index), getattr(signal, how))
     run.finish(1).assert_nothing_left()
     assert f"error: {role} {index} on localhost {cause}" in run.text
@@ -86,3 +87,4 @@ def test_a_label_outside_the_classes_names_its_record(runner, data):
     run = runner.start(job, *cluster(2), "test_steps=0", "checkpoint_freq=3").finish(1)
     assert 'step 4: record 37 (key "00000037") of' in run.text
     assert f"has label {CLASSES}, but the net has {CLASSES} classes" in run.text
+    assert run.checkpoints == [3]

@@ -7,17 +7,19 @@ worker, server = Process(WORKER, 3), Process(SERVER, 0)
 
 def test_a_process_gets_longer_for_its_first_word():
     watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
-    watchdog.expect([worker])
+    watchdog.expect(worker)
     watchdog.advance(FIRST_WORD_SECONDS - 1)
-    assert watchdog.silent_process() is None
+    assert watchdog.silent_processes() == []
     watchdog.heard(worker, Beat())
     watchdog.advance(3)
-    assert watchdog.silent_process() == worker
+    assert watchdog.silent_processes() == [worker]
 
 
 def test_a_stall_names_who_waits_for_whom():
     watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
-    watchdog.training = True
+    watchdog.is_starting = False
+    watchdog.expect(worker)
+    watchdog.expect(server)
     for progress in (1, 2, 2):
         assert watchdog.stall_report() is None
         watchdog.heard(server, Beat(waiting_for="worker 3"))

@@ -1,0 +1,61 @@
+"""Commands that take a cluster."""
+
+from pathlib import Path
+
+import click
+
+from dtrain.errors import InputError
+
+takes_cluster = click.argument("cluster", type=click.Path(path_type=Path))
+
+
+@click.group()
+def hosts() -> None:
+    """Prepare and examine a cluster's hosts."""
+
+
+@hosts.command()
+@takes_cluster
+def setup(cluster: Path) -> None:
+    """Install this very dtrain on each host, which needs only Python and sshd.
+
+    \b
+    Example:
+      dtrain hosts setup cluster.conf
+    """
+    from dtrain.cluster.install import install_everywhere
+    from dtrain.config.load import load_cluster
+
+    install_everywhere(load_cluster(cluster), click.echo)
+
+
+@hosts.command()
+@takes_cluster
+def check(cluster: Path) -> None:
+    """Show each host's versions, cores and memory, and the speed of its link to the next.
+
+    \b
+    Example:
+      dtrain hosts check cluster.conf
+    """
+    from dtrain.cli.tables import print_table
+    from dtrain.cluster.inspection import inspect_hosts
+    from dtrain.config.load import load_cluster
+
+    reports, problems = inspect_hosts(load_cluster(cluster))
+    rows = [
+        (
+            report.name,
+            report.address,
+            report.hello.version,
+            report.hello.python,
+            str(report.cores),
+            f"{report.hello.memory_bytes / 1e9:.1f}",
+            report.peer and f"{report.bytes_per_second * 8e-9:.2f} to {report.peer}",
+        )
+        for report in reports
+    ]
+    if rows:
+        print_table(("host", "address", "dtrain", "Python"), ("cores", "GB", "Gbit/s"), rows)
+    if problems:
+        raise InputError("\n".join(problems))

@@ -1,0 +1,112 @@
+"""A run's checkpoints: when another is worth its cost, which are kept, and which to go back to."""
+
+import asyncio
+import math
+import shutil
+import time
+from collections.abc import Callable, Collection, Mapping
+
+from dtrain.cluster.crew import Crew
+from dtrain.cluster.events import Save
+from dtrain.cluster.journal import Journal
+from dtrain.cluster.origin import Origin, resumed_origin
+from dtrain.cluster.transfer import save_checkpoint
+from dtrain.errors import InputError, RunError
+from dtrain.net.model import Model
+from dtrain.plan.hosts import SERVER, Process
+from dtrain.plan.plan import Plan
+from dtrain.proto.control_pb2 import Envelope
+from dtrain.proto.job_pb2 import JobProto
+
+SHARE_OF_TIME = 0.02
+SHORTEST_SECONDS = 2
+GUESSED_BYTES_PER_SECOND = 1e8  # Of params; it serves until a checkpoint has been timed.
+
+
+def kept_steps(steps: Collection[int], newest: int, losses: Mapping[int, float]) -> set[int]:
+    """The newest few of these checkpoints, and the best of those that were validated."""
+    best = sorted((step for step in steps if step in losses), key=lambda step: (losses[step], step))
+    return {*sorted(steps)[-newest:], *best[:1]}
+
+
+class Archive:
+    def __init__(
+        self,
+        job: JobProto,
+        model: Model,
+        origin: Origin,
+        journal: Journal,
+        notify: Callable[[str], None],
+    ) -> None:
+        self.job, self.model, self.first_origin, self.notify = job, model, origin, notify
+        self.workspace, self.losses = journal.workspace, journal.validations
+        self.cost = sum(spec.nbytes for spec in model.params.values()) / GUESSED_BYTES_PER_SECOND
+        self.saved_at = time.monotonic()
+        self.has_written = False
+        self._busy = asyncio.Lock()
+
+    def take_turn(self) -> bool:
+        """Whether it is time for a checkpoint; if so, the clock starts again."""
+        interval = max(SHORTEST_SECONDS, self.cost / SHARE_OF_TIME)
+        if self.job.HasField("checkpoint_seconds"):
+            interval = self.job.checkpoint_seconds or math.inf
+        if self._busy.locked() or time.monotonic() - self.saved_at < interval:
+            return False
+        self.saved_at = time.monotonic()
+        return True
+
+    async def save(self, crew: Crew, plan: Plan, order: Save) -> bool:
+        """Write a checkpoint, or let it go. Says which."""
+        async with self._busy:
+            step, began = order.step, time.monotonic()
+            is_wanted = not order.only_if_best or self._is_best(step)
+            if is_wanted and await self._write(crew, plan, order):
+                self.has_written, self.saved_at = True, time.monotonic()
+                await asyncio.to_thread(self._prune, step)
+                self.cost = time.monotonic() - began
+                return True
+            for server in range(len(plan.hosts.servers)):
+                crew.send(Process(SERVER, server), Envelope(release=step))
+            return False
+
+    async def newest(self) -> Origin:
+        """What to go on from, once the servers' state is lost."""
+        async with self._busy:
+            if not self.has_written:
+                return self.first_origin
+            try:
+                return await asyncio.to_thread(
+                    resumed_origin, self.job, self.model.params, self.workspace, self.notify
+                )
+            except InputError as error:
+                if self.first_origin.is_checkpointed:
+                    raise RunError(str(error)) from None
+                return self.first_origin
+
+    async def _write(self, crew: Crew, plan: Plan, order: Save) -> bool:
+        folder = self.workspace.checkpoint(order.step)
+        try:
+            await save_checkpoint(crew, plan, order.step, folder)
+        except OSError as error:
+            failure = f"cannot write {folder}: {error.strerror}."
+            if order.is_last:
+                raise RunError(f"{failure} Make room, and launch with --resume.") from None
+            self.notify(f"Warning: {failure} Training goes on, and earlier checkpoints stay.")
+            return False
+        return True
+
+    def _is_best(self, step: int) -> bool:
+        rivals = [self.losses[s] for s in self._steps(step) if s in self.losses]
+        return self.losses.get(step, math.inf) < min(rivals, default=math.inf)
+
+    def _steps(self, newest: int) -> list[int]:
+        """A checkpoint past the newest is a damaged one, and must not push a whole one out."""
+        return [step for step in self.workspace.checkpoint_steps() if step <= newest]
+
+    def _prune(self, newest: int) -> None:
+        steps = self._steps(newest)
+        for step in set(steps) - kept_steps(steps, self.job.checkpoint_keep, self.losses):
+            folder = self.workspace.checkpoint(step)
+            shutil.rmtree(gone := folder.with_name(".old"), ignore_errors=True)
+            folder.rename(gone)  # Complete or absent, even now.
+            shutil.rmtree(gone)

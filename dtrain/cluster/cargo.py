@@ -1,0 +1,60 @@
+"""Gives each host the files that the job reads, unless it has their content already."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from dtrain.cluster.agent_link import AgentLink, answers
+from dtrain.cluster.contents import blocks_of, digest_of, files_of
+from dtrain.comm.pipe import Message
+from dtrain.errors import InputError, located
+from dtrain.proto.control_pb2 import Envelope, Offer, Piece
+
+NOTICE_SECONDS = 5
+
+
+class Cargo:
+    def __init__(self, notify: Callable[[str], None], on_progress: Callable[[], None]) -> None:
+        self.notify, self.on_progress = notify, on_progress
+        # Taken once, so that a host that joins again gets what the others train on.
+        self.digests: dict[str, asyncio.Task[str]] = {}
+
+    async def deliver(self, link: AgentLink, paths: Sequence[str]) -> dict[str, str]:
+        """Where the host has each of these paths."""
+        with located(f"host {link.name}"):
+            return {path: await self._deliver(link, path) for path in paths if Path(path).exists()}
+
+    async def _deliver(self, link: AgentLink, path: str) -> str:
+        root = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps the name it was given
+        if path not in self.digests:
+            self.digests[path] = asyncio.create_task(
+                asyncio.to_thread(digest_of, root, self.on_progress)
+            )
+        try:
+            offer = Offer(digest=await asyncio.shield(self.digests[path]), path=str(root))
+            if found := await link.errand(Envelope(offer=offer)):
+                return found
+            async for _ in answers(self._pieces(link, path, root, offer.digest)):
+                pass
+        except OSError as error:
+            raise InputError(f"cannot copy {error.filename or path}: {error.strerror}.") from None
+        return await link.errand(Envelope(seal=offer))
+
+    def _pieces(
+        self, link: AgentLink, path: str, root: Path, digest: str
+    ) -> Iterator[asyncio.Future[Message]]:
+        total = sum(
+            min(s.st_size, s.st_blocks * 512) for s in map(Path.stat, files_of(root).values())
+        )
+        self.notify(f"Copying {path} ({total / 1e6:,.1f} MB) to {link.name}.")
+        sent, noticed_at = 0, time.monotonic()
+        for name, offset, file_bytes, data in blocks_of(root):
+            relative = os.fsencode(Path(root.name, name))
+            piece = Piece(name=relative, offset=offset, file_bytes=file_bytes)
+            yield link.ask(Envelope(piece=piece), data)
+            sent += len(data)
+            if time.monotonic() - noticed_at > NOTICE_SECONDS:
+                noticed_at = time.monotonic()
+                self.notify(f"Copying {path} to {link.name}: {sent / max(total, sent):.0%}.")

@@ -1,0 +1,66 @@
+"""At which steps the servers' params are saved. It is part of the conductor, and does no I/O."""
+
+from collections.abc import Sequence
+
+from dtrain.cluster.events import Action, Go, Held, Hold, Reached, Reported, Save, Saved
+from dtrain.plan.hosts import Process
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.runtime.calendar import evaluations_at, is_checkpoint, next_cut
+
+
+class Cuts:
+    """It lasts as long as the servers keep their state, through any deaths of workers.
+
+    Servers know the cuts of the job's calendar. For any other, each is held where it is, and
+    then all go on to the step of the one that leads.
+    """
+
+    def __init__(self, job: JobProto, servers: Sequence[Process], origin: int) -> None:
+        self.job, self.servers = job, servers
+        self.last_step, self.agreed, self.passed = job.train_steps, origin, origin
+        self.reached = dict.fromkeys(servers, origin)
+        self.held: dict[Process, int] | None = None
+        self.is_ending = self.is_saving = False
+
+    def note(self, event: Reached | Held | Saved) -> None:
+        match event:
+            case Reached(server, step):
+                self.reached[server] = max(step, self.reached[server])
+            case Held(server, step) if self.held is not None:
+                self.held[server] = step
+            case Saved(step):
+                self.passed, self.is_saving = step, False
+
+    @property
+    def is_free(self) -> bool:
+        return self.held is None and not self.is_ending
+
+    def hold(self) -> list[Action]:
+        self.held = {}
+        return [Hold(server) for server in self.servers]
+
+    def advance(self, reported: Reported, saved: int | None, stopping: bool) -> list[Action]:
+        return self._let_go(stopping) + self._save(reported, saved, stopping)
+
+    def _let_go(self, stopping: bool) -> list[Action]:
+        if self.held is None or len(self.held) < len(self.servers):
+            return []
+        step, self.held = max(self.held.values(), default=self.passed), None
+        if stopping:
+            self.last_step, self.is_ending = step, True
+        else:
+            self.agreed = step
+        return [Go(server, self.last_step, self.agreed) for server in self.servers]
+
+    def _save(self, reported: Reported, saved: int | None, stopping: bool) -> list[Action]:
+        step = min(next_cut(self.job, self.passed), self.last_step)
+        if self.agreed > self.passed:
+            step = min(step, self.agreed)
+        # A checkpoint waits for the metrics before it, so that a resumed run lacks none.
+        is_ready = all(at >= step for at in (*self.reached.values(), reported.trained))
+        is_scored = reported.evaluated >= step or "validate" not in evaluations_at(self.job, step)
+        if self.is_saving or step == saved or not is_ready or not (is_scored or stopping):
+            return []
+        self.is_saving, is_last = True, step == self.last_step
+        is_needed = is_last or step == self.agreed or is_checkpoint(self.job, step)
+        return [Save(step, is_last, only_if_best=not is_needed)]

@@ -1,0 +1,44 @@
+"""Shows and records each recovery."""
+
+import time
+from collections.abc import Callable
+
+from dtrain.cluster.events import Start
+from dtrain.cluster.journal import Journal
+
+
+class Recoveries:
+    def __init__(self, journal: Journal, notify: Callable[[str], None], launched_at: float) -> None:
+        self.journal, self.notify, self.launched_at = journal, notify, launched_at
+        self.struck_at: float | None = None
+        self.started_at, self.first_step = launched_at, 0
+        self.seconds_per_step = 0.0
+
+    def begin(self, cause: str, seconds_ago: float) -> None:
+        self.notify(f"Recovering: {cause}")
+        if self.struck_at is None:
+            self.struck_at = time.monotonic() - seconds_ago
+            if steps := self.journal.status["step"] - self.first_step:
+                self.seconds_per_step = max(self.struck_at - self.started_at, 0) / steps
+        if self.journal.status["state"] == "running":
+            self.journal.update_status(state="recovering")
+
+    def end(self, start: Start) -> None:
+        """The steps that are redone count at the pace that the job had."""
+        self.started_at, self.first_step = time.monotonic(), start.step
+        if self.struck_at is None:
+            return
+        lost = self.started_at - self.struck_at + start.steps_redone * self.seconds_per_step
+        self.journal.add_recovery(
+            {
+                "time": round(self.started_at - self.launched_at, 4),
+                "step": start.step,
+                "cause": " ".join(start.causes),
+                "steps_redone": start.steps_redone,
+                "seconds_lost": round(lost, 3),
+            }
+        )
+        self.notify(
+            f"Recovered at step {start.step:,}: {start.steps_redone:,} to redo, {lost:.1f} s lost."
+        )
+        self.struck_at = None

@@ -1,0 +1,98 @@
+"""A worker's or server's life: it joins an incarnation of the job, runs, is halted, and so on."""
+
+import os
+from typing import Protocol
+
+from dtrain.comm.arena import Arena
+from dtrain.comm.control import Control
+from dtrain.comm.mailbox import Mailbox, Route
+from dtrain.comm.pipe import Message
+from dtrain.kernels.cpu import load_kernels
+from dtrain.plan.hosts import WORKER, Process
+from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
+from dtrain.runtime.server import Server
+from dtrain.runtime.setup import unpack_plan
+from dtrain.runtime.worker import Worker
+
+COMPILING = "Compiling kernels for this processor. Later launches load them from the cache."
+
+
+class Role(Protocol):
+    def join(self, setup: Setup, mailbox: Mailbox) -> None: ...
+
+    def run(self) -> None:
+        """Take part until the launcher halts the incarnation."""
+
+    def halt(self) -> int:
+        """Give up what is under way, and say how many steps are done."""
+
+    def describe(self) -> Beat:
+        """Called from the heartbeat's thread."""
+
+    def obey(self, message: Message) -> None: ...
+
+
+class _HaltError(BaseException):
+    """Unwinds whatever the role is waiting in."""
+
+    def __init__(self, incarnation: int) -> None:
+        self.incarnation = incarnation
+
+
+class Member:
+    def __init__(self, process: Process, threads: int, control: Control, shared_file: int) -> None:
+        self.process, self.control, self.shared_file = process, control, shared_file
+        print(f"{process}: pid {os.getpid()}, {threads} thread(s)")
+        self.kernels = load_kernels(threads, lambda: control.send(Envelope(notice=COMPILING)))
+        self.role: Role | None = None
+        self.mailbox: Mailbox | None = None
+
+    def live(self) -> None:
+        while True:
+            try:
+                self._obey()
+            except _HaltError as halt:
+                self.control.describe = Beat
+                halted = Halted(incarnation=halt.incarnation)
+                if self.role and self.mailbox:
+                    halted.step = self.role.halt()
+                    self.mailbox.close()
+                self.control.send(Envelope(halted=halted))
+
+    def _obey(self) -> None:
+        message = self.control.receive()
+        match (order := message.envelope).WhichOneof("body"):
+            case "setup":
+                self._join(order.setup)
+            case "start":
+                self._run(order.start)
+            case "halt":
+                raise _HaltError(order.halt)
+            case _ if self.role:
+                self.role.obey(message)
+
+    def _join(self, setup: Setup) -> None:
+        if not self.role:  # Another plan gets other processes.
+            self.plan = plan = unpack_plan(setup)
+            shares = plan.job.cluster.share_memory
+            self.arena = Arena(plan.layout.size, self.shared_file if shares else None)
+            kind = Worker if self.process.role == WORKER else Server
+            self.role = kind(plan, self.process.number, self.kernels, self.control)
+        self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
+        self.mailbox.watch(self.control.fileno(), self._obey)
+        self.role.join(setup, self.mailbox)
+        print(f"{self.process}: incarnation {setup.incarnation}, from step {setup.first_step}")
+        joined = Joined(incarnation=setup.incarnation, endpoint=self.mailbox.endpoint)
+        self.control.send(Envelope(joined=joined))
+
+    def _run(self, start: Start) -> None:
+        assert self.role
+        assert self.mailbox
+        hosts, shares = self.plan.hosts, self.plan.job.cluster.share_memory
+        self.mailbox.routes = {
+            peer: Route(endpoint, is_remote, shares and not is_remote)
+            for peer, endpoint in zip(hosts.processes, start.endpoints, strict=True)
+            for is_remote in [hosts.of(peer) != hosts.of(self.process)]
+        }
+        self.control.describe = self.role.describe
+        self.role.run()
