@@ -1,0 +1,65 @@
+import random
+
+import pytest
+
+from dtrain.runtime.calendar import evaluations_at, is_display
+from tests.cluster.simulation import STEPS, World
+
+MISHAPS = ["kill", "kill", "freeze", "accuse", "lose_host", "stall", "checkpoint", "checkpoint"]
+
+
+def lines_up_to(job, last):
+    return [
+        (phase, step)
+        for step in range(last + 1)
+        for phase in ["train"] * (step > 0 and is_display(job, step)) + evaluations_at(job, step)
+    ]
+
+
+def assert_undisturbed(world):
+    assert world.end.is_finished
+    assert STEPS in world.disk
+    assert world.disk == {step: world.expected[step] for step in world.disk}
+    assert world.lines == lines_up_to(world.layout.job, STEPS)
+
+
+def random_mishaps(seed):
+    rng, calm = random.Random(seed), World(seed).run()
+    move, mishaps = rng.randrange(calm.moves), {}
+    for _ in range(rng.randint(2, 8)):
+        mishaps[move] = rng.choice(MISHAPS), rng.choice(calm.layout.processes)
+        move += rng.choice([1, 3, 10, 40])  # Often while the last recovery is under way.
+    return mishaps
+
+
+def slow_beyond(count, values):
+    return [*values[:count], *(pytest.param(v, marks=pytest.mark.slow) for v in values[count:])]
+
+
+@pytest.mark.parametrize("seed", slow_beyond(1, range(6)))
+def test_a_death_at_every_point_changes_nothing(seed):
+    calm = World(seed).run()
+    assert_undisturbed(calm)
+    for move in range(calm.moves):
+        for process in calm.layout.processes:
+            assert_undisturbed(World(seed, {move: ("kill", process)}).run())
+
+
+@pytest.mark.parametrize("first_seed", slow_beyond(1, range(0, 3000, 300)))
+def test_many_faults_change_nothing(first_seed):
+    for seed in range(first_seed, first_seed + 300):
+        assert_undisturbed(World(seed, random_mishaps(seed)).run())
+
+
+def test_a_stop_amid_faults_leaves_a_true_checkpoint_and_its_metrics():
+    stopped_at = set()
+    for seed in range(300):
+        mishaps = random_mishaps(seed)
+        world = World(
+            seed, mishaps | {random.Random(seed).choice([*mishaps]): ("stop", None)}
+        ).run()
+        assert not world.end.failure
+        assert world.disk == {step: world.expected[step] for step in world.disk}
+        stopped_at.add(step := max(world.disk))
+        assert set(lines_up_to(world.layout.job, step - 1)) <= set(world.lines)
+    assert stopped_at == set(range(STEPS + 1))
