@@ -37,7 +37,8 @@ class _Planes:
         a_count, a_length = (depth, rows) if a_transposed else (rows, depth)
         a_pitch, self.c_pitch = _pitch(a_length), _pitch(columns)
         self.a_plane, self.c_plane = odd_lines(a_count * a_pitch), odd_lines(rows * self.c_pitch)
-        packed = depth * ceil_div(columns, LANES) * LANES
+        columns = ceil_div(columns, LANES) * LANES  # Masked stores are slower than filler.
+        packed = depth * columns
         self.b_plane = odd_lines(packed)
         runs = [(n * self.a_plane, n * self.c_plane) for n in range(count)]
         panels = Panels(columns, runs, gap=self.b_plane - packed)
