@@ -18,6 +18,7 @@ EXAMPLES = [
 def starter(module_runner):
     module_runner.dtrain("init", ".")
     (module_runner.folder / "data/fashion-mnist").symlink_to(".")
+    (module_runner.folder / "conf").symlink_to(EXAMPLES[0].parent)
     return module_runner
 
 
