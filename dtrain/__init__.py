@@ -3,6 +3,7 @@
 TYPE_CHECKING = False  # Importing `typing` would cost every process that starts.
 if TYPE_CHECKING:
     from dtrain import nn
+    from dtrain.api.launch import Run, launch
     from dtrain.api.net import Net, load
     from dtrain.errors import DtrainError, InputError, RunError
     from dtrain.user.contracts import (
@@ -26,10 +27,12 @@ __all__ = [
     "Layer",
     "Loss",
     "Net",
+    "Run",
     "RunError",
     "Schedule",
     "Updater",
     "__version__",
+    "launch",
     "load",
     "nn",
     "register",
@@ -39,6 +42,7 @@ _HOMES = {
     **dict.fromkeys(__all__, "user.contracts"),
     **dict.fromkeys(("DtrainError", "InputError", "RunError"), "errors"),
     **dict.fromkeys(("Net", "load"), "api.net"),
+    **dict.fromkeys(("Run", "launch"), "api.launch"),
 }
 
 if not TYPE_CHECKING:

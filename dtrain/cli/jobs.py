@@ -1,9 +1,10 @@
 """Commands that take a job."""
 
 import json
+import sys
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,7 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
     if len(files) > 2:
         raise click.UsageError("Give a job file, or a cluster file and then a job file.")
     job = load_job(files[-1], files[0] if len(files) == 2 else None, settings)
-    with located(str(files[-1])):
+    with located(str(files[-1])), redirect_stdout(sys.stderr):  # User code may print.
         model = build_model(job)
     for text in notices(job):
         click.echo(text, err=True)
@@ -64,8 +65,8 @@ def launch(
     launched_at, detached = time.monotonic(), Detached.current()
     if detach and not detached:
         run_detached()
-    from dtrain.cli.display import Display, scores
     from dtrain.cluster import launcher
+    from dtrain.display import Display, scores
 
     job, model = read_job(files, settings)
     if workspace:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dtrain.cli import data, generate, hosts, jobs, runs
+from dtrain.cli import data, generate, hosts, jobs, models, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -31,6 +31,9 @@ for command in (
     jobs.plan,
     runs.status,
     runs.stop,
+    models.evaluate,
+    models.predict,
+    models.export,
     generate.generate,
 ):
     dtrain.add_command(command)

@@ -57,13 +57,17 @@ class Bridges:
         self.traffic += tensor.nbytes
         return tensor
 
-    def finish_pass(self) -> int:
-        """Release what was received, and give the pass's tensor bytes."""
+    def release(self) -> None:
+        """Let peers write their next pass over what was received."""
         for peer in self.received_from:
             self.mailbox.send(
                 Process(WORKER, peer), Header(kind=Header.RELEASE, sender=self.worker)
             )
         self.sent_to, self.received_from = set(), set()
+
+    def finish_pass(self) -> int:
+        """Release what was received, and give the pass's tensor bytes."""
+        self.release()
         traffic, self.traffic = self.traffic, 0
         return traffic
 

@@ -8,11 +8,13 @@ from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
 from dtrain.errors import DtrainError, RunError
 from dtrain.kernels.protocol import Kernels
+from dtrain.net.algorithm import SteeredNet
 from dtrain.net.graph import BatchSizes
 from dtrain.net.model import evaluation_steps
 from dtrain.net.neural_net import NeuralNet
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Beat, Envelope, Setup, Tally
+from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.ps.client import Client
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
@@ -42,6 +44,9 @@ class Worker:
             )
             for phase, net in self.plan.nets.items()
         }
+        self.trainer: NeuralNet | SteeredNet = self.nets["train"]
+        if (algorithm := self.job.train_one_batch).alg == kUserAlg:
+            self.trainer = SteeredNet(self.nets["train"], algorithm, self.bridges.release)
 
     def halt(self) -> int:
         return self.client.step
@@ -55,7 +60,7 @@ class Worker:
         )
 
     def run(self) -> None:
-        net, first, last = self.nets["train"], self.client.step, self.job.train_steps
+        net, first, last = self.trainer, self.client.step, self.job.train_steps
         sizes, tally = net.net.graph.full_batch, Tally(phase="train")
         self._evaluate(first)
         for step in range(first, min(first + 2, last)):
@@ -83,7 +88,9 @@ class Worker:
                     self._pass(net, *current, tally, f"the {phase} after step {step}")
             self._report(tally)
 
-    def _pass(self, net: NeuralNet, step: int, sizes: BatchSizes, tally: Tally, when: str) -> None:
+    def _pass(
+        self, net: NeuralNet | SteeredNet, step: int, sizes: BatchSizes, tally: Tally, when: str
+    ) -> None:
         try:
             scores = net.run(step, sizes)
         except DtrainError as error:

@@ -1,0 +1,107 @@
+"""Puts the arrays of kMemoryData layers in the workspace, from where they reach any host."""
+
+import copy
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
+from dtrain.cluster.description import ARRAYS
+from dtrain.cluster.workspace import Workspace
+from dtrain.data.array_store import ArrayStore
+from dtrain.data.replacing import replacing
+from dtrain.errors import InputError, located
+from dtrain.net.model import evaluation_steps
+from dtrain.net.order import PHASES, layers_of
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.layer_pb2 import LayerProto, kMemoryData
+
+Data: TypeAlias = tuple[Arrays, Arrays | None] | Arrays
+
+_ARGUMENTS = {"train": "data", "validate": "validation_data", "test": "test_data"}
+
+
+@contextmanager
+def staged_arrays(
+    job: JobProto, workspace: Workspace, arrays: Mapping[str, Data | None]
+) -> Iterator[None]:
+    """Give each phase a kMemoryData of its own that names its file. A refusal leaves no file."""
+    for phase in ("validate", "test"):
+        if arrays[phase] is not None and not job.HasField(f"{phase}_steps"):
+            setattr(job, f"{phase}_steps", -1)
+    stores, added = {}, []
+    for phase in ("train", *evaluation_steps(job)):
+        confs = layers_of(job.neuralnet.layer, phase).values()
+        waiting = {conf.name: conf for conf in confs if _awaits_arrays(conf)}
+        with located(_ARGUMENTS[phase]):
+            for name, store in _stores(arrays[phase], waiting).items():
+                stores[path := workspace.root / ARRAYS / f"{phase}-{_digest(store)}.npz"] = store
+                added.append(_reader(waiting[name], phase, path))
+    kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _awaits_arrays(conf)]
+    del job.neuralnet.layer[:]
+    job.neuralnet.layer.extend(added + kept)
+    new = [path for path in stores if not path.exists()]
+    try:
+        for path in new:
+            _write(path, stores[path])
+        yield
+    except InputError:
+        for path in new:
+            with suppress(OSError):
+                path.unlink(missing_ok=True)
+                path.parent.rmdir()
+                workspace.root.rmdir()
+        raise
+
+
+def _awaits_arrays(conf: LayerProto) -> bool:
+    return conf.type == kMemoryData and not conf.store_conf.path
+
+
+def _stores(data: Data | None, confs: Mapping[str, LayerProto]) -> dict[str, ArrayStore]:
+    if data is not None and not confs:
+        raise InputError("the net has no kMemoryData layer to take arrays. Add one, or give none.")
+    if isinstance(data, tuple) and len(data) != 2:
+        raise InputError(f"it has {len(data)} parts. Give (records, labels).")
+    records, labels = data if isinstance(data, tuple) else (data, None)
+    values = by_input(records, list(confs), "the records")
+    labels_of, stores = by_input(labels, list(confs), "the labels"), {}
+    for name, conf in confs.items():
+        if name not in values:
+            raise InputError(f'the kMemoryData "{name}" needs arrays. Give (records, labels).')
+        stores[name] = store = array_store(values[name], labels_of.get(name))
+        if not store.survey.records:
+            raise InputError("there are no records. Give at least one.")
+        if shape := tuple(conf.store_conf.shape):
+            record_shape(store, (1, *shape) if len(shape) == 2 else shape)
+    return stores
+
+
+def _reader(conf: LayerProto, phase: str, path: Path) -> LayerProto:
+    reader = copy.deepcopy(conf)
+    reader.ClearField("exclude")
+    reader.include[:] = [PHASES[phase]]
+    reader.store_conf.path, reader.store_conf.backend = str(path), "numpy"
+    return reader
+
+
+def _digest(store: ArrayStore) -> str:
+    """Files are named by content, so that other arrays never replace those of an earlier run."""
+    digest = hashlib.sha256(f"{store.survey} {store.values.dtype} {store.labels.dtype}".encode())
+    for array in store.values, store.labels:
+        for start in range(0, len(array), 1024):
+            digest.update(array[start : start + 1024].tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _write(path: Path, store: ArrayStore) -> None:
+    names, labels = store.survey.class_names, store.labels
+    arrays: dict[str, Any] = {"x": store.values}
+    if store.survey.label_count:
+        arrays["y"] = np.array(names)[labels] if names else labels
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, **arrays)
