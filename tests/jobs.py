@@ -119,7 +119,13 @@ class Run:
             )
 
         wait_for(is_there, f"step {step}")
-        self.seen = psutil.Process(self.process.pid).children(recursive=True)
+        return self.note_processes()
+
+    def note_processes(self):
+        """Those that the launcher started, and those that run on other hosts."""
+        self.seen += psutil.Process(self.process.pid).children(recursive=True)
+        with suppress(psutil.NoSuchProcess):
+            self.seen += [psutil.Process(entry["pid"]) for entry in self.status["processes"]]
         return self
 
     def pid(self, role, index=0):
@@ -134,6 +140,11 @@ class Run:
         path = self.workspace / "metrics.jsonl"
         whole = path.read_text().split("\n")[:-1] if path.exists() else []
         return [line for line in map(json.loads, whole) if line["phase"] == phase]
+
+    @property
+    def recoveries(self):
+        path = self.workspace / "recoveries.jsonl"
+        return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
     @property
     def status(self):
