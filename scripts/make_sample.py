@@ -4,7 +4,9 @@ import argparse
 import gzip
 from pathlib import Path
 
-from dtrain.data.idx import decode_idx, encode_idx
+import numpy as np
+
+from dtrain.data.idx import encode_idx, idx_array
 from dtrain.data.prepare import SAMPLE, STORES
 
 RECORDS = {"train": 5000, "test": 1000}
@@ -15,9 +17,9 @@ def main() -> None:
     parser.add_argument("source", nargs="?", type=Path, default="/usr/share/datasets/fashion-mnist")
     source = parser.parse_args().source
     for store, stems in STORES.items():
-        for stem, dimensions in zip(stems, (3, 1), strict=True):
-            whole = decode_idx((source / f"{stem}.gz").read_bytes(), dimensions)
-            part = encode_idx(whole[: RECORDS[store]])
+        for stem in stems:
+            whole = idx_array(source / f"{stem}.gz")
+            part = encode_idx(whole[np.arange(RECORDS[store])])
             (SAMPLE / f"{stem}.gz").write_bytes(gzip.compress(part, mtime=0))
 
 

@@ -94,7 +94,7 @@ def _digest(store: ArrayStore) -> str:
     digest = hashlib.sha256(f"{store.survey} {store.values.dtype} {store.labels.dtype}".encode())
     for array in store.values, store.labels:
         for start in range(0, len(array), 1024):
-            digest.update(array[start : start + 1024].tobytes())
+            digest.update(array[np.arange(start, min(start + 1024, len(array)))].tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -102,6 +102,6 @@ def _write(path: Path, store: ArrayStore) -> None:
     names, labels = store.survey.class_names, store.labels
     arrays: dict[str, Any] = {"x": store.values}
     if store.survey.label_count:
-        arrays["y"] = np.array(names)[labels] if names else labels
+        arrays["y"] = np.array(names)[np.asarray(labels)] if names else labels
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)

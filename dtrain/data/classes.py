@@ -45,5 +45,15 @@ class Numbering:
             names = map(spell, labels.tolist())
             return np.array([self._numbers.get(name, UNKNOWN) for name in names], np.int64)
         if labels.dtype.kind == "f":
-            labels = np.where((labels == np.floor(labels)) & (abs(labels) < 2**31), labels, UNKNOWN)
+            labels = np.where(are_whole(labels), labels, UNKNOWN)
         return labels.astype(np.int64, copy=False)
+
+
+def are_whole(labels: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of these floats could be classes."""
+    return np.asarray((labels == np.floor(labels)) & (abs(labels) < 2**31))
+
+
+def whole_or_float(labels: NDArray[Any]) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        return labels.astype(np.int64 if are_whole(labels).all() else np.float32)

@@ -1,26 +1,43 @@
 """An LMDB of Caffe Datums. Record i is the i-th in the byte order of the keys."""
 
-import math
 import threading
 import weakref
 from array import array
 from collections import deque
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any
 
 import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.datum import BatchDecoder
-from dtrain.data.survey import Survey
+from dtrain.data.reading import Reading
+from dtrain.data.records import BatchDecoder, DatumDecoder
+from dtrain.data.survey import Batch, Survey
 from dtrain.errors import InputError, located
 
 _KEYS_AT_ONCE = 1 << 16
 
 
 class LmdbStore:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self._path, self._file = path, _open_file(path)
+        [first] = self._file.fetch([0])
+        with located(self.describe(0)):
+            self._decoder = BatchDecoder(first, DatumDecoder(first, reading))
+        self.survey = Survey(len(self._file), self._decoder.shape, self._decoder.label_count)
+        # Entries that are not records, such as "__len__", usually sort last.
+        self.read(np.array([len(self._file) - 1]))
+
+    def read(self, indices: NDArray[np.int64]) -> Batch:
+        values = self._file.fetch(indices.tolist())
+        return self._decoder.batch(values, lambda row: self.describe(int(indices[row])))
+
+    def describe(self, index: int) -> str:
+        return f'record {index} (key "{repr(self._file.key(index))[2:-1]}") of {self._path}'
+
+
+class _File:
     def __init__(self, path: Path, data_file: Path) -> None:
         self._path = path
         self.stamp = _stamp(data_file)
@@ -32,38 +49,12 @@ class LmdbStore:
         try:
             self._check_length(data_file)
             self._index_keys()
-            [first] = self._fetch([0])
-            with located(self.describe(0)):
-                self._decoder = BatchDecoder(first)
-            # Entries that are not records, such as "__len__", usually sort last.
-            self.read(np.array([len(self) - 1]))
         except BaseException:
             self.close()
             raise
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._decoder.shape
-
-    @property
-    def survey(self) -> Survey:
-        return Survey(len(self), self.shape)
-
     def __len__(self) -> int:
         return len(self._key_starts) - 1
-
-    def read(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        wanted, content, labels = indices.tolist(), bytearray(), []
-        for index, value in zip(wanted, self._fetch(wanted), strict=True):
-            try:
-                labels.append(self._decoder.append(value, content))
-            except InputError as error:
-                raise InputError(f"{self.describe(index)}: {error}") from None
-        values = np.frombuffer(content, self._decoder.dtype)
-        return values.reshape(len(wanted), math.prod(self.shape)), np.array(labels, np.int64)
-
-    def describe(self, index: int) -> str:
-        return f'record {index} (key "{repr(self._key(index))[2:-1]}") of {self._path}'
 
     def close(self) -> None:
         self._env.close()
@@ -95,13 +86,13 @@ class LmdbStore:
         self._keys = b"".join(parts)
         self._key_starts = array("q", accumulate(lengths, initial=0))
 
-    def _key(self, index: int) -> bytes:
+    def key(self, index: int) -> bytes:
         return self._keys[self._key_starts[index] : self._key_starts[index + 1]]
 
-    def _fetch(self, indices: list[int]) -> list[bytes]:
+    def fetch(self, indices: list[int]) -> list[bytes]:
         try:
             with self._env.begin() as transaction:  # one for each call, so threads share none
-                return [transaction.get(self._key(index), b"") for index in indices]
+                return [transaction.get(self.key(index), b"") for index in indices]
         except lmdb.Error as error:
             raise self._unreadable(error) from None
 
@@ -113,15 +104,13 @@ class LmdbStore:
         )
 
 
-# LMDB forbids opening a file twice in one process, under any name, so stores are found by inode.
-_open_stores: weakref.WeakValueDictionary[tuple[int, int], LmdbStore] = (
-    weakref.WeakValueDictionary()
-)
-_kept_open: deque[LmdbStore] = deque(maxlen=8)
+# LMDB forbids opening a file twice in one process, under any name, so files are found by inode.
+_open_files: weakref.WeakValueDictionary[tuple[int, int], _File] = weakref.WeakValueDictionary()
+_kept_open: deque[_File] = deque(maxlen=8)
 _opening = threading.Lock()
 
 
-def open_lmdb(path: Path) -> LmdbStore:
+def _open_file(path: Path) -> _File:
     """`path` is the LMDB's folder, or its data file."""
     data_file = path / "data.mdb" if path.is_dir() else path
     if not data_file.is_file():
@@ -131,13 +120,13 @@ def open_lmdb(path: Path) -> LmdbStore:
     status = data_file.stat()
     inode = (status.st_dev, status.st_ino)
     with _opening:
-        store = _open_stores.get(inode)
-        if store is None or store.stamp != _stamp(data_file):
-            if store is not None:
-                store.close()
-            store = _open_stores[inode] = LmdbStore(path, data_file)
-            _kept_open.append(store)
-        return store
+        file = _open_files.get(inode)
+        if file is None or file.stamp != _stamp(data_file):
+            if file is not None:
+                file.close()
+            file = _open_files[inode] = _File(path, data_file)
+            _kept_open.append(file)
+        return file
 
 
 def _stamp(data_file: Path) -> tuple[int, int]:

@@ -8,14 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from dtrain.config.paths import missing_path
-from dtrain.data.idx import decode_idx
+from dtrain.data.convert import records_of
 from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.reading import Reading
 from dtrain.data.staging import staged
-from dtrain.errors import InputError, RunError, located, suggest
+from dtrain.data.store import open_store
+from dtrain.errors import InputError, RunError, suggest
 
 SAMPLE = Path(__file__).with_name("sample")
 
@@ -61,21 +60,16 @@ def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[st
     if name not in DATA_SETS:
         raise InputError(f'unknown data set "{name}". {suggest(name, DATA_SETS)}')
 
-    def load(stem: str, dimensions: int) -> NDArray[np.uint8]:
-        if source is None:
-            return decode_idx(_download(DATA_SETS[name], stem, progress), dimensions)
-        return _read(_find(source, stem), dimensions)
-
+    data_set = DATA_SETS[name]
     with staged(folder, list(STORES)) as scratch:
-        for store, (images_stem, labels_stem) in STORES.items():
-            images, labels = load(images_stem, 3), load(labels_stem, 1)
-            if len(images) != len(labels):
-                raise InputError(
-                    f"{source}: {images_stem} has {len(images):,} images, but {labels_stem} has "
-                    f"{len(labels):,} labels. Take both from one data set."
-                )
-            progress(f"Writing {len(images):,} records to {folder / store}")
-            write_lmdb(scratch / store, zip(images[:, None], labels.tolist(), strict=True))
+        for name_of_store, stems in STORES.items():
+            images, labels = (
+                _find(source, stem) if source else _download(data_set, stem, scratch, progress)
+                for stem in stems
+            )
+            store = open_store("idx", str(images), Reading(label_file=str(labels)))
+            progress(f"Writing {store.survey.records:,} records to {folder / name_of_store}")
+            write_lmdb(scratch / name_of_store, records_of(store))
 
 
 def write_sample(folder: Path) -> None:
@@ -95,15 +89,7 @@ def _find(source: Path, stem: str) -> Path:
     raise InputError(f"{source} has no {stem} or {stem}.gz. Name the folder of the four IDX files.")
 
 
-def _read(path: Path, dimensions: int) -> NDArray[np.uint8]:
-    with located(str(path)):
-        try:
-            return decode_idx(path.read_bytes(), dimensions)
-        except OSError as error:
-            raise InputError(f"{error.strerror}.") from None
-
-
-def _download(data_set: DataSet, stem: str, progress: Callable[[str], None]) -> bytes:
+def _download(data_set: DataSet, stem: str, folder: Path, progress: Callable[[str], None]) -> Path:
     url = f"{data_set.url}{stem}.gz"
     way_out = "Fetch the four IDX files another way, and name their folder with --from."
     progress(f"Downloading {url}")
@@ -115,4 +101,5 @@ def _download(data_set: DataSet, stem: str, progress: Callable[[str], None]) -> 
         raise RunError(f"cannot download {url}: {cause}. {way_out}") from None
     if hashlib.md5(content, usedforsecurity=False).hexdigest() != data_set.published_md5[stem]:
         raise RunError(f"{url} does not have its published checksum. {way_out}")
-    return content
+    (path := folder / f"{stem}.gz").write_bytes(content)
+    return path

@@ -1,57 +1,164 @@
-"""Random access to labelled records, whatever the format on disk."""
+"""Opening a path as a store, whatever its format."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
-from dtrain.data.lmdb_store import open_lmdb
-from dtrain.data.survey import Survey
+from dtrain.data.array_files import open_idx, open_numpy
+from dtrain.data.cifar import CifarStore
+from dtrain.data.csv_store import open_csv
+from dtrain.data.detect import backend_of, splits_of
+from dtrain.data.image_list import open_image_list
+from dtrain.data.image_store import open_image_folder
+from dtrain.data.kvfile import KvfileStore
+from dtrain.data.lmdb_store import LmdbStore
+from dtrain.data.reading import Reading, with_channels
+from dtrain.data.survey import Batch, Survey
+from dtrain.data.survey import Store as Store
 from dtrain.errors import InputError, suggest
 
+# In the folder of a converted store: what its records have no room for, such as class names.
+SURVEY_FILE = "survey.json"
 
-class Store(Protocol):
-    @property
-    def survey(self) -> Survey: ...
+BACKENDS: dict[str, Callable[[Path, Reading], Store]] = {
+    "lmdb": LmdbStore,
+    "kvfile": KvfileStore,
+    "textfile": open_csv,
+    "idx": open_idx,
+    "cifar": CifarStore,
+    "numpy": open_numpy,
+    "imagefolder": open_image_folder,
+    "imagelist": open_image_list,
+}
+AS_IT_IS = Reading()
 
-    def read(self, indices: NDArray[np.int64]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """One row of uint8 or float32 values in C,H,W order for each index, and the labels.
 
-        Labels are int64 or float32: (N,) if a record has one, otherwise (N, label_count).
-        There may be no indices, and several threads may read at once.
-        """
+def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
+    """Open a store for reading. An empty backend is told from the path."""
+    with reading_from(path):
+        backend, place = locate(backend, path, reading)
+        store = BACKENDS[backend](place, reading)
+        if backend in ("lmdb", "kvfile"):
+            store = _with_kept_survey(store, place / SURVEY_FILE)
+        if reading.bgr:
+            store.survey = store.survey._replace(bgr=True)
+        return store
+
+
+def locate(backend: str, path: str, reading: Reading) -> tuple[str, Path]:
+    """The backend, and the file or folder that it is to read."""
+    if backend and backend not in BACKENDS:
+        raise InputError(f'unknown backend "{backend}". {suggest(backend, BACKENDS)}')
+    if not path or "\0" in path:
+        raise InputError('the store has no path. Give one, as in path: "data/train".')
+    if not (place := Path(path)).exists():
+        raise InputError(missing_path(place))
+    if not (place.is_file() or place.is_dir()):
+        raise InputError(f"{path} is a pipe or a device. Save its data to a file.")
+    splits = splits_of(place)
+    if reading.split in splits or (len(splits) == 1 and not reading.split):
+        place = splits[reading.split or next(iter(splits))]
+    elif splits:
+        inner = [f'"{found}"' for found in splits.values() if found != place]
+        raise InputError(
+            f"{path} holds the splits {', '.join(splits)}. Choose one, as in split: "
+            f'"{next(iter(splits))}"{", or name " * bool(inner)}{" or ".join(inner)}.'
+        )
+    elif reading.split:
+        raise InputError(f'{path} has no split "{reading.split}". Leave split out.')
+    return backend or backend_of(place, reading), place
+
+
+@contextmanager
+def reading_from(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def open_like(path: str, trained: Survey, reading: Reading = AS_IT_IS) -> Store:
+    """Any data, labelled or not, as records like those that a net was trained on."""
+    with reading_from(path):
+        splits = splits_of(Path(path)) if path and not reading.split else {}
+    reading = replace(
+        reading,
+        shape=trained.shape,
+        split=reading.split or next(reversed(splits), ""),
+        bgr=trained.bgr,
+        like=trained,
+        once=True,
+    )
+    store = open_store("", path, reading)
+    if fitted := with_shape(store, trained.shape):
+        return fitted
+    raise InputError(
+        f"the records of {path} are {list(store.survey.shape)}, but the net was trained on "
+        f"{list(trained.shape)}. Give it records of that shape."
+    )
+
+
+def with_shape(store: Store, shape: tuple[int, ...]) -> Store | None:
+    """Its records laid out in this shape, or resized to it if they are images; None if neither."""
+    shape, found = with_channels(shape), store.survey.shape
+    if shape == found:
+        return store
+    if len(shape) == len(found) == 3:
+        fits = shape[0] == found[0] or {shape[0], found[0]} == {1, 3}
+    else:
+        fits = math.prod(shape) == math.prod(found)
+    return _View(store, store.survey._replace(shape=shape)) if fits else None
+
+
+def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
+    """As `store.read`, but NaN and infinity are refused."""
+    batch = store.read(indices)
+    for array, part in zip(batch, ("value", "label"), strict=True):
+        if array.dtype.kind == "f" and not np.isfinite(array).all():
+            row, *column = np.argwhere(~np.isfinite(array))[0].tolist()
+            raise InputError(
+                f"{store.describe(int(indices[row]))}: its {' '.join([part, *map(str, column)])} "
+                f"is {array[row, *column]} as a float32. Fill it in, or remove the record."
+            )
+    return batch
+
+
+class _View:
+    """A store's records with another shape, other names, or without their labels."""
+
+    def __init__(self, store: Store, survey: Survey) -> None:
+        self._store, self.survey = store, survey
 
     def describe(self, index: int) -> str:
-        """The record's name in messages, by which a user can find it."""
+        return self._store.describe(index)
+
+    def read(self, indices: NDArray[np.int64]) -> Batch:
+        values, labels = self._store.read(indices)
+        shape, found = self.survey.shape, self._store.survey.shape
+        if len(shape) == len(found) == 3 and shape != found:
+            from dtrain.data.images import resize
+
+            resized = [resize(record.reshape(found), shape) for record in values]
+            values = np.array(resized, values.dtype).reshape(len(indices), math.prod(shape))
+        return values, labels if self.survey.label_count else np.empty((len(indices), 0), np.int64)
 
 
-_BACKENDS: dict[str, Callable[[Path], Store]] = {"lmdb": open_lmdb}
-
-
-def open_store(backend: str, path: str) -> Store:
-    """Open a store for reading. Opening it again costs nothing unless it changed on disk."""
-    if backend not in _BACKENDS:
-        raise InputError(f'unknown backend "{backend}". {suggest(backend, _BACKENDS)}')
-    if not path:
-        raise InputError('the store has no path. Give one, as in path: "data/train".')
+def _with_kept_survey(store: Store, path: Path) -> Store:
+    if not path.is_file():
+        return store
+    found = store.survey
     try:
-        if not Path(path).exists():
-            raise InputError(missing_path(Path(path)))
-        return _BACKENDS[backend](Path(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}.") from None
-
-
-def open_like(path: str, trained: Survey) -> Store:
-    """Any data, labelled or not, as records like those that a net was trained on."""
-    store = open_store("lmdb", path)
-    if math.prod(store.survey.shape) != math.prod(trained.shape):
-        raise InputError(
-            f"the records of {path} are {list(store.survey.shape)}, but the net was trained on "
-            f"{list(trained.shape)}. Give it records of that shape."
-        )
-    return store
+        kept = Survey.from_json(path.read_bytes())
+        names = [*kept.class_names, *kept.columns, *kept.label_columns, kept.roles]
+        is_whole = all(isinstance(name, str) for name in names)
+    except (ValueError, TypeError, AttributeError):
+        is_whole = False
+    if not is_whole or kept.label_count not in (0, found.label_count):
+        raise InputError(f"{path} is damaged, or of another store. Convert the data again.")
+    return _View(store, kept._replace(records=found.records, shape=found.shape))

@@ -1,7 +1,16 @@
-"""What is known of some records without reading them."""
+"""What every store offers, and what is known of its records without reading them."""
 
 import json
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
+
+BLOCK_VALUES = 1 << 20  # What is held at once while records stream by.
 
 
 class Survey(NamedTuple):
@@ -13,14 +22,40 @@ class Survey(NamedTuple):
     class_names: tuple[str, ...] = ()  # What label 0, 1, ... stands for, if the store says.
     columns: tuple[str, ...] = ()  # The names of a table's values, if it has a header,
     label_columns: tuple[str, ...] = ()  # and those of its labels.
+    # For each column of a table: "v" for a value, "l" for a label, "-" for one that is left out.
+    roles: str = ""
+    bgr: bool = False  # The order of an image's colours.
 
     def to_json(self) -> str:
         return json.dumps(self._asdict())
 
     @classmethod
-    def from_json(cls, text: str) -> "Survey":
+    def from_json(cls, text: str | bytes) -> "Survey":
         fields = json.loads(text)
         for name, value in fields.items():
             if isinstance(value, list):
                 fields[name] = tuple(value)
         return cls(**fields)
+
+
+class Store(Protocol):
+    """Random access to records, whatever the format on disk."""
+
+    survey: Survey
+
+    def read(self, indices: NDArray[np.int64]) -> Batch:
+        """One row of uint8 or float32 values in C,H,W order for each index, and the labels.
+
+        Labels are int64 or float32: (N,) if a record has one, otherwise (N, label_count).
+        There may be no indices, and several threads may read at once.
+        """
+
+    def describe(self, index: int, /) -> str:
+        """The record's name in messages, by which a user can find it."""
+
+
+def blocks(survey: Survey) -> Iterator[NDArray[np.int64]]:
+    """The indices of all records, a few at a time."""
+    step = min(max(BLOCK_VALUES // math.prod(survey.shape), 1), 4096)
+    for start in range(0, survey.records, step):
+        yield np.arange(start, min(start + step, survey.records), dtype=np.int64)

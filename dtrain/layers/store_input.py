@@ -2,15 +2,20 @@
 
 import math
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dtrain.data.classes import Numbering, spell
+from dtrain.data.classes import UNKNOWN, Numbering, spell
 from dtrain.data.order import record_indices
-from dtrain.data.store import Store, open_store
-from dtrain.data.survey import Survey
-from dtrain.errors import InputError
+from dtrain.data.reading import Reading, with_channels
+from dtrain.data.statistics import read_statistic
+from dtrain.data.store import open_store, read_finite
+from dtrain.data.survey import Store, Survey
+from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, register, require_at_least
@@ -26,19 +31,27 @@ class StoreInput(Input):
 
     def take_survey(self) -> Survey:
         self.statistics  # noqa: B018 - a bad mean or std file is refused before training
-        return self.store.survey
+        return self.store.survey._replace(shape=self._shape_of(self.store.survey))
+
+    def _shape_of(self, survey: Survey) -> Shape:
+        conf = self.conf.store_conf
+        shape = tuple(conf.shape) or survey.shape
+        if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(survey.shape):
+            hint = " Check has_label and label_column, too." if survey.roles else ""
+            raise InputError(
+                f"shape is {list(shape)}, but the records of {conf.path} are "
+                f"{list(survey.shape)}. Correct shape, or leave it out.{hint}"
+            )
+        return with_channels(shape)
 
     def setup(self) -> dict[str, tuple[int, ...]]:
         conf = self.conf.store_conf
         self.batch_size = sum(conf.batchsize)
         require_at_least(1, batchsize=min(conf.batchsize, default=0))
-        shape = tuple(conf.shape) or self.survey.shape
-        if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(self.survey.shape):
-            raise InputError(
-                f"shape is {list(shape)}, but the records of {conf.path} are "
-                f"{list(self.survey.shape)}. Correct shape, or leave it out."
-            )
-        self.record_shape = (1, *shape) if len(shape) == 2 else shape
+        require_at_least(0, random_skip=conf.random_skip)
+        if len(set(conf.class_name)) < len(conf.class_name):
+            raise InputError("class_name lists a class twice. Remove one.")
+        self.record_shape = self._shape_of(self.survey)
         self.class_names = tuple(conf.class_name) or self.survey.class_names
         return {}
 
@@ -51,8 +64,10 @@ class StoreInput(Input):
         # The key leaves out the layer, so that stores of matching records stay matched.
         key = random_key(context.seed, "shuffle") if shuffle else None
         positions = step * self.batch_size + context.rows[VALUES]
+        if conf.random_skip and context.training:
+            positions += random_key(context.seed, "skip") % (conf.random_skip + 1)
         indices = record_indices(positions, self.store.survey.records, key)
-        values, labels = self.store.read(indices)
+        values, labels = read_finite(self.store, indices)
         records = values.reshape(len(indices), *self.record_shape)
         mean, scale = (array.reshape(self.record_shape) for array in self.statistics)
         targets = labels.astype(np.float32).reshape(len(indices), self.store.survey.label_count)
@@ -69,12 +84,25 @@ class StoreInput(Input):
         if self.classes == sys.maxsize:
             return classes
         if (outside := np.flatnonzero((classes < 0) | (classes >= self.classes))).size:
-            raise InputError(
-                f"{self.store.describe(int(indices[outside[0]]))} has label "
-                f"{spell(labels[outside[0]])}, but the net has {self.classes} classes, 0 to "
-                f"{self.classes - 1}. Correct the label, or raise the last layer's num_output."
-            )
+            place, label = self.store.describe(int(indices[outside[0]])), labels[outside[0]]
+            raise InputError(f"{place} {self._complaint(label, classes[outside[0]])}")
         return classes
+
+    def _complaint(self, label: Any, found: int) -> str:
+        names = self.store.survey.class_names
+        if names and 0 <= label < len(names):
+            mend = suggest(names[label], self.class_names)
+            return f'is of class "{names[label]}", which the net does not have. {mend}'
+        if label != int(label):
+            return f"has label {label:g}, which is no class. To predict it, use kEuclideanLoss."
+        if found == UNKNOWN != label:
+            return (
+                f"has label {spell(label)}, which is not among the classes. Add it to class_name."
+            )
+        return (
+            f"has label {spell(label)}, but the net has {self.classes} classes, 0 to "
+            f"{self.classes - 1}. Correct the label, or raise the last layer's num_output."
+        )
 
     @cached_property
     def _numbering(self) -> Numbering:
@@ -82,31 +110,36 @@ class StoreInput(Input):
 
     @cached_property
     def store(self) -> Store:
-        if not self.conf.store_conf.path:
+        conf = self.conf.store_conf
+        if not conf.path:
             raise InputError('it has no data. Add store_conf { path: "..." batchsize: 64 }.')
-        return open_store(self.conf.store_conf.backend, self.conf.store_conf.path)
+        return open_store(conf.backend, conf.path, replace(Reading.of(conf), notify=_notify))
 
     @cached_property
     def statistics(self) -> tuple[Array, Array]:
         """The mean and 1 / std of each element, flat and in C,H,W order."""
         conf = self.conf.store_conf
-        mean = self._per_element("mean", conf.mean_file, conf.mean_value)
-        std = self._per_element("std", conf.std_file, conf.std_value)
-        if not std.all():
+        mean = self._per_element("mean", conf.mean_file, conf.mean_value or [0])
+        std = self._per_element("std", conf.std_file, conf.std_value or [1])
+        if (abs(std) < np.finfo(np.float32).tiny).any():
             raise InputError(f"{conf.std_file or 'std_value'} holds a std of 0. Use 1 instead.")
         return mean, 1 / std
 
-    def _per_element(self, name: str, path: str, constant: float) -> Array:
-        size = math.prod(self.store.survey.shape)
-        values = np.full(size, constant, np.float32)
-        if path:
-            first, _ = open_store(self.conf.store_conf.backend, path).read(np.zeros(1, np.int64))
-            values = first[0].astype(np.float32)
-        if values.size != size:
+    def _per_element(self, name: str, path: str, given: Sequence[float]) -> Array:
+        shape = self._shape_of(self.store.survey)
+        size, source = math.prod(shape), f"{name}_file {path}" if path else f"{name}_value"
+        found = read_statistic(path, shape, self.conf.store_conf.separator) if path else given
+        with np.errstate(over="ignore"):
+            values = np.array(found, np.float32)
+        if values.size not in (1, shape[0], size):
             raise InputError(
-                f"{name}_file {path} has {values.size} values, but a record has {size}. "
-                "Compute it from these records."
+                f"{source} has {values.size} values, but a record has {size}, in shape "
+                f"{list(shape)}. Give one value, one for each channel, or one for each element."
             )
         if not np.isfinite(values).all():
-            raise InputError(f"{path or name + '_value'} is not finite. Give a number.")
-        return values
+            raise InputError(f"{source} is not finite. Give a number.")
+        return np.repeat(values, size // values.size)
+
+
+def _notify(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

@@ -24,13 +24,45 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64train/proto/records.proto\x12\x06\x64train\"z\n\x05\x44\x61tum\x12\x10\n\x08\x63hannels\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05label\x18\x05 \x01(\x05\x12\x12\n\nfloat_data\x18\x06 \x03(\x02\x12\x0f\n\x07\x65ncoded\x18\x07 \x01(\x08')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x64train/proto/records.proto\x12\x06\x64train\"\x8f\x01\n\x05\x44\x61tum\x12\x10\n\x08\x63hannels\x18\x01 \x01(\x05\x12\x0e\n\x06height\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\x12\r\n\x05label\x18\x05 \x01(\x05\x12\x12\n\nfloat_data\x18\x06 \x03(\x02\x12\x0f\n\x07\x65ncoded\x18\x07 \x01(\x08\x12\x13\n\x06target\x18\xe8\x07 \x03(\x02\x42\x02\x10\x01\"\x85\x01\n\x0bRecordProto\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\r\n\x05label\x18\x02 \x01(\x05\x12\r\n\x05pixel\x18\x03 \x01(\x0c\x12\x10\n\x04\x64\x61ta\x18\x04 \x03(\x02\x42\x02\x10\x01\x12\"\n\x05image\x18\x05 \x01(\x0b\x32\x13.dtrain.RecordProto\x12\x13\n\x06target\x18\xe8\x07 \x03(\x02\x42\x02\x10\x01\"t\n\x0fSingaCheckpoint\x12\x0c\n\x04name\x18\x04 \x03(\t\x12*\n\x04\x62lob\x18\x05 \x03(\x0b\x32\x1c.dtrain.SingaCheckpoint.Blob\x1a\'\n\x04\x42lob\x12\r\n\x05shape\x18\x01 \x03(\x05\x12\x10\n\x04\x64\x61ta\x18\x02 \x03(\x02\x42\x02\x10\x01\"\xb6\x01\n\tCaffeBlob\x12\x0b\n\x03num\x18\x01 \x01(\x05\x12\x10\n\x08\x63hannels\x18\x02 \x01(\x05\x12\x0e\n\x06height\x18\x03 \x01(\x05\x12\r\n\x05width\x18\x04 \x01(\x05\x12\x10\n\x04\x64\x61ta\x18\x05 \x03(\x02\x42\x02\x10\x01\x12&\n\x05shape\x18\x07 \x01(\x0b\x32\x17.dtrain.CaffeBlob.Shape\x12\x17\n\x0b\x64ouble_data\x18\x08 \x03(\x01\x42\x02\x10\x01\x1a\x18\n\x05Shape\x12\x0f\n\x03\x64im\x18\x01 \x03(\x03\x42\x02\x10\x01\"\xe6\x02\n\nCaffeModel\x12*\n\x06layers\x18\x02 \x03(\x0b\x32\x1a.dtrain.CaffeModel.V1Layer\x12\'\n\x05layer\x18\x64 \x03(\x0b\x32\x18.dtrain.CaffeModel.Layer\x1a\x62\n\x05Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04type\x18\x02 \x01(\t\x12\x0e\n\x06\x62ottom\x18\x03 \x03(\t\x12\x0b\n\x03top\x18\x04 \x03(\t\x12 \n\x05\x62lobs\x18\x07 \x03(\x0b\x32\x11.dtrain.CaffeBlob\x1a\x39\n\x07V0Layer\x12\x0c\n\x04name\x18\x01 \x01(\t\x12 \n\x05\x62lobs\x18\x32 \x03(\x0b\x32\x11.dtrain.CaffeBlob\x1a\x64\n\x07V1Layer\x12)\n\x05layer\x18\x01 \x01(\x0b\x32\x1a.dtrain.CaffeModel.V0Layer\x12\x0c\n\x04name\x18\x04 \x01(\t\x12 \n\x05\x62lobs\x18\x06 \x03(\x0b\x32\x11.dtrain.CaffeBlob')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.records_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DATUM']._serialized_start=38
-  _globals['_DATUM']._serialized_end=160
+  _globals['_DATUM'].fields_by_name['target']._loaded_options = None
+  _globals['_DATUM'].fields_by_name['target']._serialized_options = b'\020\001'
+  _globals['_RECORDPROTO'].fields_by_name['data']._loaded_options = None
+  _globals['_RECORDPROTO'].fields_by_name['data']._serialized_options = b'\020\001'
+  _globals['_RECORDPROTO'].fields_by_name['target']._loaded_options = None
+  _globals['_RECORDPROTO'].fields_by_name['target']._serialized_options = b'\020\001'
+  _globals['_SINGACHECKPOINT_BLOB'].fields_by_name['data']._loaded_options = None
+  _globals['_SINGACHECKPOINT_BLOB'].fields_by_name['data']._serialized_options = b'\020\001'
+  _globals['_CAFFEBLOB_SHAPE'].fields_by_name['dim']._loaded_options = None
+  _globals['_CAFFEBLOB_SHAPE'].fields_by_name['dim']._serialized_options = b'\020\001'
+  _globals['_CAFFEBLOB'].fields_by_name['data']._loaded_options = None
+  _globals['_CAFFEBLOB'].fields_by_name['data']._serialized_options = b'\020\001'
+  _globals['_CAFFEBLOB'].fields_by_name['double_data']._loaded_options = None
+  _globals['_CAFFEBLOB'].fields_by_name['double_data']._serialized_options = b'\020\001'
+  _globals['_DATUM']._serialized_start=39
+  _globals['_DATUM']._serialized_end=182
+  _globals['_RECORDPROTO']._serialized_start=185
+  _globals['_RECORDPROTO']._serialized_end=318
+  _globals['_SINGACHECKPOINT']._serialized_start=320
+  _globals['_SINGACHECKPOINT']._serialized_end=436
+  _globals['_SINGACHECKPOINT_BLOB']._serialized_start=397
+  _globals['_SINGACHECKPOINT_BLOB']._serialized_end=436
+  _globals['_CAFFEBLOB']._serialized_start=439
+  _globals['_CAFFEBLOB']._serialized_end=621
+  _globals['_CAFFEBLOB_SHAPE']._serialized_start=597
+  _globals['_CAFFEBLOB_SHAPE']._serialized_end=621
+  _globals['_CAFFEMODEL']._serialized_start=624
+  _globals['_CAFFEMODEL']._serialized_end=982
+  _globals['_CAFFEMODEL_LAYER']._serialized_start=723
+  _globals['_CAFFEMODEL_LAYER']._serialized_end=821
+  _globals['_CAFFEMODEL_V0LAYER']._serialized_start=823
+  _globals['_CAFFEMODEL_V0LAYER']._serialized_end=880
+  _globals['_CAFFEMODEL_V1LAYER']._serialized_start=882
+  _globals['_CAFFEMODEL_V1LAYER']._serialized_end=982
 # @@protoc_insertion_point(module_scope)

@@ -58,8 +58,8 @@ def mirror(source, publish):
 
 def contents(path: Path):
     store = open_store("lmdb", str(path))
-    values, labels = store.read(np.arange(len(store)))
-    return store.shape, values.ravel().tolist(), labels.tolist()
+    values, labels = store.read(np.arange(store.survey.records))
+    return store.survey.shape, values.ravel().tolist(), labels.tolist()
 
 
 def assert_prepared(out: Path) -> None:
@@ -83,7 +83,7 @@ def test_idx_files_in_each_spelling(tmp_path, out, dash, suffix, files):
         (GZIPPED["t10k-labels-idx1-ubyte"][:-9], "ubyte.gz: the gzip file is damaged"),
         (b"<html>Not found</html>", "ubyte.gz: this is not an IDX file"),
         (struct.pack(">2I", 2049, 2**32 - 1), "says 4294967295 values, but 0 follow"),
-        (FILES["train-labels-idx1-ubyte"], "has 1 images, but .* has 3 labels"),
+        (FILES["train-labels-idx1-ubyte"], "has 1 records, but .* has 3 labels"),
     ],
 )
 def test_a_bad_last_file_leaves_no_store(source, out, content, message):
@@ -141,6 +141,6 @@ def test_the_sample_is_the_start_of_fashion_mnist(out):
     write_sample(out)
     for name, count, labels in [("train", 5000, [9, 0, 0, 3, 0]), ("test", 1000, [9, 2, 1, 1, 6])]:
         store = open_store("lmdb", str(out / name))
-        assert (len(store), store.shape) == (count, (1, 28, 28))
+        assert (store.survey.records, store.survey.shape) == (count, (1, 28, 28))
         assert store.read(np.arange(5))[1].tolist() == labels
     assert "Zalando" in (out / "LICENSE.txt").read_text()

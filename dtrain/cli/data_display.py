@@ -1,0 +1,66 @@
+"""Progress and results of the commands that read data."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from dtrain.data.classes import spell
+from dtrain.data.convert import Progress
+from dtrain.data.statistics import Tally
+
+_BAR, _MOST_CLASSES_SHOWN = 30, 100
+
+
+@contextmanager
+def progress_display() -> Iterator[Progress]:
+    """Bars on a terminal; otherwise a line as each store begins."""
+    if not sys.stderr.isatty():
+
+        def say(title: str, done: int, total: int) -> None:
+            if not done:
+                print(f"{title}: {total:,} records", file=sys.stderr, flush=True)
+
+        yield say
+        return
+    import rich.console
+    import rich.markup
+    import rich.progress
+
+    with rich.progress.Progress(console=rich.console.Console(stderr=True), transient=True) as bars:
+
+        def show(title: str, done: int, total: int) -> None:
+            if not done:
+                bars.add_task(rich.markup.escape(title), total=total)
+            bars.update(bars.task_ids[-1], completed=done)
+
+        yield show
+
+
+def description(tally: Tally) -> Iterator[str]:
+    survey = tally.survey
+    yield f"records  {survey.records:,}"
+    kind = "uint8" if tally.all_bytes else "float32"
+    yield f"shape    {' x '.join(map(str, survey.shape))}, {kind}"
+    for name, values in zip(("mean", "std"), tally.by_channel(), strict=True):
+        yield f"{name:8} {_numbers(values.tolist())}"
+    named = f" ({', '.join(survey.label_columns)})" if survey.label_columns else ""
+    counts = tally.classes
+    if not survey.label_count:
+        yield "labels   none"
+    elif counts is None or not (survey.class_names or 2 * len(counts) <= survey.records):
+        std = _numbers((tally.labels.variance**0.5).tolist())
+        yield f"labels   numbers{named} with mean {_numbers(tally.labels.mean.tolist())}, std {std}"
+    else:
+        yield f"classes  {len(counts):,}{named}"
+        names = dict(enumerate(survey.class_names))
+        shown = {label: names.get(label, spell(label)) for label in sorted(counts)}
+        width, most = min(max(map(len, shown.values())), 30), max(counts.values())
+        for label, name in list(shown.items())[:_MOST_CLASSES_SHOWN]:
+            share, bar = counts[label] / survey.records, "#" * round(_BAR * counts[label] / most)
+            yield f"  {name:{width}} {counts[label]:{len(f'{most:,}')},} {share:6.1%}  {bar}"
+        if len(shown) > _MOST_CLASSES_SHOWN:
+            yield f"  ... each has from {min(counts.values()):,} to {most:,} records"
+
+
+def _numbers(values: list[float]) -> str:
+    return " ".join(f"{value:.6g}" for value in values[:16]) + " ..." * (len(values) > 16)

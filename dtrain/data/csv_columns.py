@@ -1,0 +1,174 @@
+"""Which columns of a table are its values, and which its labels."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dtrain.config.fields import excerpt
+from dtrain.data.csv_dialect import LABEL_NAMES, Table
+from dtrain.data.reading import Reading
+from dtrain.data.survey import Survey
+from dtrain.errors import InputError, suggest
+
+TRUTHS = {"true": 1.0, "false": 0.0}
+_ROW_NUMBERS = ("", "unnamed: 0")  # What pandas and R call the column of them.
+
+
+class Columns(NamedTuple):
+    values: list[int]
+    labels: list[int]
+    margins: list[int]  # Empty ones at the edges, which must stay so.
+
+
+def choose_columns(table: Table, reading: Reading) -> Columns:
+    margins = _margins(table)
+    used = [column for column in range(table.width) if column not in margins]
+    if reading.like:
+        return Columns(*_as_trained(table, used, reading.like), margins)
+    labels = [_find(table, used, name) for name in reading.label_column]
+    left_out = {_find(table, used, name) for name in reading.ignore_column}
+    for column in used[:1] if table.header else ():
+        name = _name(table, column)
+        if name in _ROW_NUMBERS or (reading.guess and name == "id" and column not in labels):
+            left_out.add(column)
+            reading.notify(f"Leaving out {describe_column(table, column)}, which names the rows.")
+    used = [column for column in used if column not in left_out]
+    if reading.has_label and not labels and len(used) > 1:
+        labels = [_default_label(table, used, reading)]
+    if not (values := [column for column in used if column not in labels]):
+        raise InputError("no column is left for the values. Check separator and the columns named.")
+    return Columns(values, labels, margins)
+
+
+def describe_column(table: Table, column: int) -> str:
+    name = table.header[column] if table.header and column < table.width else ""
+    return f"column {column + 1}" + (f" ({excerpt(name)})" if name else "")
+
+
+def cells_of(table: Table, column: int) -> list[str]:
+    return [row.cells[column] for row in table.rows if len(row.cells) == table.width]
+
+
+def holds_truths(table: Table, column: int) -> bool:
+    return any(cell.lower() in TRUTHS for cell in cells_of(table, column)[:1])
+
+
+def holds_text(table: Table, column: int) -> bool:
+    cells = cells_of(table, column)
+    return 2 * sum(bool(cell) and not table.dialect.is_number(cell) for cell in cells) > len(cells)
+
+
+def _name(table: Table, column: int) -> str:
+    return _plain(table.header[column]) if table.header else ""
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def _margins(table: Table) -> list[int]:
+    def is_empty(column: int) -> bool:
+        return not _name(table, column) and not any(cells_of(table, column))
+
+    margins = []
+    # With no header, an empty first column is more likely a missing label than a margin.
+    for side in (range(table.width) if table.header else (), reversed(range(table.width))):
+        for column in side:
+            if not is_empty(column):
+                break
+            margins.append(column)
+    return margins
+
+
+def _find(table: Table, used: Sequence[int], wanted: str) -> int:
+    names = table.header or []
+    found = [column for column, name in enumerate(names) if name == wanted]
+    found = found or [column for column, name in enumerate(names) if _plain(name) == _plain(wanted)]
+    if len(found) > 1:
+        raise InputError(f"{len(found)} columns are named {excerpt(wanted)}. Rename all but one.")
+    if found:
+        return found[0]
+    if re.fullmatch(r"-?[0-9]{1,9}", wanted):
+        if not 0 < abs(position := int(wanted)) <= len(used):
+            raise InputError(
+                f"it has no column {wanted}. Count from 1 to {len(used)}, or back from -1."
+            )
+        return used[position - (position > 0)]
+    if not names:
+        raise InputError(f"it has no header, so no column {excerpt(wanted)}. Give a position.")
+    raise InputError(f"it has no column {excerpt(wanted)}. {suggest(wanted, names)}")
+
+
+def _default_label(table: Table, used: list[int], reading: Reading) -> int:
+    label = _evident_label(table, used)
+    if label is None and reading.guess:
+        first = cells_of(table, used[0])
+        counts_classes = all(map(str.isdecimal, first)) and 1 < len(set(first)) <= len(first) // 2
+        is_pixels = all(cell.isdecimal() for cell in table.rows[0].cells if cell)
+        label = used[0] if not table.header and (counts_classes or is_pixels) else used[-1]
+    if label is None and table.header:
+        raise InputError(
+            'no column is named "label". Say which one it is, as in label_column: '
+            f"{excerpt(table.header[used[-1]])}, or set has_label: false."
+        )
+    label = used[0] if label is None else label
+    if reading.guess:
+        reading.notify(
+            f"The label is {describe_column(table, label)}. Choose another with --label."
+        )
+    return label
+
+
+def _evident_label(table: Table, used: list[int]) -> int | None:
+    """The one column that has a label's name, or holds text, or is not one of x1, x2, x3, ..."""
+    stems = {column: re.sub(r"[0-9]+", "", _name(table, column)) for column in used}
+    counts = Counter(stems.values())
+    odd = [column for column in used if counts[stems[column]] == 1] if len(counts) == 2 else []
+    # "y" beside "x" is a coordinate unless those are the only two.
+    names = LABEL_NAMES[:-1] if len(used) > 2 and counts["x"] == 1 else LABEL_NAMES
+    for found in (
+        *([column for column in used if _name(table, column) == name] for name in names),
+        [c for c in used if holds_text(table, c) and not holds_truths(table, c)],
+        odd,
+    ):
+        if len(found) == 1:
+            return found[0]
+    return None
+
+
+def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[int], list[int]]:
+    """The values and, if it has them, the labels of a table like the one that was trained on."""
+    count = math.prod(trained.shape)
+    places: dict[str, list[int]] = {}
+    for column in used:
+        places.setdefault(_name(table, column), []).append(column)
+
+    def by_name(names: Sequence[str]) -> list[int]:
+        found = [places[name].pop(0) for name in map(_plain, names) if places.get(name)]
+        return found if len(found) == len(names) else []
+
+    if table.header and trained.columns:
+        if missing := [name for name in trained.columns if _plain(name) not in places]:
+            raise InputError(
+                f"it lacks the column {excerpt(missing[0])} that the net was trained on. Add or "
+                "rename it, or remove the header to have the columns taken in order."
+            )
+        values, labels = by_name(trained.columns), by_name(trained.label_columns)
+    else:
+        if table.header and _name(table, used[0]) in (*_ROW_NUMBERS, "id") and len(used) > count:
+            used = used[1:]
+        roles = trained.roles or "l" * trained.label_count + "v" * count
+        if not trained.roles and len(used) == count + 1:
+            label = _evident_label(table, used)
+            roles = "".join("l" if column == (label or used[0]) else "v" for column in used)
+        forms = (roles, roles.replace("l", ""), roles.replace("-", ""), "v" * count)
+        roles = next((form for form in forms if len(form) == len(used)), "")
+        values, labels = ([c for c, r in zip(used, roles, strict=False) if r == k] for k in "vl")
+    if not values:
+        raise InputError(
+            f"it has {len(used)} columns, but the net was trained on {count} values. "
+            "Give it those columns, with or without the label."
+        )
+    return values, labels if any(any(cells_of(table, column)) for column in labels) else []

@@ -1,0 +1,213 @@
+"""A table of numbers in a text file. It is parsed once per host, into the cache."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from itertools import dropwhile
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.config.fields import excerpt
+from dtrain.data.array_store import ArrayStore, FileArray
+from dtrain.data.cache import cached, stamp_of
+from dtrain.data.classes import are_whole, in_order
+from dtrain.data.csv_columns import (
+    TRUTHS,
+    choose_columns,
+    describe_column,
+    holds_text,
+    holds_truths,
+)
+from dtrain.data.csv_dialect import read_start
+from dtrain.data.reading import Reading
+from dtrain.data.survey import Batch, Store, Survey
+from dtrain.errors import InputError, located
+
+MAX_CLASSES = 1_000_000
+_BLOCK_CHARACTERS = 1 << 18
+_WORTH_A_NOTICE = 32 << 20
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def open_csv(path: Path, reading: Reading) -> Store:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a CSV file, or leave backend out.")
+    parser = _Parser(path, reading)
+    with cached(path, parser.variant, stamp_of(path), parser.write) as (file, about):
+        return _CsvStore(path, parser.survey, file, **about)
+
+
+class _CsvStore(ArrayStore):
+    """The cache holds the values, and then each row's labels and line number."""
+
+    def __init__(
+        self,
+        path: Path,
+        survey: Survey,
+        file: BinaryIO,
+        records: int,
+        names: list[str],
+        all_bytes: bool,
+        all_whole: bool,
+    ) -> None:
+        values = FileArray(file, 0, np.float32, (records, *survey.shape))
+        tails = FileArray(file, values.end, np.float64, (records, survey.label_count + 1))
+
+        def describe(index: int) -> str:
+            return f"{path}, line {int(tails[np.array([index])][0, -1])}"
+
+        super().__init__(values, None, describe)
+        self.survey = survey._replace(records=records, class_names=in_order(names))
+        numbers = {name: number for number, name in enumerate(self.survey.class_names)}
+        self._classes = np.array([numbers[name] for name in names], np.int64)
+        self._tails, self._all_bytes, self._all_whole = tails, all_bytes, all_whole
+
+    def read(self, indices: NDArray[np.int64]) -> Batch:
+        values, labels = self.values[indices], self._tails[indices][:, :-1]
+        is_class = self._all_whole and self.survey.label_count < 2
+        labels = labels.astype(np.int64 if is_class else np.float32)
+        return (
+            values.astype(np.uint8) if self._all_bytes else values,
+            (self._classes[labels] if self._classes.size else labels).reshape(
+                -1 if self.survey.label_count == 1 else labels.shape
+            ),
+        )
+
+
+class _Parser:
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.notify = path, reading.notify
+        self.table = table = read_start(path, reading)
+        with located(str(path)):
+            self.values, self.labels, self.margins = choose_columns(table, reading)
+        named = reading.text_labels or (reading.like and reading.like.class_names)
+        self.is_text = len(self.labels) == 1 and (holds_text(table, self.labels[0]) or bool(named))
+        # Where classes have names, a table may still give their numbers.
+        if reading.like and self.is_text and not holds_text(table, self.labels[0]):
+            self.is_text = any(map(table.dialect.is_number, reading.like.class_names))
+        self.takes_numbers = bool(named)
+        self.truths = {column for column in self.values if holds_truths(table, column)}
+        self.names: dict[str, int] = {}
+
+        roles = dict.fromkeys(self.values, "v") | dict.fromkeys(self.labels, "l")
+        self.left_out = {c for c in range(table.width) if c not in roles} - {*self.margins}
+        header = table.header
+        self.survey = Survey(
+            0,
+            (len(self.values),),
+            len(self.labels),
+            columns=tuple(header[column] for column in self.values) if header else (),
+            label_columns=tuple(header[column] for column in self.labels) if header else (),
+            roles="".join(roles.get(c, "-") for c in range(table.width) if c not in self.margins),
+        )
+        choices = self.values, self.labels, self.is_text, self.takes_numbers
+        self.variant = table.dialect, table.rows[0].line, choices
+
+    def write(self, out: BinaryIO) -> dict[str, Any]:
+        if self.path.stat().st_size > _WORTH_A_NOTICE:
+            self.notify(f"Parsing {self.path}, once for this host.")
+        records, all_bytes, all_whole = 0, True, True
+        first, last = self.values[0], self.values[-1]
+        is_run = self.values == list(range(first, last + 1))
+        chosen = slice(first, last + 1) if is_run else np.array(self.values)
+        with tempfile.TemporaryFile(dir=Path(out.name).parent) as tails:
+            for lines, texts in self._blocks():
+                block = self._parse(lines, texts)
+                values = np.ascontiguousarray(block[:, chosen], np.float32)
+                out.write(values.data)
+                tails.write(np.column_stack([block[:, self.labels], lines]).tobytes())
+                records += len(block)
+                all_bytes = all_bytes and bool((values == values.clip(0, 255).round()).all())
+                all_whole = all_whole and bool(are_whole(block[:, self.labels]).all())
+            tails.seek(0)
+            shutil.copyfileobj(tails, out)
+        flags = {"all_bytes": all_bytes, "all_whole": all_whole}
+        return {"records": records, "names": list(self.names), **flags}
+
+    def _blocks(self) -> Iterator[tuple[list[int], list[str]]]:
+        lines, texts, size, first = [], [], 0, self.table.rows[0].line
+        for line, text in dropwhile(lambda row: row[0] < first, self.table.dialect.rows(self.path)):
+            lines.append(line)
+            texts.append(text)
+            if (size := size + len(text)) >= _BLOCK_CHARACTERS:
+                yield lines, texts
+                lines, texts, size = [], [], 0
+        if lines:
+            yield lines, texts
+
+    def _parse(self, lines: list[int], texts: list[str]) -> NDArray[np.float64]:
+        if (block := self._numbers(texts)) is not None:
+            return block
+        if len(texts) == 1:
+            self._refuse(lines[0], texts[0])
+        half = len(texts) // 2
+        halves = self._parse(lines[:half], texts[:half]), self._parse(lines[half:], texts[half:])
+        return np.concatenate(halves)
+
+    def _numbers(self, texts: list[str]) -> NDArray[np.float64] | None:
+        """None if anything is wrong with these rows."""
+        converters: dict[int, Callable[[str], float]] = {
+            **dict.fromkeys(self.left_out, lambda cell: 0),
+            **dict.fromkeys(self.margins, lambda cell: np.nan if cell.strip() else 0),
+            **dict.fromkeys(self.truths, lambda cell: TRUTHS.get(cell.strip().lower(), np.nan)),
+            **dict.fromkeys(self.labels if self.is_text else (), self._class_of),
+        }
+        try:
+            block = self.table.dialect.parse(texts, np.float64, converters=converters)
+        except ValueError:
+            return None
+        is_whole = block.shape == (len(texts), self.table.width)
+        return block if is_whole and block.min() >= -_LARGEST and block.max() <= _LARGEST else None
+
+    def _class_of(self, cell: str) -> float:
+        name = self.table.dialect.restore(cell)
+        if name not in self.names:
+            if self._complaint(self.labels[0], name):
+                return np.nan
+            self.names[name] = len(self.names)
+        return self.names[name]
+
+    def _refuse(self, line: int, text: str) -> NoReturn:
+        table, place = self.table, f"{self.path}, line {line}"
+        cells = table.dialect.cells(text)
+        if len(cells) != table.width:
+            raise InputError(
+                f"{place}, {describe_column(table, min(len(cells), table.width))}: the row has "
+                f"{len(cells)} cells, but the table has {table.width}. Correct or remove the row."
+            )
+        for column, cell in enumerate(cells):
+            if complaint := self._complaint(column, cell):
+                if line == table.rows[0].line and not table.header and cell:
+                    complaint += " If this row names the columns, set has_header: true."
+                raise InputError(f"{place}, {describe_column(table, column)}: {complaint}")
+        raise InputError(f"{place}: its quotes are misplaced. Put them right after the separator.")
+
+    def _complaint(self, column: int, cell: str) -> str | None:
+        dialect, shown = self.table.dialect, excerpt(cell)
+        if column in self.left_out:
+            return None
+        if column in self.margins:
+            return f"{shown} lies outside the table. Remove it." if cell else None
+        if not cell:
+            return "the cell is empty. Fill it in, or remove the row."
+        if column in self.truths:
+            return None if cell.lower() in TRUTHS else f"{shown} is not true or false. Correct it."
+        mixed = "Correct it, or set text_labels if all labels are names."
+        if column in self.labels and self.is_text:
+            if len(self.names) >= MAX_CLASSES:
+                return f"there are over {MAX_CLASSES:,} classes. Choose another label column."
+            is_odd = dialect.is_number(cell) and not self.takes_numbers
+            return f"{shown} is a number among words. {mixed}" if is_odd else None
+        if not dialect.is_number(cell):
+            if column in self.labels:
+                return f"{shown} is not a number, as the other labels are. {mixed}"
+            return (
+                f"{shown} is not a plain number. Correct it, or leave the column out with "
+                "ignore_column (--ignore)."
+            )
+        if abs(float(cell.replace(",", "."))) > _LARGEST:
+            return f"{shown} is too large for a float32. Scale the column down."
+        return None

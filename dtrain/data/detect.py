@@ -1,0 +1,102 @@
+"""What a path holds: which format, and which splits if it is a whole data set."""
+
+import gzip
+import os
+import zlib
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from dtrain.data import cifar, idx, kvfile
+from dtrain.data.array_files import label_names, npz_pairs
+from dtrain.data.image_list import split_line
+from dtrain.data.image_store import is_hidden, is_image
+from dtrain.data.lines import NUMBER, numbered_lines
+from dtrain.data.reading import Reading
+from dtrain.data.splits import SPLITS, split_named
+from dtrain.errors import InputError
+
+_LMDB_MAGIC = bytes.fromhex("dec0efbe")
+_UNPACK = "is an archive. Unpack it, and name what it held."
+_NOT_READ = {
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".xz", ".bz2", ".7z", ".rar"), _UNPACK),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), 'is a workbook. Save it as "CSV UTF-8".'),
+    **dict.fromkeys(
+        (".parquet", ".h5", ".hdf5", ".pkl", ".pickle", ".pt", ".mat", ".json", ".jsonl"),
+        "is in a format that dtrain does not read. Save it as a CSV or a .npz file.",
+    ),
+}
+
+
+def backend_of(path: Path, reading: Reading) -> str:
+    if path.is_dir():
+        if (path / "data.mdb").exists():
+            return "lmdb"
+        if (path / kvfile.SHARD).exists():
+            return "kvfile"
+        is_cifar = any(any(path.glob(pattern)) for pattern in cifar.BATCHES.values())
+        return "cifar" if is_cifar else "imagefolder"
+    if complaint := _NOT_READ.get(Path(path.name.lower().removesuffix(".gz")).suffix):
+        raise InputError(f"{path} {complaint}")
+    start, size = _start_of(path), path.stat().st_size
+    if is_image(path.name):
+        return "imagefolder"
+    if start.startswith((b"\x93NUMPY", b"PK\3\4")) or path.suffix in (".npy", ".npz"):
+        return "numpy"
+    if start[16:20] == _LMDB_MAGIC:
+        return "lmdb"
+    if "batch" in path.name and path.suffix == ".bin" and not size % cifar.RECORD_BYTES:
+        return "cifar"
+    if idx.MAGIC.match(start):
+        return "idx"
+    if len(start) >= 8 and int.from_bytes(start[:8], "little") <= kvfile.MAX_KEY_BYTES:
+        return "kvfile"
+    if path.suffix == ".bin":
+        return "cifar"
+    return "imagelist" if _lists_files(path, reading) else "textfile"
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        start = file.read(32)
+    if start.startswith(idx.GZIP_MAGIC):
+        with suppress(gzip.BadGzipFile, EOFError, zlib.error), gzip.open(path) as unzipped:
+            return unzipped.read(32)
+    return start
+
+
+def _lists_files(path: Path, reading: Reading) -> bool:
+    for _, line in islice(numbered_lines(path), 10):
+        name, label = split_line(line)
+        if is_image(name) and label.count(",") + label.count(";") + label.count("\t") < 2:
+            return True
+        places = (Path(root, name) for root in (reading.image_folder or path.parent, ""))
+        if not NUMBER.fullmatch(name) and any(map(os.path.isfile, places)):
+            return True
+    return False
+
+
+def splits_of(path: Path) -> dict[str, Path]:
+    """Where each split of a whole data set lies. It is empty for a path that is one store."""
+    if not path.is_dir():
+        named = npz_pairs(path) if path.suffix == ".npz" else {}
+        return {split: path for split in SPLITS if split in named}
+    if (backend := backend_of(path, Reading())) == "cifar":
+        return {split: path for split, pattern in cifar.BATCHES.items() if any(path.glob(pattern))}
+    if backend != "imagefolder":
+        return {}
+    entries = sorted(entry for entry in path.iterdir() if not is_hidden(entry.name))
+    labels = {name.removesuffix(".gz") for entry in entries for name in label_names(entry.name)}
+    found: dict[str, Path] = {}
+    for entry in entries:
+        split = split_named(entry.name)
+        is_data = entry.name.removesuffix(".gz") not in labels and not is_image(entry.name)
+        if split and is_data and entry.suffix not in _NOT_READ:
+            # A list or a table has the labels that a folder of the same name lacks.
+            found[split] = entry if entry.is_file() or split not in found else found[split]
+    folders = [entry for entry in entries if entry.is_dir()]
+    if not found and len(folders) == 1:  # As an archive unpacks.
+        return splits_of(folders[0])
+    # "train" may also be the class of vehicles, beside "bus" and "car".
+    is_class = len(found) == 1 and len(folders) > 1 and next(iter(found.values())).is_dir()
+    return {} if is_class else {split: found[split] for split in SPLITS if split in found}

@@ -1,0 +1,119 @@
+"""A text file of `path label` lines."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dtrain.config.fields import excerpt
+from dtrain.config.paths import missing_path
+from dtrain.data.classes import in_order, whole_or_float
+from dtrain.data.image_store import IMAGE_SUFFIXES, open_files
+from dtrain.data.lines import NUMBER, numbered_lines
+from dtrain.data.reading import Reading
+from dtrain.data.survey import Store
+from dtrain.errors import InputError
+
+_MAX_LINE = 8192
+_SUFFIX = "|".join(map(re.escape, IMAGE_SUFFIXES))
+# A path ends with its quotes or with an image's suffix; failing those, the last word is the label.
+_FORMS = [
+    re.compile(r'"([^"]*)"(?:[\s,;]+(.*))?'),
+    re.compile(rf"(.*?(?:{_SUFFIX}))(?:[\s,;]+(.*))?", re.IGNORECASE),
+    re.compile(r"(.*[^\s,;])[\s,;]+([^\s,;]+)"),
+    re.compile(r"(.*)()"),
+]
+
+
+class _Entry(NamedTuple):
+    line: int
+    name: str
+    label: str
+
+
+def split_line(line: str) -> tuple[str, str]:
+    """The path and the label, which may be empty."""
+    line = line[:_MAX_LINE].strip().rstrip(",;")
+    match = next(found for form in _FORMS if (found := form.fullmatch(line)))
+    return match[1].replace("\\", "/"), (match[2] or "").strip('"')
+
+
+def open_image_list(path: Path, reading: Reading) -> Store:
+    entries = _entries(path)
+    files = _locate(path, entries, reading.image_folder)
+    for entry, name in zip(entries, files, strict=True):
+        if not os.path.isfile(name):  # noqa: PTH113 - it also takes a name that is too long
+            raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))}")
+    return open_files(path, files, *_labels(path, entries, reading), reading)
+
+
+def image_folder_of(path: Path, reading: Reading) -> str:
+    """The `image_folder` that holds all of the list's images, and as little else as may be."""
+    return _common_folder(_locate(path, _entries(path), reading.image_folder)) or "."
+
+
+def _entries(path: Path) -> list[_Entry]:
+    entries = []
+    for number, line in numbered_lines(path):
+        if len(line) > _MAX_LINE:
+            raise InputError(
+                f"{path}, line {number}: it is past the limit of {_MAX_LINE:,} characters. "
+                "Write a path and a label on each line."
+            )
+        name, label = split_line(line)
+        if name and not name.startswith("#"):
+            entries.append(_Entry(number, name, label))
+    # A title or a header has no suffix, where the paths below it have one.
+    first = next((i for i, entry in enumerate(entries[:10]) if _has_suffix(entry.name)), 0)
+    if not entries:
+        raise InputError(f"{path} lists no files. Write a path and a label on each line.")
+    return (
+        entries[first:] if not any(NUMBER.fullmatch(e.label) for e in entries[:first]) else entries
+    )
+
+
+def _has_suffix(name: str) -> bool:
+    return bool(re.search(r"\.[a-zA-Z]\w*$", name))
+
+
+def _common_folder(names: list[str]) -> str:
+    return "".join(os.path.commonprefix(names).rpartition("/")[:2])  # noqa: RUF071
+
+
+def _locate(path: Path, entries: list[_Entry], folder: str) -> list[str]:
+    """Where the files are, going by the first."""
+    names = [entry.name for entry in entries]
+    # A copy of the images' own folder stands in for the folders that all their paths start with.
+    choices = [(folder, 0), (folder, len(_common_folder(names)))]
+    choices = choices if folder else [(str(path.parent), 0), ("", 0)]
+    if folder and Path(names[0]).is_absolute():
+        choices.reverse()
+    root, cut = next(
+        (c for c in choices if os.path.isfile(Path(c[0], names[0][c[1] :]))),  # noqa: PTH113
+        choices[0],
+    )
+    return [os.path.join(root, name[cut:]) for name in names]  # noqa: PTH118
+
+
+def _labels(
+    path: Path, entries: list[_Entry], reading: Reading
+) -> tuple[NDArray[Any] | None, tuple[str, ...]]:
+    if not any(entry.label for entry in entries):
+        return None, ()
+    words = [entry for entry in entries if not NUMBER.fullmatch(entry.label)]
+    for entry in words:
+        if not entry.label:
+            raise InputError(f"{path}, line {entry.line}: it has no label. Add one after the path.")
+    if len(words) == len(entries) or reading.text_labels:
+        names = in_order({entry.label for entry in entries})
+        numbers = {name: number for number, name in enumerate(names)}
+        return np.array([numbers[entry.label] for entry in entries], np.int64), names
+    if words:
+        raise InputError(
+            f"{path}, line {words[0].line}: the label {excerpt(words[0].label)} is a word among "
+            "numbers. Correct it, or set text_labels if all of them are names."
+        )
+    return whole_or_float(np.array([float(entry.label) for entry in entries])), ()
