@@ -1,5 +1,6 @@
 """A plan's summary as tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ PLACEMENTS = {None: "read by", 0: "rows over", 1: "features over", -1: "whole on
 def print_plan(plan: dict[str, Any]) -> None:
     layers = (
         (
-            layer["name"],
+            layer["name"] + f" ({layer['time_steps']} steps)" * (layer["time_steps"] > 1),
             layer["type"],
             f"{PLACEMENTS[layer['partition_dim']]} {_workers(layer['workers'])}",
             layer["shape"],
@@ -40,10 +41,11 @@ def print_plan(plan: dict[str, Any]) -> None:
 
 
 def _connections(plan: dict[str, Any]) -> Iterable[Sequence[str]]:
-    """One row for all the layers of a type that follow one layer."""
+    """One row for all the layers of a type that follow one layer, in any time step."""
     groups: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for connection in plan["connections"]:
-        groups[connection["name"].rpartition("/")[0], connection["type"]].append(connection)
+        after = re.sub(r"^\d+#", "", connection["name"].rpartition("/")[0])
+        groups[after, connection["type"]].append(connection)
     for (after, kind), group in groups.items():
         carried = sum(connection["bytes_per_step"] for connection in group)
         workers = _workers(sorted({connection["worker"] for connection in group}))

@@ -7,6 +7,9 @@ A job runs as a series of incarnations, and the first start is a recovery from n
 
 A fault halts every process. The next incarnation begins at the step that the servers can still
 serve or, if one of them has lost its state, at the newest checkpoint.
+
+Training runs on while a validation is scored. If that ends the job early, its step is saved, and
+a last incarnation runs the test from that checkpoint.
 """
 
 from enum import Enum, auto
@@ -82,6 +85,8 @@ class Conductor:
                 self.wants_checkpoint = True
             case events.StopWanted():
                 self.stopping = True
+            case events.Shortened() if self.cuts:
+                self.cuts.shorten()
         return []
 
     def _on_fault(self, fault: Fault) -> list[Action]:
@@ -89,7 +94,7 @@ class Conductor:
         if fault.processes and not lost and not fault.loses_reports:
             return []  # It is known already.
         self.causes.append(fault.cause)
-        if fault.is_final:
+        if fault.is_final and not self._is_overrun:  # Steps past the end may fail as they like.
             self.failure = self.failure or fault.cause
         if fault.loses_reports or any(process.role == SERVER for process in lost):
             self.cuts = None
@@ -100,9 +105,16 @@ class Conductor:
         if self.phase is Phase.MUSTERING:
             self.is_disturbed = True
         elif self.phase is not Phase.HALTING:
-            self.phase, self.awaited, self.halted_at = Phase.HALTING, set(self.running), {}
-            actions += [events.Halt(process, self.incarnation) for process in sorted(self.running)]
+            actions += self._halt()
         return actions
+
+    @property
+    def _is_overrun(self) -> bool:
+        return self.cuts is not None and self.cuts.is_overrun
+
+    def _halt(self) -> list[Action]:
+        self.phase, self.awaited, self.halted_at = Phase.HALTING, set(self.running), {}
+        return [events.Halt(process, self.incarnation) for process in sorted(self.running)]
 
     def _proceed(self) -> list[Action]:
         if self.awaited or self.dying or self.failure:
@@ -110,8 +122,13 @@ class Conductor:
         if self.phase is Phase.JOINING:
             self.phase = Phase.PREPARING
             return [events.Prepare(self.incarnation, keep=self.cuts is not None)]
+        if self.phase is Phase.TRAINING and self._is_overrun and self.saved == self.job.train_steps:
+            return self._halt()
         if self.phase is not Phase.HALTING:
             return []
+        if self._is_overrun:
+            self.phase, self.cuts = Phase.MUSTERING, None
+            return [events.Muster(restore=True)]
         self.got_to = max([self.got_to, *self.halted_at.values()])
         if (progress := max(self.got_to, self.saved or 0)) > self.furthest:
             self.furthest, self.restarts, self.first_cause = progress, 0, self.causes[0]

@@ -21,6 +21,7 @@ class Cuts:
         self.reached = dict.fromkeys(servers, origin)
         self.held: dict[Process, int] | None = None
         self.is_ending = self.is_saving = False
+        self.is_overrun = False  # Whether the processes have gone past the job's last step.
 
     def note(self, event: Reached | Held | Saved) -> None:
         match event:
@@ -30,6 +31,10 @@ class Cuts:
                 self.held[server] = step
             case Saved(step):
                 self.passed, self.is_saving = step, False
+
+    def shorten(self) -> None:
+        """End at a validation's cut. Its params are still held, since its save awaits the score."""
+        self.last_step, self.is_ending, self.is_overrun = self.job.train_steps, True, True
 
     @property
     def is_free(self) -> bool:
@@ -47,7 +52,7 @@ class Cuts:
             return []
         step, self.held = max(self.held.values(), default=self.passed), None
         if stopping:
-            self.last_step, self.is_ending = step, True
+            self.last_step, self.is_ending = min(step, self.last_step), True
         else:
             self.agreed = step
         return [Go(server, self.last_step, self.agreed) for server in self.servers]
@@ -59,8 +64,10 @@ class Cuts:
         # A checkpoint waits for the metrics before it, so that a resumed run lacks none.
         is_ready = all(at >= step for at in (*self.reached.values(), reported.trained))
         is_scored = reported.evaluated >= step or "validate" not in evaluations_at(self.job, step)
-        if self.is_saving or step == saved or not is_ready or not (is_scored or stopping):
+        is_last = step == self.last_step
+        is_settled = is_scored or (is_last and (stopping or self.is_overrun))
+        if self.is_saving or step == saved or not is_ready or not is_settled:
             return []
-        self.is_saving, is_last = True, step == self.last_step
+        self.is_saving = True
         is_needed = is_last or step == self.agreed or is_checkpoint(self.job, step)
         return [Save(step, is_last, only_if_best=not is_needed)]

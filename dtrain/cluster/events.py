@@ -81,6 +81,10 @@ class StopWanted(NamedTuple):
     pass
 
 
+class Shortened(NamedTuple):
+    """The job's train_steps has fallen to the step of the validation that has just ended."""
+
+
 Event: TypeAlias = (
     Mustered
     | Joined
@@ -94,6 +98,7 @@ Event: TypeAlias = (
     | Saved
     | CheckpointWanted
     | StopWanted
+    | Shortened
 )
 
 

@@ -29,6 +29,7 @@ class Journal:
         self.validations: dict[int, float] = {
             n["step"]: badness(n) for n in kept if n["phase"] == "validate"
         }
+        self.validation_lines = {n["step"]: n for n in kept if n["phase"] == "validate"}
         self.recorded = {(line["phase"], line["step"]) for line in kept}
         for path, text in (
             (workspace.job, job_text(job)),
@@ -41,6 +42,7 @@ class Journal:
     def add_line(self, line: Line) -> None:
         if line["phase"] == "validate":
             self.validations[line["step"]] = badness(line)
+            self.validation_lines.setdefault(line["step"], line)
         if (line["phase"], line["step"]) not in self.recorded:
             self._unwritten += _encoded(line)
             with suppress(OSError):  # A full disk may be free again for the next line.

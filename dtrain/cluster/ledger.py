@@ -12,7 +12,7 @@ from dtrain.net.model import evaluation_steps
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto.control_pb2 import Tally
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import next_display, next_evaluation
+from dtrain.runtime.calendar import NEVER, next_display, next_evaluation
 
 Line: TypeAlias = dict[str, Any]
 
@@ -36,10 +36,14 @@ class Ledger:
         self.workers = workers
         self.open.clear()
 
+    def shorten(self) -> None:
+        """The job now ends with its latest validation, so only a test is still to come."""
+        self.due = {p: self.job.train_steps if p == "test" else NEVER for p in self.due}
+
     def add(self, worker: int, tally: Tally, time: float) -> Line | None:
         """The finished line, if this was the last tally that it lacked."""
         phase, step = tally.phase, tally.step
-        if step < self.due[phase]:
+        if not self.due[phase] <= step <= self.job.train_steps:
             return None
         tallies = self.open[phase, step]
         tallies[worker] = tally

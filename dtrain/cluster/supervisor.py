@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,6 +23,7 @@ from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
 from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
+from dtrain.optim.stopping import stop_of
 from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto import control_pb2
@@ -59,8 +61,10 @@ class Supervisor:
         observer: Observer,
         launched_at: float,
     ) -> None:
+        job = deepcopy(job)  # Early stopping lowers its train_steps, for all that share it.
         self.job, self.model, self.origin = job, model, origin
         self.journal, self.observer, self.launched_at = journal, observer, launched_at
+        self._ends_early(origin.step)
         self.crew = Crew(job.cluster, journal, self.tell, self._on_report)
         self.muster = Muster(job, self.crew, observer.notice)
         self.archive = Archive(job, model, origin, journal, observer.notice)
@@ -253,7 +257,22 @@ class Supervisor:
                 if line := self.ledger.add(process.number, report.tally, seconds):
                     self.journal.add_line(line)
                     self.observer.record(line)
+                    if line["phase"] == "validate" and self._ends_early(line["step"]):
+                        self.ledger.shorten()
+                        self.tell(events.Shortened())
                     self.tell(self.ledger.progress)
+
+    def _ends_early(self, step: int) -> bool:
+        """Make this step the job's last, if the validations so far say so."""
+        stop = stop_of(self.job, self.journal.validation_lines.values())
+        if not stop or step >= self.job.train_steps:
+            return False
+        self.job.train_steps = step
+        self.journal.update_status(train_steps=step)
+        self.observer.notice(
+            f"Ending early at step {step:,}: validation last improved at step {stop.best_step:,}."
+        )
+        return True
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something whose failure is the job's."""

@@ -4,7 +4,9 @@ import math
 from fractions import Fraction
 
 from dtrain.errors import InputError
+from dtrain.layers.base import Score
 from dtrain.net.graph import Graph
+from dtrain.net.metrics import metrics_of
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 
@@ -22,3 +24,14 @@ def settle_length(job: JobProto, train: Graph) -> None:
     schedule = job.updater.learning_rate
     if schedule.type == updater_pb2.kCosine and not schedule.cosine_conf.HasField("change_freq"):
         schedule.cosine_conf.change_freq = max(job.train_steps, 1)
+
+
+def require_stopping_metric(job: JobProto, validation: Graph) -> None:
+    conf = job.early_stopping
+    metric = conf.Metric.Name(conf.metric).lower()
+    scores = {validation.nodes[n].layer.written_name: Score(rows=1) for n in validation.losses}
+    if metric not in metrics_of(validation, scores):
+        raise InputError(
+            f"early_stopping watches the {metric}, but the validate net has none. Choose the "
+            "other metric."
+        )

@@ -11,7 +11,7 @@ from dtrain.layers.inputs import Input
 from dtrain.layers.rbm import RBMLayer
 from dtrain.net.build import Surveyor, build_graph
 from dtrain.net.graph import Graph, Node
-from dtrain.net.length import settle_length
+from dtrain.net.length import require_stopping_metric, settle_length
 from dtrain.net.user_code import load_user_code
 from dtrain.optim.initialisers import check_init
 from dtrain.proto import updater_pb2
@@ -103,6 +103,8 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         phase: build_graph(job, phase, survey, train.inputs) for phase in evaluation_steps(job)
     }
     settle_length(job, train)
+    if job.HasField("early_stopping") and "validate" in graphs:
+        require_stopping_metric(job, graphs["validate"])
     if job.train_steps and not any(getattr(n.layer, "trains", False) for n in train.nodes.values()):
         raise InputError(
             "the train net has no loss. End it with a kSoftmaxLoss layer, or only test with "

@@ -4,12 +4,19 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from dtrain.proto.job_pb2 import EarlyStoppingProto
+from dtrain.config.timing import is_due
+from dtrain.proto.job_pb2 import EarlyStoppingProto, JobProto
 
 
 class Stop(NamedTuple):
     step: int
     best_step: int  # Of the last validation that counted as an improvement.
+
+
+def stop_of(job: JobProto, lines: Iterable[Mapping[str, Any]]) -> Stop | None:
+    """The validation that ended an earlier, shorter run counts only if it was due anyway."""
+    due = (line for line in lines if is_due(line["step"], job.validate_freq, job.validate_after))
+    return early_stop(job.early_stopping, due) if job.HasField("early_stopping") else None
 
 
 def early_stop(conf: EarlyStoppingProto, lines: Iterable[Mapping[str, Any]]) -> Stop | None:

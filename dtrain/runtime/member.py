@@ -78,6 +78,7 @@ class Member:
             self.arena = Arena(plan.layout.size, self.shared_file if shares else None)
             kind = Worker if self.process.role == WORKER else Server
             self.role = kind(plan, self.process.number, self.kernels, self.control)
+        self.plan.job.train_steps = setup.job.train_steps  # Early stopping may have lowered it.
         self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
         self.mailbox.watch(self.control.fileno(), self._obey)
         self.role.join(setup, self.mailbox)

@@ -5,6 +5,7 @@ from dtrain.errors import InputError
 from dtrain.optim.schedules import learning_rate
 from tests.in_process import plan_of
 from tests.jobs import TRAIN_RECORDS, smooth_job
+from tests.sequences import rbm, rbm_job
 
 
 def job_of(data, length, batch=10):
@@ -28,3 +29,11 @@ def test_a_cosine_ends_with_the_job(data):
 def test_a_job_gives_one_length(data):
     with pytest.raises(InputError, match="train_epochs and train_steps exclude each other"):
         parse_job(job_of(data, "train_steps: 3 train_epochs: 1"), "job.conf")
+
+
+def test_early_stopping_needs_its_metric(data):
+    rest = "train_steps: 1 validate_steps: 1 early_stopping { metric: ACCURACY }"
+    with pytest.raises(InputError, match="early_stopping needs validation"):
+        plan_of(rbm_job(data, rbm("data"), rest=rest))
+    with pytest.raises(InputError, match="watches the accuracy, but the validate net has none"):
+        plan_of(rbm_job(data, rbm("data"), rest=f"{rest} validate_freq: 1"))
