@@ -49,12 +49,14 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
 @click.option("--workspace", metavar="DIR", help="Where results go, instead of the cluster's.")
 @click.option("--resume", is_flag=True, help="Go on from the workspace's last checkpoint.")
 @click.option("--detach", is_flag=True, help="Return once the hosts have answered, and train on.")
+@click.option("--profile", is_flag=True, help="Time each layer and wait, and write a trace.")
 def launch(
     files: tuple[Path, ...],
     settings: tuple[str, ...],
     workspace: str | None,
     resume: bool,
     detach: bool,
+    profile: bool,
 ) -> None:
     """Train a job. Without CLUSTER, the job's own cluster block applies.
 
@@ -66,6 +68,7 @@ def launch(
     if detach and not detached:
         run_detached()
     from dtrain.cluster import launcher
+    from dtrain.cluster.profiles import Profiles
     from dtrain.display import Display, scores
 
     job, model = read_job(files, settings)
@@ -73,8 +76,14 @@ def launch(
         job.cluster.workspace = workspace
     folder = launcher.workspace_of(job)
     on_connected = partial(detached.let_go, folder) if detached else lambda: None
+    profiles = Profiles() if profile else None
     with closing(Display()) as display:
-        outcome = launcher.launch(job, model, resume, display, launched_at, on_connected)
+        outcome = launcher.launch(job, model, resume, display, launched_at, on_connected, profiles)
+    if profiles:
+        from dtrain.cli.profile_tables import print_profiles
+
+        print_profiles(profiles)
+        click.echo(f"trace: {folder.trace}")
     if not outcome.finished:
         where = (
             "with no checkpoint"

@@ -66,6 +66,10 @@ class Journal:
             with suppress(OSError), _replacing(self.workspace.status_file) as draft:
                 draft.write_text(json.dumps(status) + "\n")
 
+    def write_trace(self, trace: dict[str, Any]) -> None:
+        with _replacing(self.workspace.trace) as draft:
+            draft.write_text(json.dumps(trace, separators=(",", ":")))
+
     def publish_model(self, step: int) -> None:
         with _replacing(self.workspace.model) as draft:
             shutil.copyfile(self.workspace.checkpoint(step) / MODEL, draft)

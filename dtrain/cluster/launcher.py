@@ -10,6 +10,7 @@ from pathlib import Path
 from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.origin import fresh_origin, resumed_origin
+from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.slurm import was_requeued
 from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
 from dtrain.cluster.workspace import Workspace
@@ -30,8 +31,9 @@ def launch(
     observer: Observer,
     launched_at: float,
     on_connected: Callable[[], None] = lambda: None,
+    profiles: Profiles | None = None,
 ) -> Outcome:
-    """`on_connected` is called whenever every host has answered."""
+    """`on_connected` is called whenever every host has answered. `profiles` gets the timings."""
     workspace = workspace_of(job)
     workspace.require_ours()
     resume = resume or was_requeued()
@@ -48,10 +50,14 @@ def launch(
 
         async def supervise() -> Outcome:
             supervisor = Supervisor(job, model, origin, journal, observer, launched_at)
-            supervisor.on_connected = on_connected
+            supervisor.on_connected, supervisor.profiles = on_connected, profiles
             if threading.current_thread() is threading.main_thread():
                 _stop_on_signals(supervisor)
-            return await supervisor.run()
+            try:
+                return await supervisor.run()
+            finally:
+                if profiles:
+                    journal.write_trace(profiles.trace(launched_at))
 
         try:
             outcome = asyncio.run(supervise())

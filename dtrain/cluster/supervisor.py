@@ -17,6 +17,7 @@ from dtrain.cluster.journal import Journal
 from dtrain.cluster.ledger import Ledger, Line
 from dtrain.cluster.muster import Muster
 from dtrain.cluster.origin import Origin
+from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.recoveries import Recoveries
 from dtrain.cluster.transfer import load_params
 from dtrain.comm.pipe import Message
@@ -76,6 +77,7 @@ class Supervisor:
         self.plan: Plan | None = None
         self.endpoints: dict[Process, Endpoint] = {}
         self.on_connected: Callable[[], None] = lambda: None
+        self.profiles: Profiles | None = None
         self.has_trained = False
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -179,6 +181,7 @@ class Supervisor:
             host = plan.hosts.of(process)
             setup = pack_plan(plan, self.muster.paths[host])
             setup.incarnation, setup.first_step, setup.keep = order
+            setup.profile = self.profiles is not None
             setup.loaded.extend(self.origin.files)
             setup.network.CopyFrom(network)
             setup.network.address = self.crew.fleet.addresses.get(host, "")
@@ -252,6 +255,8 @@ class Supervisor:
                 self.tell(events.Held(process, report.held))
             case "reached":
                 self.tell(events.Reached(process, report.reached))
+            case "profile" if self.profiles:
+                self.profiles.add(process, report.profile, time.monotonic())
             case "tally":
                 seconds = time.monotonic() - self.launched_at
                 if line := self.ledger.add(process.number, report.tally, seconds):

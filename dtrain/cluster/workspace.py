@@ -22,6 +22,7 @@ class Workspace:
         self.metrics = root / "metrics.jsonl"
         self.model = root / "model.safetensors"
         self.recoveries = root / "recoveries.jsonl"
+        self.trace = root / "trace.json"
         self.logs = root / "logs"
         self.status_file = root / "status.json"
         self.stop_request = root / ".stop"

@@ -36,6 +36,7 @@ class Mailbox:
         self._outboxes: dict[Hashable, zmq.Socket[bytes]] = {}
         self._poller = zmq.Poller()
         self._poller.register(self._inbox, zmq.POLLIN)
+        self.poll = self._poller.poll  # All waiting happens here.
         self._on_readable: dict[object, Callable[[], None]] = {self._inbox: self._receive}
 
     def watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
@@ -82,7 +83,7 @@ class Mailbox:
         self._sockets.close()
 
     def _deliver(self, timeout: int | None) -> bool:
-        ready = self._poller.poll(timeout)
+        ready = self.poll(timeout)
         for source, _ in ready:
             self._on_readable[source]()
         return bool(ready)

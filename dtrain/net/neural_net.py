@@ -78,9 +78,9 @@ class NeuralNet:
                 continue
             call.context.step = step
             if task.is_backward:
-                self._backward(call, number)
+                self.backward(call, number)
                 continue
-            self._forward(call)
+            self.forward(call)
             if score := call.context.score:
                 name = call.part.layer.written_name
                 if not math.isfinite(score.loss):
@@ -97,7 +97,7 @@ class NeuralNet:
             if isinstance(layer := task.part.layer, Input):
                 self.prefetcher.request(layer, call.context, step)
 
-    def _forward(self, call: _Call) -> None:
+    def forward(self, call: _Call) -> None:
         part, context = call.part, call.context
         if part.params:
             context.params = [Param(self.params.value(name, rows)) for name, rows in part.params]
@@ -109,7 +109,7 @@ class NeuralNet:
         if part.has_backward:
             call.saved, call.gradients = saved, [None] * len(outputs)
 
-    def _backward(self, call: _Call, number: int) -> None:
+    def backward(self, call: _Call, number: int) -> None:
         part, context = call.part, call.context
         if part.params:
             context.params = [

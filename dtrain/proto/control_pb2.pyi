@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "notice", "failure")
+    __slots__ = ("role", "number", "is_reply", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "notice", "failure", "profile")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Envelope(_message.Message):
     TALLY_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     role: str
     number: int
     is_reply: bool
@@ -75,7 +76,8 @@ class Envelope(_message.Message):
     tally: Tally
     notice: str
     failure: Failure
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    profile: Profile
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("cause", "is_final")
@@ -112,7 +114,7 @@ class Spawn(_message.Message):
     def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network")
+    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network", "profile")
     JOB_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +124,7 @@ class Setup(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
     surveys: _containers.RepeatedScalarFieldContainer[str]
     worker_hosts: _containers.RepeatedScalarFieldContainer[int]
@@ -131,7 +134,8 @@ class Setup(_message.Message):
     keep: bool
     loaded: _containers.RepeatedScalarFieldContainer[str]
     network: Network
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ...) -> None: ...
+    profile: bool
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key")
@@ -246,6 +250,48 @@ class Beat(_message.Message):
     progress: int
     waiting_for: str
     def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("host", "sent_at", "steps", "seconds", "cpu_seconds", "totals", "spans")
+    class Total(_message.Message):
+        __slots__ = ("kind", "name", "seconds", "cpu_seconds")
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        SECONDS_FIELD_NUMBER: _ClassVar[int]
+        CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+        kind: str
+        name: str
+        seconds: float
+        cpu_seconds: float
+        def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ...) -> None: ...
+    class Span(_message.Message):
+        __slots__ = ("kind", "name", "start", "seconds", "step")
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        START_FIELD_NUMBER: _ClassVar[int]
+        SECONDS_FIELD_NUMBER: _ClassVar[int]
+        STEP_FIELD_NUMBER: _ClassVar[int]
+        kind: str
+        name: str
+        start: float
+        seconds: float
+        step: int
+        def __init__(self, kind: _Optional[str] = ..., name: _Optional[str] = ..., start: _Optional[float] = ..., seconds: _Optional[float] = ..., step: _Optional[int] = ...) -> None: ...
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SENT_AT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    host: str
+    sent_at: float
+    steps: int
+    seconds: float
+    cpu_seconds: float
+    totals: _containers.RepeatedCompositeFieldContainer[Profile.Total]
+    spans: _containers.RepeatedCompositeFieldContainer[Profile.Span]
+    def __init__(self, host: _Optional[str] = ..., sent_at: _Optional[float] = ..., steps: _Optional[int] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., totals: _Optional[_Iterable[_Union[Profile.Total, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Profile.Span, _Mapping]]] = ...) -> None: ...
 
 class Tally(_message.Message):
     __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages")

@@ -10,6 +10,7 @@ from dtrain.comm.pipe import Message
 from dtrain.kernels.cpu import load_kernels
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
+from dtrain.runtime.profiler import profile
 from dtrain.runtime.server import Server
 from dtrain.runtime.setup import unpack_plan
 from dtrain.runtime.worker import Worker
@@ -74,6 +75,7 @@ class Member:
     def _join(self, setup: Setup) -> None:
         if not self.role:  # Another plan gets other processes.
             self.plan = plan = unpack_plan(setup)
+            self.is_profiled = setup.profile
             shares = plan.job.cluster.share_memory
             self.arena = Arena(plan.layout.size, self.shared_file if shares else None)
             kind = Worker if self.process.role == WORKER else Server
@@ -95,5 +97,7 @@ class Member:
             for peer, endpoint in zip(hosts.processes, start.endpoints, strict=True)
             for is_remote in [hosts.of(peer) != hosts.of(self.process)]
         }
+        if self.is_profiled:
+            profile(self.role, self.plan, self.control, self.mailbox)
         self.control.describe = self.role.describe
         self.role.run()

@@ -1,0 +1,14 @@
+from dtrain.cli.tables import print_table
+from dtrain.cluster.profiles import Profiles
+from dtrain.plan.hosts import SERVER, WORKER
+
+
+def print_profiles(profiles: Profiles) -> None:
+    for role in WORKER, SERVER:
+        processes, rows = profiles.table(role)
+        if processes:
+            print_table(
+                ["ms a step", ""],
+                [*map(str, processes), "mean CPU"],
+                ([r.kind, r.name, *(f"{ms:.3f}" for ms in (*r.elapsed, r.cpu))] for r in rows),
+            )
