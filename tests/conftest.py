@@ -47,3 +47,12 @@ def module_runner(tmp_path_factory, cpu_kernels):
     made = Runner(tmp_path_factory.mktemp("module"))
     yield made
     made.close()
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """An empty working directory, and an empty cache for decoded data."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr("dtrain.data.cache.cache_folder", lambda: tmp_path / "cache")
+    return tmp_path / "work"

@@ -29,7 +29,7 @@ def homes(name: str, block: Block = JobProto.DESCRIPTOR, path: str = "") -> Iter
     if name in block.fields_by_name:
         yield path
     for field in block.fields:
-        if field.message_type:
+        if field.message_type and field.name != "sublayers":  # Those are layers again.
             yield from homes(name, field.message_type, f"{path}.{field.name}".lstrip("."))
 
 

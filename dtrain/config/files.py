@@ -10,7 +10,9 @@ from dtrain.proto.layer_pb2 import LayerProto
 # By the name of the message that has them.
 INPUT_PATHS = {
     "JobProto": ("user_code",),
-    "StoreProto": ("path", "mean_file", "std_file"),
+    "StoreProto": ("path", "mean_file", "std_file", "label_file", "image_folder"),
+    "DataProto": ("path",),
+    "RGBImageProto": ("meanfile",),
     "CharRNNProto": ("path",),  # The vocabulary travels in the survey.
 }
 

@@ -19,6 +19,10 @@ _REASONS = {
     "LayerProto.num_partitions": "nworkers_per_group decides it",
     "ConvolutionProto.workspace_byte_limit": "it is a limit for cuDNN",
     "SoftmaxProto.num_softmax_per_instance": _UNUSED,
+    **{
+        f"MnistProto.{name}": _UNUSED
+        for name in ("kernel", "sigma", "alpha", "beta", "gamma", "resize", "elastic_freq")
+    },
     "ParamProto.id": _INTERNAL,
     "ParamProto.owner": _INTERNAL,
     "ParamProto.shape": "the layer decides its params' shapes",

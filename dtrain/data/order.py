@@ -25,12 +25,12 @@ def record_indices(positions: NDArray[np.int64], count: int, key: int | None) ->
 @lru_cache(maxsize=8)
 def _shuffled_epochs(count: int, key: int, first: int, epochs: int) -> NDArray[np.int64]:
     """Sort each epoch's records by a hash. It has no ties, so any sort gives the same order."""
-    epoch_keys = _split_mix(np.uint64(key), np.arange(first, first + epochs, dtype=np.uint64))
-    ranks = _split_mix(epoch_keys[:, None], np.arange(count, dtype=np.uint64))
+    epoch_keys = split_mix(np.uint64(key), np.arange(first, first + epochs, dtype=np.uint64))
+    ranks = split_mix(epoch_keys[:, None], np.arange(count, dtype=np.uint64))
     return ranks.argsort(axis=1).ravel()
 
 
-def _split_mix(
+def split_mix(
     seed: np.uint64 | NDArray[np.uint64], counters: NDArray[np.uint64]
 ) -> NDArray[np.uint64]:
     """The draws of SplitMix64 with these numbers. NumPy's own streams may change by version."""

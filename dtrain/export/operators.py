@@ -25,6 +25,7 @@ from dtrain.layers.inner_product import InnerProduct
 from dtrain.layers.normalisation import LocalResponseNorm, Softmax
 from dtrain.layers.output import ArgSort
 from dtrain.layers.pooling import Pooling
+from dtrain.layers.preprocess import Identity, ImagePreprocess
 from dtrain.layers.rbm import Hidden
 from dtrain.layers.shapes import Shape
 from dtrain.layers.store_input import StoreInput
@@ -44,6 +45,7 @@ _SAME_AS_OPERATOR: dict[type[Layer], str] = {
     arithmetic.Abs: "Abs",
     Dropout: "Identity",
     Dummy: "Identity",
+    Identity: "Identity",
     Split: "Identity",
 }
 
@@ -75,6 +77,14 @@ def _compact(values: Array) -> Array:
     """One value for each channel, if that says it all."""
     corner = values[:, :1, :1] if values.ndim == 3 else values
     return corner if (values == corner).all() else values
+
+
+@_exports(ImagePreprocess)
+def _central_crop(onnx: Builder, layer: ImagePreprocess, shape: Shape, x: str) -> str:
+    size = layer.reshape(shape)[0][:2]
+    starts = np.subtract(shape[:2], size) // 2
+    bounds = onnx.integers(*starts), onnx.integers(*starts + size), onnx.integers(2, 3)
+    return onnx.affine(onnx.add("Slice", x, *bounds), layer.scale)
 
 
 @_exports(Convolution)

@@ -216,6 +216,12 @@ class Kernels(Protocol):
 
     def patches_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array: ...
 
+    def crop(self, x: Array, places: Array, size: Pair, scale: float) -> Array:
+        """A window of each image, times `scale`, with zeros where it lies outside the image.
+
+        `places` is an int64 NumPy array with each window's top, left, and 1 if it is mirrored.
+        """
+
     # Batch normalisation. Statistics are of each channel, over all rows and pixels.
 
     def moments(self, x: Array) -> Array:

@@ -18,6 +18,7 @@ from dtrain.layers import (  # noqa: F401
     normalisation,
     output,
     pooling,
+    preprocess,
     rbm,
     store_input,
     text,

@@ -29,6 +29,9 @@ class Input(Layer):
         """The outputs for the context's rows in any step, from any thread."""
         raise NotImplementedError
 
+    def require_classes(self, count: int, /) -> None:
+        """Refuse data whose labels cannot be those of a loss over this many classes."""
+
     def adopt_classes(self, names: tuple[str, ...]) -> None:
         """Number the classes as the training data does."""
         self.class_names = names

@@ -23,7 +23,7 @@ from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.shapes import Shape
 
 
-@register("kRecordInput")
+@register("kRecordInput", "kProtoRecord", "kCSVInput", "kCSVRecord", "kShardData", "kLMDBData")
 class StoreInput(Input):
     """`store` and `statistics` are read from files on first use, unless they were assigned."""
 
@@ -54,6 +54,24 @@ class StoreInput(Input):
         self.record_shape = self._shape_of(self.survey)
         self.class_names = tuple(conf.class_name) or self.survey.class_names
         return {}
+
+    def require_classes(self, count: int) -> None:
+        path, found = self.conf.store_conf.path or self.name, self.survey.label_count
+        if not found:
+            raise InputError(
+                f"it needs labels, but {path} has none. Put images in a folder for each class, or "
+                "set label_column or label_file."
+            )
+        if found > 1:
+            raise InputError(
+                f"it needs one class for each record, but the labels of {path} are {found} "
+                "numbers. If they are one-hot, save their argmax."
+            )
+        if len(self.class_names) > count:
+            raise InputError(
+                f"it has {count} scores, but {path} has {len(self.class_names)} classes. Set the "
+                f"last layer's num_output to {len(self.class_names)}."
+            )
 
     def reshape(self) -> list[Shape]:
         return [self.record_shape[1:] + self.record_shape[:1], (), (self.survey.label_count,)]

@@ -15,6 +15,7 @@ from dtrain.layers.text import TextInput
 from dtrain.net.contrastive import open_rbms
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.order import layers_of, sources_first
+from dtrain.net.parsers import fold_parsers, with_sublayers
 from dtrain.net.shorthands import spelled_out
 from dtrain.net.unroll import unroll
 from dtrain.proto.job_pb2 import JobProto
@@ -25,7 +26,7 @@ Surveyor = Callable[[Input], Survey]
 
 def build_graph(job: JobProto, phase: str, survey: Surveyor, trained: Sequence[Input]) -> Graph:
     """`trained` are the inputs of the train net, whose classes those of other phases take."""
-    confs = spelled_out(layers_of(job.neuralnet.layer, phase))
+    confs = spelled_out(fold_parsers(layers_of(with_sublayers(job.neuralnet.layer), phase)))
     confs = unroll(open_rbms(confs, job.train_one_batch), job.neuralnet.unroll_len)
     builder = _Builder(confs, Graph(phase, {}), survey)
     for conf in builder.ordered:
@@ -97,8 +98,7 @@ class _Builder:
             for reader in self.graph.inputs:
                 if reader.name in label_path:
                     reader.classes = min(reader.classes, layer.classes)
-                    if isinstance(reader, TextInput):
-                        reader.require_classes(layer.classes)
+                    reader.require_classes(layer.classes)
 
     def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
         shapes = [self.graph.shape(source) for source in sources]

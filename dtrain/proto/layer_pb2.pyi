@@ -14,6 +14,16 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kRecordInput: _ClassVar[LayerType]
+    kCSVInput: _ClassVar[LayerType]
+    kProtoRecord: _ClassVar[LayerType]
+    kCSVRecord: _ClassVar[LayerType]
+    kImagePreprocess: _ClassVar[LayerType]
+    kShardData: _ClassVar[LayerType]
+    kLMDBData: _ClassVar[LayerType]
+    kMnist: _ClassVar[LayerType]
+    kRGBImage: _ClassVar[LayerType]
+    kLabel: _ClassVar[LayerType]
+    kPrefetch: _ClassVar[LayerType]
     kConvolution: _ClassVar[LayerType]
     kCConvolution: _ClassVar[LayerType]
     kPooling: _ClassVar[LayerType]
@@ -86,6 +96,16 @@ class Phase(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kDeploy: _ClassVar[Phase]
     kAggGrad: _ClassVar[Phase]
 kRecordInput: LayerType
+kCSVInput: LayerType
+kProtoRecord: LayerType
+kCSVRecord: LayerType
+kImagePreprocess: LayerType
+kShardData: LayerType
+kLMDBData: LayerType
+kMnist: LayerType
+kRGBImage: LayerType
+kLabel: LayerType
+kPrefetch: LayerType
 kConvolution: LayerType
 kCConvolution: LayerType
 kPooling: LayerType
@@ -156,7 +176,7 @@ kDeploy: Phase
 kAggGrad: Phase
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "unroll_len", "unroll_conn_type", "shift", "unroll_index", "store_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "char_rnn_conf", "onehot_conf", "embedding_conf", "gru_conf", "rnn_dummy_conf", "rbm_conf", "user_type", "setting", "callback_conf", "label_count")
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "unroll_len", "unroll_conn_type", "shift", "unroll_index", "store_conf", "sharddata_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "prefetch_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "char_rnn_conf", "onehot_conf", "embedding_conf", "gru_conf", "rnn_dummy_conf", "rbm_conf", "user_type", "setting", "callback_conf", "label_count")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -172,6 +192,11 @@ class LayerProto(_message.Message):
     SHIFT_FIELD_NUMBER: _ClassVar[int]
     UNROLL_INDEX_FIELD_NUMBER: _ClassVar[int]
     STORE_CONF_FIELD_NUMBER: _ClassVar[int]
+    SHARDDATA_CONF_FIELD_NUMBER: _ClassVar[int]
+    LMDBDATA_CONF_FIELD_NUMBER: _ClassVar[int]
+    MNIST_CONF_FIELD_NUMBER: _ClassVar[int]
+    RGBIMAGE_CONF_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_CONF_FIELD_NUMBER: _ClassVar[int]
     CONVOLUTION_CONF_FIELD_NUMBER: _ClassVar[int]
     POOLING_CONF_FIELD_NUMBER: _ClassVar[int]
     INNERPRODUCT_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -215,6 +240,11 @@ class LayerProto(_message.Message):
     shift: _containers.RepeatedScalarFieldContainer[int]
     unroll_index: int
     store_conf: _input_pb2.StoreProto
+    sharddata_conf: _input_pb2.DataProto
+    lmdbdata_conf: _input_pb2.DataProto
+    mnist_conf: _input_pb2.MnistProto
+    rgbimage_conf: _input_pb2.RGBImageProto
+    prefetch_conf: PrefetchProto
     convolution_conf: ConvolutionProto
     pooling_conf: PoolingProto
     innerproduct_conf: InnerProductProto
@@ -243,7 +273,13 @@ class LayerProto(_message.Message):
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
     callback_conf: _user_pb2.CallbackProto
     label_count: int
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., unroll_len: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[_sequence_pb2.UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., unroll_index: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[_sequence_pb2.CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[_sequence_pb2.OnehotProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[_sequence_pb2.EmbeddingProto, _Mapping]] = ..., gru_conf: _Optional[_Union[_sequence_pb2.GRUProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[_sequence_pb2.RNNDummyProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[_sequence_pb2.RBMProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ..., label_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., unroll_len: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[_sequence_pb2.UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., unroll_index: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[_input_pb2.MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[_input_pb2.RGBImageProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[_sequence_pb2.CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[_sequence_pb2.OnehotProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[_sequence_pb2.EmbeddingProto, _Mapping]] = ..., gru_conf: _Optional[_Union[_sequence_pb2.GRUProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[_sequence_pb2.RNNDummyProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[_sequence_pb2.RBMProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ..., label_count: _Optional[int] = ...) -> None: ...
+
+class PrefetchProto(_message.Message):
+    __slots__ = ("sublayers",)
+    SUBLAYERS_FIELD_NUMBER: _ClassVar[int]
+    sublayers: _containers.RepeatedCompositeFieldContainer[LayerProto]
+    def __init__(self, sublayers: _Optional[_Iterable[_Union[LayerProto, _Mapping]]] = ...) -> None: ...
 
 class ConvolutionProto(_message.Message):
     __slots__ = ("num_filters", "kernel", "kernel_x", "kernel_y", "pad", "pad_x", "pad_y", "stride", "stride_x", "stride_y", "dilation", "group", "bias_term", "workspace_byte_limit")

@@ -139,6 +139,11 @@ def patches(shape: tuple[int, ...], window: Window, kernels: Kernels, new: Input
     return [y, kernels.patches_gradient(new(*y.shape), window, shape)]
 
 
+def crops(shape: tuple[int, ...], size: int, kernels: Kernels, new: Inputs) -> list[Array]:
+    places = new.random.integers([-3, -3, 0], [4, 4, 2], (shape[0], 3))
+    return [kernels.crop(new(*shape), new.fixed(places), (size, size + 1), 0.5)]
+
+
 def moves(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
     x, record = new(*shape), shape[1:]
     octets = new.fixed(new.random.integers(256, size=shape, dtype=np.uint8))
@@ -287,6 +292,7 @@ CASES: dict[str, Case] = {
         (batch_norm, [(shape,) for shape in SHAPES]),
         (rankings, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 3), (0, 10, 1)]),
         (patches, [(shape, window) for shape, _, window, _ in CONVOLUTIONS[4:16]]),
+        (crops, [((9, 8, 7, 3), 5), ((4, 3, 3, 37), 6), ((0, 2, 2, 1), 1)]),
         (moves, [(shape,) for shape in SHAPES]),
         (draws, [(shape,) for shape in SHAPES]),
         (loss, [(32, 10, 1), (50, 37, 5), (3, 1, 1), (4, 3, 9), (0, 10, 1), (500, 1000, 5)]),

@@ -198,6 +198,15 @@ class ReferenceKernels(ReferenceArithmetic, SequenceReference):
         cells = np.stack([frame.around(x)[visited] for _, _, visited in frame.taps()], -1)
         return cells.reshape(*cells.shape[:3], math.prod(cells.shape[3:]))
 
+    def crop(self, x: Array, places: Array, size: tuple[int, int], scale: float) -> Array:
+        margin = int(abs(places).max(initial=0)) + max(size)
+        padded = np.pad(x, [(0, 0), (margin, margin), (margin, margin), (0, 0)])
+        y = np.zeros((len(x), *size, x.shape[3]))
+        for image, (top, left, is_mirrored) in enumerate(places):
+            window = padded[image, margin + top :, margin + left :][: size[0], : size[1]]
+            y[image] = window[:, ::-1] if is_mirrored else window
+        return y * scale
+
     def patches_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array:
         frame = Frame(x_shape, window)
         dx = np.zeros(frame.shape)

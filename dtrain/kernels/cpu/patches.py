@@ -8,7 +8,7 @@ import numpy as np
 
 from dtrain.kernels.cpu.library import Library, empty, require_size
 from dtrain.kernels.cpu.product import PLANS_KEPT, transpose
-from dtrain.kernels.protocol import Array, Window
+from dtrain.kernels.protocol import Array, Pair, Window
 
 
 @lru_cache(PLANS_KEPT)
@@ -48,3 +48,12 @@ class PatchKernels:
         table = origins, origins.size, height * width, channels
         self._library.run("scatter_cells", batch, cells.size, *table, cells, dx)
         return dx
+
+    def crop(self, x: Array, places: Array, size: Pair, scale: float) -> Array:
+        batch, height, width, channels = x.shape
+        require_size(3 * batch, places)
+        y = empty(batch, *size, channels)
+        self._library.run(
+            "crop", batch, y.size, places, height, width, channels, *size, scale, x, y
+        )
+        return y

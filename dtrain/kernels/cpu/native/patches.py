@@ -3,7 +3,7 @@
 `origins[cell]` is the pixel that a cell of some window shows, or -1 in the padding.
 """
 
-from dtrain.kernels.cpu.native.language import Floats, Int, Ints, kernel
+from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, kernel
 from dtrain.kernels.cpu.native.vectors import advance, full, load, store
 from dtrain.kernels.cpu.target import LANES
 
@@ -48,3 +48,30 @@ def scatter_cells(
                 for c in range(0, channels, LANES):
                     value = load(dy, (image * cells + cell) * channels + c, channels - c)
                     store(target, c, channels - c, load(target, c, channels - c) + value)
+
+
+@kernel
+def crop(
+    first: Int,
+    last: Int,
+    places: Ints,
+    height: Int,
+    width: Int,
+    channels: Int,
+    rows: Int,
+    columns: Int,
+    scale: Float,
+    x: Floats,
+    y: Floats,
+) -> None:
+    for image in range(first, last):
+        top, left, is_mirrored = places[3 * image], places[3 * image + 1], places[3 * image + 2]
+        for i in range(rows):
+            for j in range(columns):
+                row, column = top + i, left + (columns - 1 - j if is_mirrored else j)
+                is_inside = 0 <= row < height and 0 <= column < width
+                source = ((image * height + row) * width + column) * channels
+                target = ((image * rows + i) * columns + j) * channels
+                for c in range(0, channels, LANES):
+                    value = load(x, source + c, channels - c) * scale if is_inside else full(0.0)
+                    store(y, target + c, channels - c, value)
