@@ -10,6 +10,7 @@ from pathlib import Path
 from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.origin import fresh_origin, resumed_origin
+from dtrain.cluster.output_files import require_writable
 from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.slurm import was_requeued
 from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
@@ -36,6 +37,7 @@ def launch(
     """`on_connected` is called whenever every host has answered. `profiles` gets the timings."""
     workspace = workspace_of(job)
     workspace.require_ours()
+    require_writable(job, model)
     resume = resume or was_requeued()
     origin = None if resume else fresh_origin(job, model.params, observer.notice)
     with workspace.locked():

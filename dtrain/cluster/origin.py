@@ -43,7 +43,7 @@ def fresh_origin(job: JobProto, params: Params, notify: Notify) -> Origin:
                 files[name] = [path]
     if files and (others := [name for name in params if name not in files]):
         notify(f"checkpoint_path lacks {', '.join(others)}, which start from their init.")
-    return Origin(0, files)
+    return Origin(job.step, files)
 
 
 def resumed_origin(job: JobProto, params: Params, workspace: Workspace, notify: Notify) -> Origin:

@@ -17,6 +17,7 @@ from dtrain.cluster.journal import Journal
 from dtrain.cluster.ledger import Ledger, Line
 from dtrain.cluster.muster import Muster
 from dtrain.cluster.origin import Origin
+from dtrain.cluster.output_files import OutputFiles
 from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.recoveries import Recoveries
 from dtrain.cluster.transfer import load_params
@@ -71,6 +72,7 @@ class Supervisor:
         self.archive = Archive(job, model, origin, journal, observer.notice)
         self.recoveries = Recoveries(journal, observer.notice, launched_at)
         self.ledger = Ledger(job, model.graphs, origin.step)
+        self.files = OutputFiles(job, model, origin.step)
         self.conductor = Conductor(
             job, self.ledger.progress, origin.step if origin.is_checkpointed else None
         )
@@ -95,6 +97,7 @@ class Supervisor:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
             await self.crew.fleet.close()
+            self.files.close()
         if end.failure:
             raise RunError(end.failure)
         self.journal.flush()
@@ -257,7 +260,10 @@ class Supervisor:
                 self.tell(events.Reached(process, report.reached))
             case "profile" if self.profiles:
                 self.profiles.add(process, report.profile, time.monotonic())
+            case "entries":
+                self._write_outputs(process, message)
             case "tally":
+                self._write_outputs(process, message)
                 seconds = time.monotonic() - self.launched_at
                 if line := self.ledger.add(process.number, report.tally, seconds):
                     self.journal.add_line(line)
@@ -278,6 +284,12 @@ class Supervisor:
             f"Ending early at step {step:,}: validation last improved at step {stop.best_step:,}."
         )
         return True
+
+    def _write_outputs(self, process: Process, message: Message) -> None:
+        try:
+            self.files.take(process.number, message)
+        except OSError as error:
+            self._do(events.End(False, f"an output layer's file cannot be written: {error}."))
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something whose failure is the job's."""

@@ -79,6 +79,10 @@ class Graph:
     def full_batch(self) -> BatchSizes:
         return tuple(layer.batch_size for layer in self.inputs)
 
+    def rows_read(self, name: str) -> int:
+        """The rows that a layer reads from a full batch."""
+        return self.rows(self.full_batch, 0, 1)[self.nodes[name].sources[0]].total
+
     def batches(self, steps: int) -> Iterator[BatchSizes]:
         """The passes of one test: `steps` full batches or, for -1, every record once."""
         if steps >= 0:

@@ -9,6 +9,7 @@ from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, Link, Param, Score
 from dtrain.layers.inputs import Input
+from dtrain.layers.output import Output
 from dtrain.net.graph import BatchSizes
 from dtrain.net.model import ParamSpec
 from dtrain.net.parts import Bridge, Part, PartitionedNet, Port
@@ -57,7 +58,10 @@ class NeuralNet:
         self.calls: dict[BatchSizes, list[_Call]] = {}
         self.rows_used: dict[str, set[range]] = {}
         self.last_writer: dict[str, int] = {}
+        self.writers: dict[Output, list[int]] = {}
         for number, task in enumerate(self.tasks):
+            if isinstance(task.part.layer, Output) and not task.is_backward:
+                self.writers.setdefault(task.part.layer, []).append(number)
             for name, rows in task.part.params:
                 if task.is_backward and not specs[name].frozen:
                     self.rows_used.setdefault(name, set()).add(rows)
@@ -90,6 +94,14 @@ class NeuralNet:
                     )
                 scores[name] = scores.get(name, Score()).plus(score)
         return scores
+
+    def tables(self, sizes: BatchSizes) -> dict[Output, list[Context]]:
+        """This worker's output layers, with their contexts in the last pass of these sizes."""
+        calls = self._calls(sizes)
+        return {
+            layer: [calls[number].context for number in numbers]
+            for layer, numbers in self.writers.items()
+        }
 
     def prefetch(self, step: int, sizes: BatchSizes) -> None:
         """Begin to read the records of a pass that will be run."""

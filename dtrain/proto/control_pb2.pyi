@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "notice", "failure", "profile")
+    __slots__ = ("role", "number", "is_reply", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "entries", "notice", "failure", "profile")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +40,7 @@ class Envelope(_message.Message):
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     BEAT_FIELD_NUMBER: _ClassVar[int]
     TALLY_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
@@ -74,10 +75,11 @@ class Envelope(_message.Message):
     preempted: bool
     beat: Beat
     tally: Tally
+    entries: Entries
     notice: str
     failure: Failure
     profile: Profile
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., entries: _Optional[_Union[Entries, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("cause", "is_final")
@@ -328,3 +330,13 @@ class Tally(_message.Message):
     network_bytes: int
     network_messages: int
     def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ...) -> None: ...
+
+class Entries(_message.Message):
+    __slots__ = ("phase", "layer", "batch")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    phase: str
+    layer: str
+    batch: int
+    def __init__(self, phase: _Optional[str] = ..., layer: _Optional[str] = ..., batch: _Optional[int] = ...) -> None: ...

@@ -18,6 +18,7 @@ from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.ps.client import Client
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
+from dtrain.runtime.tables import send_tables
 
 
 class Worker:
@@ -96,6 +97,8 @@ class Worker:
         except DtrainError as error:
             self.client.await_values()  # Let the step before commit: it may be a checkpoint's.
             raise RunError(f"{when}: {error}") from None
+        batch = step - self.job.step if tally.phase == "train" else step
+        send_tables(self.control, self.nets[tally.phase], sizes, batch)
         for name, score in scores.items():
             total = tally.scores[name]
             total.loss += score.loss
