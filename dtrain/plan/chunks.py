@@ -1,5 +1,6 @@
 """Cuts params into chunks, and deals the chunks to the servers."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
@@ -9,6 +10,7 @@ from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.model import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import PartitionedNet
 from dtrain.plan.hosts import Hosts
+from dtrain.plan.memory import CACHE_LINE
 
 # Large enough to hide the cost of a message, small enough to overlap transfer and update.
 MAX_CHUNK_BYTES = 4 << 20
@@ -97,7 +99,10 @@ def _cut(segment: Chunk, hosts: Hosts) -> Iterator[Chunk]:
     servers, rows = len(_candidates(segment, hosts)), segment.rows
     rounds = -(-segment.nbytes // (MAX_CHUNK_BYTES * servers))
     count = max(1, min(rounds * servers, segment.nbytes // MIN_CHUNK_BYTES, len(rows)))
-    for share in ranges_of(even_sizes(len(rows), count)):
-        yield segment._replace(
-            rows=rows[share.start : share.stop], nbytes=segment.nbytes // len(rows) * len(share)
-        )
+    row_bytes = segment.nbytes // len(rows)
+    cuts = [share.start for share in ranges_of(even_sizes(len(rows), count))]
+    # An update is faster on a chunk that starts on a cache line.
+    if len(rows) >= count * (unit := CACHE_LINE // math.gcd(row_bytes, CACHE_LINE)) * 8:
+        cuts = [cut - cut % unit for cut in cuts]
+    for start, stop in pairwise([*cuts, len(rows)]):
+        yield segment._replace(rows=rows[start:stop], nbytes=row_bytes * (stop - start))

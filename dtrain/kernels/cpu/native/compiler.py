@@ -97,6 +97,7 @@ def _emit_entry(module: ir.Module, name: str, compiled: Any) -> None:
     body = context.declare_function(module, compiled.fndesc)
     with _denormals_flushed(builder):
         context.call_conv.call_function(builder, body, types.void, kinds, values)
+    builder.fence("seq_cst")  # Stores that bypass the cache are otherwise in no order.
     builder.ret_void()
 
 

@@ -6,12 +6,11 @@ A share is how far a running average moves towards a new value: 1 - beta, or 1 -
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
 from dtrain.kernels.cpu.native.layout import load_sum
 from dtrain.kernels.cpu.native.vectors import (
-    STREAM_AHEAD,
     fma,
     is_given,
-    prefetch,
     sqrt,
     store,
+    store_result,
     stream,
     where,
 )
@@ -43,14 +42,13 @@ def sgd(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         step = gradient * -rate
         if is_given(history):
             step = fma(stream(history, i, left), momentum, step)
             store(history, i, left, step)
-        store(new_value, i, left, old + step)
+        store_result(new_value, i, size, old + step)
 
 
 @kernel
@@ -71,13 +69,12 @@ def nesterov(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         step = gradient * rate
         velocity = fma(stream(history, i, left), momentum, step)
         store(history, i, left, velocity)
-        store(new_value, i, left, old - fma(velocity, momentum, step))
+        store_result(new_value, i, size, old - fma(velocity, momentum, step))
 
 
 @kernel
@@ -100,12 +97,11 @@ def adagrad(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         square = fma(stream(squares, i, left), kept, added * gradient * gradient)
         store(squares, i, left, square)
-        store(new_value, i, left, old - rate * gradient / sqrt(square + epsilon))
+        store_result(new_value, i, size, old - rate * gradient / sqrt(square + epsilon))
 
 
 @kernel
@@ -128,7 +124,6 @@ def adadelta(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         square, step_square = stream(squares, i, left), stream(step_squares, i, left)
@@ -136,7 +131,7 @@ def adadelta(
         step = gradient * sqrt((step_square + epsilon) / (square + epsilon))
         store(squares, i, left, square)
         store(step_squares, i, left, fma(step * step - step_square, share, step_square))
-        store(new_value, i, left, fma(step, -rate, old))
+        store_result(new_value, i, size, fma(step, -rate, old))
 
 
 @kernel
@@ -162,7 +157,6 @@ def adam(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         mean, square = stream(means, i, left), stream(squares, i, left)
@@ -171,7 +165,7 @@ def adam(
         store(means, i, left, mean)
         store(squares, i, left, square)
         spread = fma(sqrt(square), root_correction, epsilon)
-        store(new_value, i, left, old - fma(old, shrink, corrected_rate * mean / spread))
+        store_result(new_value, i, size, old - fma(old, shrink, corrected_rate * mean / spread))
 
 
 @kernel
@@ -195,7 +189,6 @@ def adamax(
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
         left = size - i
-        prefetch(new_value, i + STREAM_AHEAD)
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         mean, peak = stream(means, i, left), stream(peaks, i, left) * kept
@@ -204,4 +197,4 @@ def adamax(
         peak = where(peak > magnitude, peak, magnitude)
         store(means, i, left, mean)
         store(peaks, i, left, peak)
-        store(new_value, i, left, old - corrected_rate * mean / peak)
+        store_result(new_value, i, size, old - corrected_rate * mean / peak)

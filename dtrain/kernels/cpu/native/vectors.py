@@ -35,6 +35,7 @@ from dtrain.kernels.cpu.target import LANES
 
 INT_VECTOR = ir.VectorType(I32, LANES)
 STREAM_AHEAD = 512
+UNCACHED_FROM = 400_000
 SUFFIX = f"v{LANES}f32"
 OPERANDS = [(VECTOR_TYPE, VECTOR_TYPE), (VECTOR_TYPE, types.Number), (types.Number, VECTOR_TYPE)]
 
@@ -189,6 +190,29 @@ def stream(builder: ir.IRBuilder, source: Floats, index: Int, count: Int) -> Vec
     """A load from a long array. The hardware's own prefetcher stops at the end of each page."""
     prefetch(builder, source, builder.add(index, I64(STREAM_AHEAD)))
     return load(builder, source, index, count)
+
+
+@primitive
+def store_result(
+    builder: ir.IRBuilder, target: Floats, index: Int, size: Int, value: Vector
+) -> None:
+    """A store to an array of `size` that this core will not read.
+
+    A long one bypasses the cache where it is aligned, which saves reading its old contents.
+    """
+    place, count = _vector_at(builder, target, index, F32), builder.sub(size, index)
+    skew = builder.and_(builder.ptrtoint(place, I64), I64(4 * LANES - 1))
+    fits = builder.and_(
+        builder.icmp_signed("==", skew, I64(0)), builder.icmp_signed(">=", count, I64(LANES))
+    )
+    is_long = builder.icmp_signed(">=", size, I64(UNCACHED_FROM))
+    with builder.if_else(builder.and_(fits, is_long)) as (uncached, cached):
+        with uncached:
+            hint = builder.module.add_metadata([I32(1)])
+            builder.store(value, place, align=4 * LANES).set_metadata("nontemporal", hint)
+        with cached:
+            prefetch(builder, target, builder.add(index, I64(STREAM_AHEAD)))
+            store(builder, target, index, count, value)
 
 
 # Pointers
