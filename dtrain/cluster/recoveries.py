@@ -28,17 +28,17 @@ class Recoveries:
         self.started_at, self.first_step = time.monotonic(), start.step
         if self.struck_at is None:
             return
-        lost = self.started_at - self.struck_at + start.steps_redone * self.seconds_per_step
+        # When all processes die, none is left to say how far they had got.
+        redone = max(start.steps_redone, self.journal.status["step"] - start.step)
+        lost = self.started_at - self.struck_at + redone * self.seconds_per_step
         self.journal.add_recovery(
             {
                 "time": round(self.started_at - self.launched_at, 4),
                 "step": start.step,
                 "cause": " ".join(start.causes),
-                "steps_redone": start.steps_redone,
+                "steps_redone": redone,
                 "seconds_lost": round(lost, 3),
             }
         )
-        self.notify(
-            f"Recovered at step {start.step:,}: {start.steps_redone:,} to redo, {lost:.1f} s lost."
-        )
+        self.notify(f"Recovered at step {start.step:,}: {redone:,} to redo, {lost:.1f} s lost.")
         self.struck_at = None

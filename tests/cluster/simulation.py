@@ -152,7 +152,7 @@ class Server(Member):
                 partial(is_cut, layout.job),
             )
             self.shard = shard.Shard(contributors, len(layout.workers), order.step, STEPS, cuts)
-            self.preserved = {}
+            self.preserved, self.applied = {}, set()
             for chunk in own:
                 self.world.values[chunk, order.step % 2] = self.world.disk[order.step][chunk]
 
@@ -183,6 +183,8 @@ class Server(Member):
                 case shard.Preserve(chunk, step):
                     self.preserved[chunk, step] = world.values[chunk, step % 2]
                 case shard.Apply(chunk, step):
+                    assert action not in self.applied  # The updater's state would move twice.
+                    self.applied.add(action)
                     gradients = [world.gradients[chunk, w] for w in layout.contributors[chunk]]
                     new = hash((world.values[chunk, step % 2], *gradients))
                     world.values[chunk, 1 - step % 2] = new
