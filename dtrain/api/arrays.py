@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dtrain.data.array_store import ArrayStore
+from dtrain.data.classes import in_order
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.protocol import Array
 
@@ -69,8 +70,9 @@ def _labels(given: ArrayLike, records: int) -> tuple[Array, tuple[str, ...]]:
         return labels.reshape(records, math.prod(labels.shape[1:])), ()
     if labels.size != records or not all(isinstance(label, str) for label in labels.flat):
         raise InputError("the labels are neither all numbers nor one class name for each record.")
-    names, numbers = np.unique(labels.ravel().astype(str), return_inverse=True)
-    return numbers, tuple(names.tolist())
+    texts = labels.ravel().tolist()
+    numbers = {name: number for number, name in enumerate(in_order(set(texts)))}
+    return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
 
 
 def _array(given: ArrayLike, what: str) -> Array:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import os
 from collections.abc import Sequence
 
 from dtrain.data.store import Store, open_like
@@ -59,5 +60,8 @@ def require_labels(store: Store, layer: Input) -> None:
 
 
 def file_names(store: Store) -> Sequence[str]:
-    """Of each record, if it has a file of its own."""
-    return ()
+    """Of each record, if it has a file of its own: that is then how messages name it."""
+    count = store.survey.records
+    if not count or not os.path.isfile(store.describe(0)):  # noqa: PTH113 - it may be no path
+        return ()
+    return [store.describe(index) for index in range(count)]

@@ -23,7 +23,7 @@ from dtrain.config.checks import notices
 from dtrain.display import Display
 from dtrain.errors import InputError
 from dtrain.net.model import build_model
-from dtrain.nn.compose import Job, source_file
+from dtrain.nn.compose import Composition, source_file
 from dtrain.user.code import activate
 from dtrain.user.contracts import function_name
 
@@ -90,7 +90,7 @@ def launch(
     return Run(folder.root.absolute(), outcome.finished, latest, history)
 
 
-def _require_launchable(job: Job) -> None:
+def _require_launchable(job: Composition) -> None:
     if not job.is_trainable:
         raise InputError("the net has no loss. End it with one, such as nn.softmax_loss(scores).")
     for thing in job.things:

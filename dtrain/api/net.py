@@ -1,9 +1,11 @@
 """A net that runs in this process."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from threading import Lock
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,14 +23,27 @@ from dtrain.errors import InputError
 from dtrain.layers.channels import outer_shape, to_inner, to_outer
 from dtrain.layers.inputs import Input
 from dtrain.net.metrics import metrics_of
-from dtrain.nn.compose import Job, Tensor
+from dtrain.nn.compose import Composition, Tensor
 from dtrain.user.contracts import Floats
 
 Records = Arrays | str | os.PathLike[str]
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _in_turn(method: Callable[Concatenate["Net", P], R]) -> Callable[Concatenate["Net", P], R]:
+    """A runner holds the records of the call that is under way."""
+
+    @wraps(method)
+    def locked(self: "Net", /, *arguments: P.args, **keywords: P.kwargs) -> R:
+        with self._turn:
+            return method(self, *arguments, **keywords)
+
+    return locked
 
 
 class Net:
-    """A job's net and its params. One thread at a time may use it.
+    """A job's net and its params. Calls from several threads take turns.
 
     Records are raw: the input layer's mean and std apply to them. Images are N,C,H,W.
     """
@@ -41,10 +56,10 @@ class Net:
             unlaunched = {"user_code": made.named_files, **unlaunched}
         self._adopt(fresh_engine(job_of(job, None, unlaunched), made.things if made else ()), made)
 
-    def _adopt(self, engine: Engine, made: Job | None = None) -> None:
+    def _adopt(self, engine: Engine, made: Composition | None = None) -> None:
         self._engine, self._made = engine, made
         self._pending: tuple[Runner, tuple[int, ...]] | None = None
-        self._passes = 0
+        self._passes, self._turn = 0, Lock()
         self.loss: float | None = None
         """That of the last `forward`, or None if it lacked the labels for one."""
         self.input_gradients: dict[str, Floats] = {}
@@ -60,6 +75,7 @@ class Net:
         """What each column of `predict` stands for; empty if the net does not classify."""
         return self._engine.head(None).classes
 
+    @_in_turn
     def forward(
         self,
         records: Arrays | None = None,
@@ -98,6 +114,7 @@ class Net:
         self.loss = metrics_of(graph, scores).get("loss")
         return result
 
+    @_in_turn
     def backward(self, gradient: ArrayLike | None = None) -> dict[str, Floats]:
         """The params' gradients: of the loss, plus what follows from a gradient of the output.
 
@@ -126,6 +143,7 @@ class Net:
                 self.params[name] = runner.values[name] - change
         return {name: gradients[name] for name in self.params if name in gradients}
 
+    @_in_turn
     def predict(self, records: Records, *, layer: str | Tensor | None = None) -> Floats:
         """The net's answer to each record, or a layer's features. A path names a store.
 
@@ -135,6 +153,7 @@ class Net:
         engine, stores = self._stores(inputs_behind(head.graph, head.tensor.node), records, None)
         return np.concatenate(list(engine.predictions(stores, name)))
 
+    @_in_turn
     def evaluate(
         self, records: Records | None = None, labels: Arrays | None = None
     ) -> dict[str, Any]:
@@ -171,6 +190,11 @@ class Net:
                 stores |= open_input([layer], os.fspath(values))
                 continue
             stores[name] = store = array_store(values, labels_of.get(name))
+            if store.survey.class_names and not layer.class_names:
+                raise InputError(
+                    f'the labels are names, but layer "{name}" knows none. Give numbers, or list '
+                    "the classes in its store_conf.class_name."
+                )
             if (shape := record_shape(store, layer.record_shape)) != layer.record_shape:
                 shapes[name] = shape
         return self._engine.resized(shapes), stores

@@ -1,5 +1,6 @@
 """A trained model, read from its workspace."""
 
+import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,18 +22,18 @@ class Saved(NamedTuple):
 
 
 def read_workspace(root: Path) -> Saved:
-    """The final model or, from a run that has none, the newest checkpoint's."""
+    """The final model or, from a run that has not finished, the newest checkpoint's."""
     workspace = Workspace(root)
     job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
-    if not path.exists():
-        if not (steps := workspace.checkpoint_steps()):
-            raise InputError(
-                f"{root} has no model and no checkpoint. Let the job finish, or end it with "
-                f"`dtrain stop {root}`."
-            )
+    if (steps := workspace.checkpoint_steps()) and (not path.exists() or _went_on(workspace)):
         checkpoint = workspace.checkpoint(steps[0])
         path = checkpoint / MODEL
+    if not path.exists():
+        raise InputError(
+            f"{root} has no model and no checkpoint. Let the job finish, or end it with "
+            f"`dtrain stop {root}`."
+        )
     shapes = read_shapes(path)
     for name, spec in model.params.items():
         if shapes.get(name) != spec.shape:
@@ -42,3 +43,11 @@ def read_workspace(root: Path) -> Saved:
             )
     params = {name: read_rows(path, name, range(shapes[name][0])) for name in model.params}
     return Saved(job, model, params, checkpoint)
+
+
+def _went_on(workspace: Workspace) -> bool:
+    """Whether a resumed run has left the model of the one before it behind."""
+    try:
+        return bool(json.loads(workspace.status_file.read_bytes())["state"] != "finished")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False

@@ -40,7 +40,7 @@ def staged_arrays(
         with located(_ARGUMENTS[phase]):
             for name, store in _stores(arrays[phase], waiting).items():
                 stores[path := workspace.root / ARRAYS / f"{phase}-{_digest(store)}.npz"] = store
-                added.append(_reader(waiting[name], phase, path))
+                added.append(_reader(waiting[name], phase, path, store))
     kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _awaits_arrays(conf)]
     del job.neuralnet.layer[:]
     job.neuralnet.layer.extend(added + kept)
@@ -81,11 +81,13 @@ def _stores(data: Data | None, confs: Mapping[str, LayerProto]) -> dict[str, Arr
     return stores
 
 
-def _reader(conf: LayerProto, phase: str, path: Path) -> LayerProto:
+def _reader(conf: LayerProto, phase: str, path: Path, store: ArrayStore) -> LayerProto:
     reader = copy.deepcopy(conf)
     reader.ClearField("exclude")
     reader.include[:] = [PHASES[phase]]
     reader.store_conf.path, reader.store_conf.backend = str(path), "numpy"
+    if not reader.store_conf.shape:  # Or else the file might be taken for channels-last images.
+        reader.store_conf.shape.extend(store.survey.shape)
     return reader
 
 

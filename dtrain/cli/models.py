@@ -29,7 +29,7 @@ def _loaded(workspace: Path) -> Iterator["Engine"]:
     with redirect_stdout(sys.stderr):
         saved = read_workspace(workspace)
         if saved.checkpoint:
-            click.echo(f"{workspace} has no final model, so this is {saved.checkpoint}.", err=True)
+            click.echo(f"{workspace} has not finished, so this is {saved.checkpoint}.", err=True)
         yield Engine(saved.job, saved.model, saved.params)
 
 

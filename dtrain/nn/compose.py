@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
@@ -91,6 +91,15 @@ class Tensor:
         return Tensor("pow", [self], {"type": "kPow", "pow_conf": conf})
 
 
+class Composition(NamedTuple):
+    """What a composed job knows beyond its text."""
+
+    names: Mapping[Tensor, str]
+    things: Sequence[Any]  # The user's classes and functions that its layers call.
+    named_files: Sequence[str]  # Its `user_code`, without the files that those things are in.
+    is_trainable: bool
+
+
 class Job:
     """The layers behind some tensors, and a job's other fields. `str` gives its job.conf."""
 
@@ -99,26 +108,25 @@ class Job:
             raise InputError("nn.Job takes the net's losses, and then the job's fields by name.")
         self._job = job = _parsed(JobProto(), fields, "nn.Job")
         # A net must end in something, so a bare output gets an end that only a caller can feed.
-        if not any(output._ends for output in outputs):
+        if not (is_trainable := any(output._ends for output in outputs)):
             end = {"type": "kDummy", "dummy_conf": {"output": True}}
             outputs = (*outputs, Tensor("output", outputs[-1:], end, ends=True))
-        self.is_trainable = outputs[-1]._stem != "output"
         tensors = sorted(_behind(outputs), key=lambda tensor: tensor._serial)
-        self.names = dict(zip(tensors, _names(tensors), strict=True))
-        for tensor, name in self.names.items():
+        names = dict(zip(tensors, _names(tensors), strict=True))
+        for tensor, name in names.items():
             for conf in tensor._confs:
                 added = job.neuralnet.layer.add(name=name)
                 added.MergeFrom(conf)
-                added.srclayers.extend(self.names[source] for source in tensor._sources)
+                added.srclayers.extend(names[source] for source in tensor._sources)
         phases = {
             phase for conf in job.neuralnet.layer if not conf.srclayers for phase in conf.include
         }
         for phase, steps in (layer_pb2.kTest, "test_steps"), (layer_pb2.kVal, "validate_steps"):
             if phase in phases and not job.HasField(steps):
                 setattr(job, steps, -1)
-        self.things = list(dict.fromkeys(thing for tensor in tensors for thing in tensor._things))
-        self.named_files = list(job.user_code)
-        files = (file for thing in self.things if (file := source_file(thing)))
+        things = list(dict.fromkeys(thing for tensor in tensors for thing in tensor._things))
+        self._composition = Composition(names, things, list(job.user_code), is_trainable)
+        files = (file for thing in things if (file := source_file(thing)))
         job.user_code[:] = dict.fromkeys([*job.user_code, *files])
 
     def __str__(self) -> str:
@@ -132,6 +140,10 @@ class Job:
         own.ClearField("layer")
         inside = "".join(f"  {line}\n" for line in (*_text(own).splitlines(), *lines))
         return f"{_text(rest)}neuralnet {{\n{inside}}}\n"
+
+
+def composition_of(job: Job) -> Composition:
+    return job._composition
 
 
 def source_file(thing: Any) -> str | None:
