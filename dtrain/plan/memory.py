@@ -6,6 +6,7 @@ that map the same arena need not copy a tensor at all; the others copy it to the
 
 import mmap
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 from dtrain.net.model import FLOAT_BYTES, ParamSpec
@@ -24,6 +25,7 @@ class ArenaLayout:
         self, params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], workers: int
     ) -> None:
         self.params = params
+        self._rows = cache(self._find_rows)
         self.size = self.largest_tensor = 0
         self._offsets = {name: self._reserve(spec.nbytes) for name, spec in params.items()}
         # A server writes the next value beside the one that workers may still be reading.
@@ -49,7 +51,7 @@ class ArenaLayout:
     def bridge(self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool) -> int:
         return self._bridges[phase, bridge.number, micro_batch, is_gradient]
 
-    def _rows(self, copy: int, name: str, rows: range) -> Span:
+    def _find_rows(self, copy: int, name: str, rows: range) -> Span:
         row_bytes = self.params[name].row_size * FLOAT_BYTES
         start = copy * self._model_bytes + self._offsets[name]
         return Span(start + rows.start * row_bytes, len(rows) * row_bytes)

@@ -49,7 +49,7 @@ class Client:
         self.leads = any(self.followers.values()) or any(self.helpers.values())
         self.changing = {chunk.param for chunk in plan.chunks if chunk.contributors}
         self.has_vouched = False
-        self.pushes = Batcher(plan.chunks, self._push)
+        self.pushes = Batcher(plan.chunks, self._push, self._is_near_server)
         self.relays = Batcher(plan.chunks, self._relay)
         self.traffic = Counter[int]()  # Tensor bytes by step.
         self.views: dict[Span, Array] = {}
@@ -94,6 +94,9 @@ class Client:
         if leader != self.worker:
             return Process(WORKER, leader), []
         return Process(SERVER, server), [member for member in found[leader] if member != leader]
+
+    def _is_near_server(self, peer: Process) -> bool:
+        return peer.role == SERVER and self.mailbox.routes[peer].shares_arena
 
     def _vouch(self) -> None:
         """Get every chunk of this step, which any push will then vouch for."""

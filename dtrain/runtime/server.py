@@ -23,7 +23,7 @@ class Server:
         self.chunks = chunks = plan.chunks_of(number)
         self.readers = {n: teams(c.readers, number, plan.hosts) for n, c in chunks.items()}
         self.teams = {n: teams(c.contributors, number, plan.hosts) for n, c in chunks.items()}
-        self.batcher = Batcher(plan.chunks, self._send_values)
+        self.batcher = Batcher(plan.chunks, self._send_values, self._is_near)
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox, self.first_step = mailbox, setup.first_step
@@ -95,6 +95,9 @@ class Server:
                 case shard.Reached(step):
                     self.control.send(Envelope(reached=step))
         self.batcher.flush()
+
+    def _is_near(self, worker: Process) -> bool:
+        return self.mailbox.routes[worker].shares_arena
 
     def _publish(self, chunk: int, version: int) -> None:
         for leader in self.readers[chunk]:
