@@ -8,7 +8,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from dtrain.config.hosts import host_problems
-from dtrain.config.legacy import legacy_fields
+from dtrain.config.legacy import changed_defaults, legacy_fields
 from dtrain.config.user_types import idle_settings
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
@@ -195,7 +195,7 @@ def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *_idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
     idle += [*_idle_rbm_fields(job), *idle_settings(job), *dict(legacy_fields(job)).items()]
-    return [f"{field} has no effect: {reason}." for field, reason in idle]
+    return [f"{field} has no effect: {reason}." for field, reason in idle] + changed_defaults(job)
 
 
 def _idle_events(job: JobProto) -> Iterator[tuple[str, str]]:

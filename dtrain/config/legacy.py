@@ -1,8 +1,11 @@
-"""SINGA's fields that parse but do nothing in dtrain."""
+"""SINGA's fields that parse but do nothing in dtrain, or not what they once did."""
 
 from collections.abc import Iterator
 
 from google.protobuf.message import Message
+
+from dtrain.proto import layer_pb2
+from dtrain.proto.job_pb2 import JobProto
 
 _UNUSED = "nor has it any in SINGA v0.3"
 _INTERNAL = "dtrain works it out"
@@ -23,6 +26,10 @@ _REASONS = {
         f"MnistProto.{name}": _UNUSED
         for name in ("kernel", "sigma", "alpha", "beta", "gamma", "resize", "elastic_freq")
     },
+    "SplitProto.num_splits": "every reader gets the source",
+    "StoreProto.prefetching": "records are always read ahead",
+    "StoreProto.encoded": "each record says whether it is encoded",
+    "ClusterProto.poll_time": "processes wake as soon as a message comes",
     "ParamProto.id": _INTERNAL,
     "ParamProto.owner": _INTERNAL,
     "ParamProto.shape": "the layer decides its params' shapes",
@@ -39,3 +46,16 @@ def legacy_fields(block: Message, prefix: str = "") -> Iterator[tuple[str, str]]
         elif field.message_type:
             for child in content if field.is_repeated else [content]:
                 yield from legacy_fields(child, f"{path}.")
+
+
+def changed_defaults(job: JobProto) -> list[str]:
+    """Notices for a job with the layer types of October 2015, which v0.3 no longer parses."""
+    old_types = layer_pb2.kProtoRecord, layer_pb2.kCSVRecord, layer_pb2.kPrefetch
+    if not any(layer.type in old_types for layer in job.neuralnet.layer):
+        return []
+    return [
+        f'layer "{layer.name}" pools with stride 2. For October 2015\'s default, add stride: 1.'
+        for layer in job.neuralnet.layer
+        if layer.HasField("pooling_conf")
+        if not any(field.name.startswith("stride") for field, _ in layer.pooling_conf.ListFields())
+    ]

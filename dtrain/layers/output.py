@@ -48,6 +48,11 @@ class Output(End):
             )
         return {}
 
+    def notices(self) -> list[str]:
+        given = [field.name for field, _ in self.conf.store_conf.ListFields()]
+        idle = [name for name in given if name not in ("path", "backend")]
+        return [f"{name} has no effect on a {self.type_name}." for name in idle]
+
     def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
         context.table = context.kernels.flatten(x), labels
         return [], x.shape

@@ -1,11 +1,14 @@
 """Jobs in SINGA's own words run unedited."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from dtrain.config.checks import notices
 from dtrain.config.load import parse_job
 from dtrain.errors import InputError
+from dtrain.proto.job_pb2 import JobProto
 from tests.jobs import TEST_RECORDS, smooth_job
 
 CUDNN_JOB = """
@@ -90,3 +93,44 @@ def test_a_job_that_starts_at_a_later_step_takes_that_steps_rate_and_records(run
 def test_a_first_step_past_the_last_is_refused(data):
     with pytest.raises(InputError, match="step is past train_steps, 12"):
         parse_job(f"step: 13 {smooth_job(data)}", "job.conf")
+
+
+def fields_said_to_have_no_effect():
+    for path in sorted(Path(__file__).parents[2].glob("protos/*.proto")):
+        for message, body in re.findall(
+            r"^message (\w+) \{(.*?)^\}", path.read_text(), re.S | re.M
+        ):
+            for name in re.findall(r"// No effect[:,.].*\n +\w+ \w+ (\w+) =", body):
+                yield message, name
+
+
+def block_of(kind, block):
+    """A new block of this kind, at any depth in another."""
+    if block.DESCRIPTOR.name == kind:
+        return block
+    for field in block.DESCRIPTOR.fields:
+        if field.message_type and field.name != "sublayers":
+            child = getattr(block, field.name)
+            if (found := block_of(kind, child.add() if field.is_repeated else child)) is not None:
+                return found
+    return None
+
+
+@pytest.mark.parametrize(("kind", "name"), list(fields_said_to_have_no_effect()))
+def test_a_field_without_effect_gets_a_notice(kind, name):
+    job = JobProto()
+    block = block_of(kind, job)
+    field = block.DESCRIPTOR.fields_by_name[name]
+    if field.message_type:
+        getattr(block, name).add()
+    elif field.is_repeated:
+        getattr(block, name).append(2)
+    else:
+        setattr(block, name, True if field.type == field.TYPE_BOOL else 2)
+    assert any(f"{name} has no effect" in notice for notice in notices(job))
+
+
+def test_the_pooling_stride_of_october_2015_gets_a_notice(data):
+    assert not notices(parse_job(smooth_job(data), "job.conf"))
+    [notice] = notices(parse_job(smooth_job(data).replace("kRecordInput", "kProtoRecord"), "job"))
+    assert notice.startswith('layer "pool" pools with stride 2')

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dtrain.layers.base import LAYERS, Context, End, Param
+from dtrain.proto.layer_pb2 import LayerType
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close
 from tests.kernels.reference import ReferenceKernels
@@ -24,7 +25,8 @@ def assert_same_step(result, expected):
         np.testing.assert_allclose(result[2][name], gradient, 1e-8, 1e-12, err_msg=name)
 
 
-def test_every_registered_type_has_a_case():
+def test_every_type_has_a_class_and_a_case():
+    assert set(LayerType.keys()) - {"kLabel"} == set(LAYERS)  # That one only names its source.
     assert {case.kind for case in CASES} | set(TESTED_ELSEWHERE) == set(LAYERS)
     for kind, path in TESTED_ELSEWHERE.items():
         assert kind in (Path(__file__).parents[2] / path).read_text()

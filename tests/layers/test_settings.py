@@ -60,6 +60,7 @@ def test_a_bad_layer_is_refused_with_its_cause(data, case, message):
     ("case", "batch", "words"),
     [
         (Case("kCudnnPool", "pooling_conf { pool: AVG pad: 1 }"), 3, "which cuDNN leaves out"),
+        (Case("kCSVOutput", 'store_conf { path: "x" separator: ";" }', feeds="image"), 3, "separ"),
         (Case("kIm2col", FILTERS), 3, "num_filters has no effect"),
         (Case("kBM", "param {} param {} param { lr_scale: 0 }"), 3, "use_global_stats"),
         (Case("kBM", sources="scores"), 1, "statistics from one value"),
