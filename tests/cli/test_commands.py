@@ -3,22 +3,15 @@ import pty
 import re
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from tests.jobs import DTRAIN, HYBRID, cluster, smooth_job
 
-EXAMPLES = [
-    p for p in sorted(Path(__file__).parents[2].glob("conf/*.conf")) if "neuralnet" in p.read_text()
-]
-
 
 @pytest.fixture(scope="module")
 def starter(module_runner):
     module_runner.dtrain("init", ".")
-    (module_runner.folder / "data/fashion-mnist").symlink_to(".")
-    (module_runner.folder / "conf").symlink_to(EXAMPLES[0].parent)
     return module_runner
 
 
@@ -33,13 +26,6 @@ def test_the_starter_job_learns(starter):
 
 def test_init_overwrites_nothing(starter):
     assert "cluster.conf exists" in starter.dtrain("init", ".", code=2).stderr
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_every_example_trains(starter, example):
-    flags = "--set", "train_steps=3", "--set", "test_steps=1", "--workspace", example.stem
-    assert "test: loss" in starter.dtrain("launch", "cluster.conf", example, *flags).stdout
 
 
 def test_bad_input_is_refused_before_a_workspace_is_made(runner, data):

@@ -1,0 +1,42 @@
+"""Every job in conf/ trains, on generated data at the paths that it names."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+pytestmark = pytest.mark.slow
+
+CONF = Path(__file__).parents[2] / "conf"
+# These need a text or each other's results, so test_sequences.py trains them.
+SEQUENCES = {"char_rnn", "rbm1", "rbm2", "rbm3", "autoencoder"}
+JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - {"cluster"})
+LARGE = {"alexnet", "resnet18", "vgg"}
+
+
+@pytest.fixture(scope="module")
+def project(module_runner):
+    folder, rng = module_runner.folder, np.random.default_rng(0)
+    for split, label, number in np.ndindex(2, 2, 4):
+        place = folder / "data/images" / ("train", "test")[split] / f"class{label}"
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype="u1")).save(
+            place / f"{number}.png"
+        )
+    module_runner.dtrain("data", "convert", "data/images", "data/cifar10")
+    module_runner.dtrain("init", "starter")
+    (folder / "data/fashion-mnist").symlink_to(folder / "starter/data")
+    (folder / "conf").symlink_to(CONF)
+    return module_runner
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_it_trains(project, name):
+    settings = ["train_steps=3", "disp_freq=1", "test_steps=1", "cluster.nworkers_per_group=2"]
+    settings += ["neuralnet.layer.data.store_conf.batchsize=4"] * (name in LARGE)
+    run = project.train((CONF / f"{name}.conf").read_text(), *settings)
+    assert [line["step"] for line in run.lines()] == [1, 2, 3]
+    assert 0 < run.lines("test")[-1]["loss"] < math.inf
+    assert 'layer "' not in run.text  # No notice of an idle layer or setting.
