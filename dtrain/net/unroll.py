@@ -75,6 +75,11 @@ def _length(conf: LayerProto, default: int) -> int:
     require_at_least(0, shift=min(conf.shift, default=0))
     if max(len(conf.shift), len(conf.unroll_conn_type)) > len(conf.srclayers):
         raise InputError("it lists more of shift or unroll_conn_type than it has srclayers.")
+    if length > 1 and conf.type in (layer_pb2.kCSVOutput, layer_pb2.kRecordOutput):
+        raise InputError(
+            "its copies would all write one file. Give it unroll_len: 1, and have it read the "
+            "last time step with unroll_conn_type: kUnrollFirstToLast."
+        )
     return length if conf.srclayers else 1
 
 

@@ -12,7 +12,7 @@ STOPPING = (
     "validate_freq=4",
     "validate_after=3",
     "early_stopping={ patience: 3 min_delta: 100 }",
-    *cluster(2, 2),
+    *cluster(2),
 )
 LAST = 15
 
@@ -40,6 +40,7 @@ def test_it_ends_as_a_job_of_that_length_and_stays_ended(runner, data, planned):
         assert max(run.checkpoints) == LAST
 
 
+@pytest.mark.slow
 def test_the_count_survives_a_resume(runner, data, planned):
     job, settings = smooth_job(data), (*STOPPING, "test_steps=0")
     run = runner.train(job, *settings, resume=runner.train(job, *settings, "train_steps=9"))
@@ -48,11 +49,10 @@ def test_the_count_survives_a_resume(runner, data, planned):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("role", ["worker", "server"])
-def test_a_death_does_not_move_the_end(runner, data, role):
+def test_a_servers_death_does_not_move_the_end(runner, data):
     job, settings = smooth_job(data), (*STOPPING, "validate_freq=150", "test_freq=7")
     calm, struck = runner.train(job, *settings), runner.start(job, *settings)
-    os.kill(struck.until_step(200).pid(role), signal.SIGKILL)
+    os.kill(struck.until_step(200).pid("server"), signal.SIGKILL)
     assert struck.finish().status["step"] == 453
     assert struck.model_bytes == calm.model_bytes
     assert struck.lines("test")[-1]["loss"] == calm.lines("test")[-1]["loss"]

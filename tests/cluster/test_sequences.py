@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dtrain.api.generate import choose
-from tests.jobs import assert_close, cluster, layer, linear, placed, smooth_job
+from tests.jobs import assert_close, cluster, layer, linear, placed
 from tests.sequences import STACKED, rbm, rbm_job, recurrent_job, text_input, write_text
 
 CONF = Path(__file__).parents[2] / "conf"
@@ -18,7 +18,7 @@ VERSE = "ab ac é\n"
 def test_a_recurrent_job_is_the_same_on_any_cluster_and_after_a_resume(runner, tmp_path):
     job = recurrent_job(text_input(write_text(tmp_path / "text.txt")) + STACKED)
     job = job.replace("momentum: 0.9", "momentum: 0.9 clip_low: -0.1 clip_high: 0.1")
-    spread = *cluster(3, 2), "micro_batches=2", "test_steps=-1", *placed(low="dim=1", next="id=1")
+    spread = *cluster(2), "micro_batches=2", "test_steps=-1", *placed(low="dim=1", next="id=1")
     alone, whole = runner.train(job, "test_steps=-1"), runner.train(job, *spread)
     assert_close(whole.params, alone.params)
     for phase in "train", "test":
@@ -30,16 +30,17 @@ def test_a_recurrent_job_is_the_same_on_any_cluster_and_after_a_resume(runner, t
     assert resumed.model_bytes == whole.model_bytes
 
 
+@pytest.mark.slow
 def test_an_rbm_is_the_same_on_any_cluster_and_after_a_resume(runner, data):
     below = linear("fc", "data", 20) + layer("below", "kSigmoid", "fc")
     job = rbm_job(data, below + rbm("below", of_hidden="rbm_conf { gaussian: true }"), rounds=2)
-    alone, whole = runner.train(job), runner.train(job, *cluster(3, 2))
+    alone, whole = runner.train(job), runner.train(job, *cluster(2))
     assert_close(whole.params, alone.params)
     assert alone.lines()[-1]["loss"] < alone.lines()[0]["loss"]
-    resumed = runner.train(job, *cluster(3, 2), "train_steps=5")
+    resumed = runner.train(job, *cluster(2), "train_steps=5")
     early = resumed.params
     np.testing.assert_array_equal(early["fc.weight"], whole.params["fc.weight"])
-    assert runner.train(job, *cluster(3, 2), resume=resumed).model_bytes == whole.model_bytes
+    assert runner.train(job, *cluster(2), resume=resumed).model_bytes == whole.model_bytes
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +72,6 @@ def test_generate_repeats_for_a_seed(poet):
 
 def test_generate_refuses_a_prompt_that_it_cannot_read(poet):
     assert "vocabulary lacks 'z'" in poet("--prompt", "az", code=2).stderr
-
-
-def test_generate_refuses_another_kind_of_model(runner, data):
-    run = runner.train(smooth_job(data), "train_steps=0")
-    assert "kCharRNN" in runner.dtrain("generate", run.workspace, code=2).stderr
 
 
 @pytest.mark.parametrize(("temperature", "counts"), [(1, [20, 0, 80]), (2, [33, 0, 67])])

@@ -11,7 +11,7 @@ from dtrain.net.stepper import Stepper
 from dtrain.net.unroll import unroll
 from dtrain.plan.summary import summarise
 from tests.in_process import plan_of, random_params, run_step
-from tests.jobs import CLASSES, assert_close, inputs, layer, linear
+from tests.jobs import CLASSES, assert_close, inputs, layer, linear, smooth_job
 from tests.kernels.reference import ReferenceKernels
 from tests.sequences import (
     ALPHABET,
@@ -238,6 +238,11 @@ def test_a_net_that_reads_ahead_cannot_write(text, net):
         Stepper(graph, {}, EXACT)
 
 
+def test_a_classifier_of_images_cannot_write(data):
+    with pytest.raises(InputError, match="does not predict the next character"):
+        Stepper(plan_of(smooth_job(data)).model.graphs["train"], {}, EXACT)
+
+
 def test_vocabularies(text, tmp_path):
     def plan(conf, path=text):
         return plan_of(recurrent_job(text_input(path, conf) + STACKED))
@@ -286,6 +291,7 @@ def test_a_validation_text_takes_the_training_vocabulary(text, tmp_path):
         ('"low" type', '"low" shift: [0, 0] type', "more of shift or unroll_conn_type than"),
         ('srclayers: "low"', 'srclayers: ["low", "low"]', "after its first step a kGRU reads one"),
         ("unroll_len: 4", "unroll_len: 2000000000", "Set it from 1 to 1000"),
+        ("kRNNLabel", "kCSVOutput", "its copies would all write one file"),
         ("kRNNLabel", "kCharRNNOutput", "Run `dtrain generate WORKSPACE`"),
     ],
 )
