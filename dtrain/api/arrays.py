@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,8 +76,16 @@ def _labels(given: ArrayLike, records: int) -> tuple[Array, tuple[str, ...]]:
     return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
 
 
+def _are_numbers(array: Array) -> bool:
+    return all(isinstance(value, Real | np.bool_) for value in array.flat)
+
+
 def _array(given: ArrayLike, what: str) -> Array:
+    """Masked values become NaN, to be refused. A table of mixed number types arrives as objects."""
     try:
-        return np.asarray(given)
+        array = np.asarray(given)
+        if np.ma.is_masked(given):
+            return np.where(np.ma.getmaskarray(given), np.nan, array)
+        return np.array(array.tolist()) if array.dtype == object and _are_numbers(array) else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} do not form one array: {error}") from None

@@ -21,6 +21,7 @@ from dtrain.layers.store_input import StoreInput
 from dtrain.net.graph import Graph, Tensor
 from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
+from dtrain.net.order import is_in
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.user.code import at_hand
 
@@ -113,8 +114,15 @@ class Engine:
         self._resized[key].params = self.params
         return self._resized[key]
 
-    def _rebuilt(self, shapes: Shapes) -> "Engine":
+    def tested(self) -> "Engine":
+        """With the test net, if the job has data for one that it never ran."""
+        if "test" in self.model.graphs or not _has_test_data(self.job):
+            return self
+        return self._rebuilt({}, test_steps=-1)
+
+    def _rebuilt(self, shapes: Shapes, **fields: Any) -> "Engine":
         job, olds = copy.deepcopy(self.job), _inputs(self.model)
+        job.MergeFrom(JobProto(**fields))
         for conf in job.neuralnet.layer:
             if conf.name in shapes:
                 conf.store_conf.ClearField("shape")
@@ -122,14 +130,14 @@ class Engine:
             old.survey._replace(shape=shapes.get(old.name, old.survey.shape)) for old in olds
         )
         with at_hand(self.user_code):
-            model = build_model(job, lambda layer: next(surveys))
+            model = build_model(job, lambda layer: next(surveys, None) or layer.take_survey())
         for name, spec in model.params.items():
             if spec.shape != (shape := self.model.params[name].shape):
                 raise InputError(
                     f'param "{name}" would be {list(spec.shape)}, but it is {list(shape)}. Give '
                     "images of the net's own size, or use global pooling."
                 )
-        for old, new in zip(olds, _inputs(model), strict=True):
+        for old, new in zip(olds, _inputs(model), strict=False):
             if isinstance(old, StoreInput) and isinstance(new, StoreInput):
                 mean, scale = (
                     _spread(a, old.record_shape, new.record_shape) for a in old.statistics
@@ -147,6 +155,14 @@ def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
     if len(set(counts.values())) > 1:
         raise InputError(f"the inputs have {counts} records. Give each the same number.")
     return max(counts.values())
+
+
+def _has_test_data(job: JobProto) -> bool:
+    return any(
+        is_in(conf, "test") and not is_in(conf, "train")
+        for conf in job.neuralnet.layer
+        if not conf.srclayers
+    )
 
 
 def _inputs(model: Model) -> list[Input]:

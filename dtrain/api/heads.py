@@ -43,7 +43,7 @@ def find_node(job: JobProto, graph: Graph, name: str | None) -> Node:
         return main_end(job, graph)
     if name not in graph.nodes:
         raise InputError(
-            f'the {graph.phase} net has no layer "{name}". {suggest(name, graph.nodes)}'
+            f'the {graph.phase} net has no layer "{name}". {suggest(str(name), graph.nodes)}'
         )
     return graph.nodes[name]
 

@@ -159,7 +159,7 @@ class Net:
     ) -> dict[str, Any]:
         """The loss, accuracy and samples of these records, or else of the job's test data."""
         engine, stores = self._stores(inference_graph(self._engine.model).inputs, records, labels)
-        return engine.evaluate(stores)
+        return (engine if stores else engine.tested()).evaluate(stores)
 
     def export(self, path: str | os.PathLike[str], *, layer: str | Tensor | None = None) -> None:
         """Write an ONNX model that gives what `predict` does. It needs the `onnx` extra."""

@@ -49,6 +49,7 @@ def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
     from dtrain.display import counted, scores
 
     with _loaded(workspace) as engine:
+        engine = engine.tested() if source is None else engine
         graph = inference_graph(engine.model)
         if source is None and graph.phase != "test":
             data = "training" if graph.phase == "train" else "validation"

@@ -10,6 +10,11 @@ from dtrain.proto.layer_pb2 import LayerProto
 PHASES = {"train": layer_pb2.kTrain, "validate": layer_pb2.kVal, "test": layer_pb2.kTest}
 
 
+def is_in(conf: LayerProto, phase: str) -> bool:
+    value = PHASES[phase]
+    return value not in conf.exclude and (not conf.include or value in conf.include)
+
+
 def layers_of(confs: Sequence[LayerProto], phase: str) -> dict[str, LayerProto]:
     """The phase's layers by name, in the order of the file, with every source defined."""
     value = PHASES[phase]
@@ -17,7 +22,7 @@ def layers_of(confs: Sequence[LayerProto], phase: str) -> dict[str, LayerProto]:
     for number, conf in enumerate(confs, 1):
         if not conf.name:
             raise InputError(f'layer number {number} has no name. Add name: "...".')
-        if value in conf.exclude or (conf.include and value not in conf.include):
+        if not is_in(conf, phase):
             continue
         if conf.name in chosen:
             raise InputError(

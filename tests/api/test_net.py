@@ -76,6 +76,8 @@ def test_without_arrays_it_reads_the_jobs_own_records(data, records):
         np.testing.assert_allclose(softmax(net.forward()), net.predict(images[start:][:10]), 1e-4)
     assert net.evaluate() == net.evaluate(*records["test"]) == net.evaluate(data / "test")
     assert net.evaluate()["samples"] == TEST_RECORDS
+    untested = dtrain.Net(smooth_job(data, dropout=0), settings={"test_steps": 0})
+    assert untested.evaluate() == net.evaluate()
     assert_meets_finite_differences(net, images[:4], labels[:4])
 
 
@@ -108,7 +110,7 @@ def test_arrays_of_any_type_and_layout_give_one_answer():
     expected = net.predict(x.astype("f4"))
     for form in x, x.astype("u1"), x.astype(">f8"), x.tolist(), np.asfortranarray(x), x[:, 0]:
         assert (net.predict(form) == expected).all()
-    assert (net.predict(x.reshape(2, 12)) == expected).all()
+    assert (net.predict(x.reshape(2, 12).astype(object)) == expected).all()
     assert net.predict(x[:0]).shape == (0, 2)
 
 
@@ -154,6 +156,7 @@ X, Y = batch(4)
         (lambda net: net.forward(), "takes arrays from Python"),
         (lambda net: net.predict(X.transpose(0, 2, 3, 1)), "Put channels first"),
         (lambda net: net.predict(X[0]), r"the net takes \[N, 3, 8, 8\]"),
+        (lambda net: net.predict(np.ma.masked_less(X, 0)), "is nan"),
         (lambda net: net.predict(X.astype(str)), "Give numbers"),
         (lambda net: net.predict([[1], [1, 2]]), "do not form one array"),
         (lambda net: net.predict(X * [[[[1]]], [[[np.nan]]], [[[1]]], [[[1]]]]), "row 1 of the"),
