@@ -22,7 +22,13 @@ def counted(count: int, noun: str) -> str:
 
 def scores(line: Line) -> str:
     forms = {"loss": ".4f", "accuracy": ".2%"}
-    return "  ".join(f"{name} {line[name]:{form}}" for name, form in forms.items() if name in line)
+    shown = [f"{name} {line[name]:{form}}" for name, form in forms.items() if name in line]
+    shown += [
+        f"{name} {figures['accuracy']:.2%}"
+        for name, figures in line.get("losses", {}).items()
+        if "loss" not in figures  # A kAccuracy layer.
+    ]
+    return "  ".join(shown)
 
 
 class Display:

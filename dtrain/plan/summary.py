@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from typing import Any
 
+from dtrain.layers.inputs import VALUES
 from dtrain.layers.shapes import Rows, show_shape
 from dtrain.net.graph import Node, Tensor
 from dtrain.net.parts import PartitionedNet, block_shape
@@ -82,7 +83,7 @@ def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
         "shape": ", ".join(
             f"{whole[Tensor(node.name, port)].total} x {show_shape(shape)}"
             for port, shape in enumerate(node.shapes)
-            if shape
+            if shape and (node.sources or port == VALUES)
         ),
         "params": sum(map(math.prod, node.param_shapes.values())),
         "flops": passes * rows * node.layer.flops(*net.graph.source_shapes(node)),

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,15 +10,9 @@ import numpy as np
 import pytest
 
 from dtrain.kernels.cpu import (
-    backend,
     choice,
-    depthwise,
     library,
-    linear,
     load_kernels,
-    pooling,
-    scripted,
-    sequences,
 )
 from dtrain.kernels.cpu.schemes import SCHEMES
 from dtrain.kernels.protocol import Array, Kernels, Update, Window
@@ -104,8 +99,9 @@ def test_stays_within_its_arrays(
         return fenced(np.full(shape, np.nan, np.float32), at_end)
 
     expected = CASES[name](kernels, Inputs())
-    for module in sequences, backend, depthwise, library, linear, pooling, scripted:
-        monkeypatch.setattr(module, "empty", empty)
+    for path, module in list(sys.modules.items()):
+        if path.startswith("dtrain.kernels.cpu.") and hasattr(module, "empty"):
+            monkeypatch.setattr(module, "empty", empty)
     assert_same_bits(CASES[name](kernels, Inputs(partial(fenced, at_end=at_end))), expected)
 
 

@@ -16,6 +16,7 @@ from tests.jobs import (
 )
 from tests.kernels.reference import ReferenceKernels
 from tests.layers.cases import Case
+from tests.random_nets import RandomNet
 
 FROZEN = "param { lr_scale: 0 } param { lr_scale: 0 }"
 
@@ -67,6 +68,19 @@ def test_micro_batches_weigh_by_their_rows_and_are_announced(data, records):
     np.testing.assert_allclose(fall, 0.1 * (values["tested.running_var"] - seen), 1e-6)
     assert "micro_batches: 2 changes the result" in plan.notices()[0]
     assert not plan_of(job.replace("micro_batches: 2", "")).notices()
+
+
+def test_pipelines_of_micro_batches_give_one_workers_statistics(data):
+    nets = [RandomNet(seed, data) for seed in range(120)]
+    chosen = [net for net in nets if "use_global_stats: true" in net.job and net.workers > 1]
+    assert len(chosen) > 10
+    for net in chosen:
+        job = f"micro_batches: {net.micro_batches} {net.job.replace('stats: true', 'stats: false')}"
+        alone, cut = plan_of(job), plan_of(job, net.workers)
+        values = random_params(alone, np.float64)
+        expected, result = (run_step(plan, values, ReferenceKernels())[2] for plan in (alone, cut))
+        for name in expected:
+            np.testing.assert_allclose(result[name], expected[name], 1e-8, 1e-12)
 
 
 def test_frozen_layers_keep_their_statistics_moving_without_a_backward_pass(data):
