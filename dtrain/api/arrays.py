@@ -84,8 +84,8 @@ def _array(given: ArrayLike, what: str) -> Array:
     """Masked values become NaN, to be refused. A table of mixed number types arrives as objects."""
     try:
         array = np.asarray(given)
-        if np.ma.is_masked(given):
-            return np.where(np.ma.getmaskarray(given), np.nan, array)
+        if isinstance(given, np.ma.MaskedArray) and given.mask.any():
+            return np.where(given.mask, np.nan, array)
         return np.array(array.tolist()) if array.dtype == object and _are_numbers(array) else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} do not form one array: {error}") from None
