@@ -8,6 +8,7 @@ lines, which are pipes, keep their order within a line and are delayed; reports 
 
 import random
 from collections import defaultdict, deque
+from copy import deepcopy
 from functools import partial
 
 from dtrain.cluster import events
@@ -80,6 +81,7 @@ class Member:
         match order := self.orders.popleft():
             case events.Join():
                 self.incarnation, self.step = order.incarnation, order.step
+                self.job = self.world.jobs[order.incarnation]
                 self.join(order)
                 self.report(events.Joined(self.process, order.incarnation))
             case events.Halt():
@@ -118,10 +120,10 @@ class Worker(Member):
                 yield lambda chunk=chunk, step=step: self.versions[chunk] >= step
                 seen.append(world.values[chunk, step % 2])
             assert seen == [world.expected[step][chunk] for chunk in self.versions]
-            for phase in evaluations_at(layout.job, step):
+            for phase in evaluations_at(self.job, step):
                 self.report(Tally(phase=phase, step=step))
                 yield lambda: True
-            if step == STEPS:
+            if step == self.job.train_steps:
                 return
             for server in layout.servers:
                 self.push(server, [])
@@ -149,9 +151,11 @@ class Server(Member):
             own = [c for c in layout.chunks if layout.home[c] == self.process.number]
             contributors, cuts = (
                 {c: layout.contributors[c] for c in own},
-                partial(is_cut, layout.job),
+                partial(is_cut, self.job),
             )
-            self.shard = shard.Shard(contributors, len(layout.workers), order.step, STEPS, cuts)
+            self.shard = shard.Shard(
+                contributors, len(layout.workers), order.step, self.job.train_steps, cuts
+            )
             self.preserved, self.applied = {}, set()
             for chunk in own:
                 self.world.values[chunk, order.step % 2] = self.world.disk[order.step][chunk]
@@ -202,8 +206,9 @@ class Server(Member):
 class World:
     """`mishaps` maps the number of a move to the name of a method here, and a process."""
 
-    def __init__(self, seed, mishaps=None):
+    def __init__(self, seed, mishaps=None, ends_early_at=None):
         self.layout, self.rng, self.mishaps = Layout(seed), random.Random(seed), dict(mishaps or {})
+        self.ends_early_at, self.jobs = ends_early_at, {}  # The job that each incarnation gets.
         self.expected = self.layout.undisturbed()
         self.ledger = ToyLedger(self.layout.job, {}, 0)
         self.conductor = Conductor(self.layout.job, self.ledger.progress, None)
@@ -258,6 +263,10 @@ class World:
             self.tell(report)
         elif found := self.ledger.add(process.number, report, 0):
             self.lines.append((found["phase"], found["step"]))
+            if self.lines[-1] == ("validate", self.ends_early_at):
+                self.layout.job.train_steps = self.ends_early_at
+                self.ledger.shorten()
+                self.tell(events.Shortened())
             self.tell(self.ledger.progress)
 
     def finish_chore(self, chore):
@@ -291,6 +300,7 @@ class World:
                     if isinstance(action, events.Join):
                         assert not action.keep or action.step >= self.newest - 1
                         self.newest = self.newest if action.keep else action.step
+                        self.jobs[action.incarnation] = deepcopy(self.layout.job)
                         self.ledger.begin(len(self.layout.workers))
                     for member in self.members.values():
                         member.orders.append(action)

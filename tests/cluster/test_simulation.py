@@ -63,3 +63,22 @@ def test_a_stop_amid_faults_leaves_a_true_checkpoint_and_its_metrics():
         stopped_at.add(step := max(world.disk))
         assert set(lines_up_to(world.layout.job, step - 1)) <= set(world.lines)
     assert stopped_at == set(range(STEPS + 1))
+
+
+@pytest.mark.parametrize("first_seed", slow_beyond(1, range(0, 1500, 300)))
+def test_an_early_end_amid_faults_and_stops_saves_and_tests_its_own_step(first_seed):
+    last = 3  # The second validation, since the first always counts as an improvement.
+    for seed in range(first_seed, first_seed + 300):
+        rng, mishaps = random.Random(seed), random_mishaps(seed)
+        is_stopped = rng.random() < 0.3
+        mishaps |= {rng.choice([*mishaps]): ("stop", None)} if is_stopped else {}
+        world = World(seed, mishaps, ends_early_at=last)
+        if not world.layout.job.validate_steps:
+            continue
+        world.run()
+        assert not world.end.failure
+        assert world.disk == {step: world.expected[step] for step in world.disk}
+        assert max(world.disk) <= last
+        if world.end.is_finished or not is_stopped:
+            assert max(world.disk) == last
+            assert world.lines == lines_up_to(world.layout.job, last)
