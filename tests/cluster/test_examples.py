@@ -4,8 +4,11 @@ import math
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
+
+import dtrain
 
 pytestmark = pytest.mark.slow
 
@@ -13,6 +16,7 @@ CONF = Path(__file__).parents[2] / "conf"
 # These need a text or each other's results, so test_sequences.py trains them.
 SEQUENCES = {"char_rnn", "rbm1", "rbm2", "rbm3", "autoencoder"}
 JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - {"cluster"})
+OF_PYTHON = {"callback": "noisy", "user_code": "prelu"}  # And the layer that ONNX cannot hold.
 LARGE = {"alexnet", "resnet18", "vgg"}
 
 
@@ -33,10 +37,21 @@ def project(module_runner):
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_it_trains(project, name):
+def test_it_trains_and_exports(project, name):
     settings = ["train_steps=3", "disp_freq=1", "test_steps=1", "cluster.nworkers_per_group=2"]
     settings += ["neuralnet.layer.data.store_conf.batchsize=4"] * (name in LARGE)
     run = project.train((CONF / f"{name}.conf").read_text(), *settings)
     assert [line["step"] for line in run.lines()] == [1, 2, 3]
     assert 0 < run.lines("test")[-1]["loss"] < math.inf
     assert 'layer "' not in run.text  # No notice of an idle layer or setting.
+
+    net, path = dtrain.load(run.workspace), project.folder / "net.onnx"
+    if name in OF_PYTHON:
+        with pytest.raises(dtrain.InputError, match=f'layer "{OF_PYTHON[name]}"'):
+            net.export(path)
+        return
+    net.export(path)
+    session = onnxruntime.InferenceSession(path)
+    x = np.random.default_rng(0).integers(256, size=(3, *session.get_inputs()[0].shape[1:]))
+    (scores,) = session.run(None, {"data": x.astype("f4")})
+    np.testing.assert_allclose(scores, net.predict(x), atol=1e-4)
