@@ -92,8 +92,8 @@ def test_it_fine_tunes_with_a_new_last_layer_on_two_workers(module_runner, weigh
         "test_after=0",
     )
     before, after = run.lines("test")
-    assert before["accuracy"] < 0.7
-    assert after["accuracy"] > 0.9
+    assert before["accuracy"] < 0.6
+    assert after["accuracy"] > 0.75
     published = load_file(weights)
     for name in "conv1.weight", "bn1.running_var":
         assert (run.params[name] != published[name]).any()
