@@ -18,17 +18,16 @@ from dtrain.layers.memory import MemoryData
 from dtrain.net.model import build_model
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.tensor_file import read_rows
 from dtrain.user.code import at_hand
 
 
 def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
     with at_hand(user_code):
         model = build_model(job, _survey)
-    origin, params = fresh_origin(job, model.params, warnings.warn), {}
+    origin, params = fresh_origin(job, model, warnings.warn), {}
     for name, spec in model.params.items():
         if name in origin.files:
-            params[name] = read_rows(origin.files[name][0], name, range(spec.shape[0]))
+            params[name] = np.array(origin.read(name, range(spec.shape[0]))[0])
             continue
         params[name], key = np.empty(spec.shape, np.float32), random_key(job.seed, "init", name)
         initialise(local_kernels(), params[name].reshape(-1), spec.init, spec.shape, key, 0)

@@ -76,7 +76,7 @@ class Archive:
                 return self.first_origin
             try:
                 return await asyncio.to_thread(
-                    resumed_origin, self.job, self.model.params, self.workspace, self.notify
+                    resumed_origin, self.job, self.model, self.workspace, self.notify
                 )
             except InputError as error:
                 if self.first_origin.is_checkpointed:

@@ -15,6 +15,7 @@ from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.slurm import was_requeued
 from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
 from dtrain.cluster.workspace import Workspace
+from dtrain.data.companions import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
@@ -39,19 +40,20 @@ def launch(
     workspace.require_ours()
     require_writable(job, model)
     resume = resume or was_requeued()
-    origin = None if resume else fresh_origin(job, model.params, observer.notice)
+    origin = None if resume else fresh_origin(job, model, observer.notice)
     with workspace.locked():
         if origin and workspace.has_results():
             raise InputError(
                 f"{workspace.root} holds an earlier run. Go on with --resume, choose another "
                 "folder with --workspace, or delete it."
             )
-        origin = origin or resumed_origin(job, model.params, workspace, observer.notice)
+        origin = origin or resumed_origin(job, model, workspace, observer.notice)
+        complete = with_companions(job)
         journal = Journal(workspace, job, origin.step)
         write_description(workspace, job, model)
 
         async def supervise() -> Outcome:
-            supervisor = Supervisor(job, model, origin, journal, observer, launched_at)
+            supervisor = Supervisor(complete, model, origin, journal, observer, launched_at)
             supervisor.on_connected, supervisor.profiles = on_connected, profiles
             if threading.current_thread() is threading.main_thread():
                 _stop_on_signals(supervisor)

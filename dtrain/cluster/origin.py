@@ -1,13 +1,17 @@
 """Where a run's params come from: a checkpoint to resume, `checkpoint_path`, or neither."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dtrain.cluster.imports import imported, is_safetensors
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.paths import missing_path
+from dtrain.data.store import reading_from
+from dtrain.data.weights import singa_files
 from dtrain.errors import InputError, located, suggest
-from dtrain.net.model import ParamSpec
+from dtrain.kernels.protocol import Array
+from dtrain.net.model import Model, ParamSpec
 from dtrain.optim.updaters import state_names
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.checkpoint import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
@@ -20,33 +24,60 @@ Notify = Callable[[str], None]
 @dataclass(frozen=True)
 class Origin:
     step: int
-    files: dict[str, list[Path]]  # By param: the file of its value, then those of its state.
+    # By param: what holds its value, then its state. That is a safetensors file, or the array.
+    files: Mapping[str, Sequence[Path | Array]]
     is_checkpointed: bool = False
 
+    def read(self, param: str, rows: range) -> list[Array]:
+        return [
+            read_rows(held, param, rows) if isinstance(held, Path) else held[rows.start : rows.stop]
+            for held in self.files[param]
+        ]
 
-def fresh_origin(job: JobProto, params: Params, notify: Notify) -> Origin:
-    files: dict[str, list[Path]] = {}
-    for entry in job.checkpoint_path:
-        with located("checkpoint_path"):
-            path = Path(entry) / MODEL if Path(entry).is_dir() else Path(entry)
-            if not path.exists():
-                raise InputError(missing_path(path))
-            shapes = read_shapes(path)
-            if not (known := [name for name in params if name in shapes]):
-                raise InputError(
-                    f"{path} holds none of the net's params. Name them as it does. "
-                    f"{suggest(next(iter(params), ''), shapes)}"
-                )
-            _require_shapes(path, shapes, {name: params[name] for name in known})
-            for name in known:
-                read_rows(path, name, range(1))  # A type that cannot be read is refused now.
-                files[name] = [path]
-    if files and (others := [name for name in params if name not in files]):
-        notify(f"checkpoint_path lacks {', '.join(others)}, which start from their init.")
+
+def fresh_origin(job: JobProto, model: Model, notify: Notify) -> Origin:
+    files: dict[str, list[Path | Array]] = {}
+    for entry in map(Path, job.checkpoint_path):
+        with located("checkpoint_path"), reading_from(str(entry)):
+            files |= _matches(entry, model, notify)
+    if files and (others := [name for name in model.params if name not in files]):
+        notify(f"checkpoint_path lacks {_listed(others)}, which start from their init.")
     return Origin(job.step, files)
 
 
-def resumed_origin(job: JobProto, params: Params, workspace: Workspace, notify: Notify) -> Origin:
+def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path | Array]]:
+    """What one entry of checkpoint_path holds of the net's params."""
+    held: dict[str, Path | Array] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    for path in (singa_files(entry) or [entry / MODEL]) if entry.is_dir() else [entry]:
+        if not path.is_file():
+            raise InputError(missing_path(path))
+        if is_safetensors(path):
+            shapes |= (found := read_shapes(path))
+            held |= dict.fromkeys(found, path)
+        else:
+            held |= (values := imported(path, model))
+            shapes |= {name: value.shape for name, value in values.items()}
+    if not (known := [name for name in model.params if name in shapes]):
+        raise InputError(
+            f"{entry} holds none of the net's params. Name them, or for Caffe the layers, as it "
+            f"does. {suggest(next(iter(model.params), ''), shapes)}"
+        )
+    _require_shapes(entry, shapes, {name: model.params[name] for name in known})
+    origin = Origin(0, files := {name: [held[name]] for name in known})
+    for name in known:
+        origin.read(name, range(1))  # A type that cannot be read is refused now.
+    # PyTorch counts a batch norm's batches, for an average that dtrain does not offer.
+    if unused := [n for n in shapes if n not in files and not n.endswith("num_batches_tracked")]:
+        notify(f"The net has no use for {_listed(unused)} in {entry}.")
+    return files
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
+
+
+def resumed_origin(job: JobProto, model: Model, workspace: Workspace, notify: Notify) -> Origin:
     if not workspace.checkpoint_steps():
         if workspace.model.exists():
             raise InputError(
@@ -54,12 +85,14 @@ def resumed_origin(job: JobProto, params: Params, workspace: Workspace, notify: 
                 f"another workspace, with --set checkpoint_path={workspace.model}."
             )
         notify(f"{workspace.root} has no checkpoint, so the job starts at step 0.")
-        return fresh_origin(job, params, notify)
+        return fresh_origin(job, model, notify)
     checkpoint = _newest_whole(workspace, notify)
     with located(f"cannot resume {checkpoint.folder}"):
-        _require_fit(checkpoint, job, params)
+        _require_fit(checkpoint, job, model.params)
     notify(f"Resuming from step {checkpoint.step}.")
-    return Origin(checkpoint.step, dict.fromkeys(params, checkpoint.files), is_checkpointed=True)
+    return Origin(
+        checkpoint.step, dict.fromkeys(model.params, checkpoint.files), is_checkpointed=True
+    )
 
 
 def _newest_whole(workspace: Workspace, notify: Notify) -> Checkpoint:

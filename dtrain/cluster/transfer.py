@@ -13,7 +13,6 @@ from dtrain.plan.hosts import SERVER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Fetch
 from dtrain.runtime.checkpoint import CheckpointWriter
-from dtrain.runtime.tensor_file import read_rows
 
 
 async def load_params(crew: Crew, plan: Plan, origin: Origin) -> None:
@@ -21,10 +20,10 @@ async def load_params(crew: Crew, plan: Plan, origin: Origin) -> None:
         crew.ask(
             Process(SERVER, chunk.server),
             Envelope(load=number),
-            b"".join(read_rows(path, chunk.param, chunk.rows).tobytes() for path in paths),
+            b"".join(rows.tobytes() for rows in origin.read(chunk.param, chunk.rows)),
         )
         for number, chunk in enumerate(plan.chunks)
-        if (paths := origin.files.get(chunk.param))
+        if chunk.param in origin.files
     )
     async for _ in answers(requests):
         pass

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
 from dtrain.data.array_store import ArrayStore, FileArray
-from dtrain.data.classes import in_order
+from dtrain.data.classes import numbered
 from dtrain.data.idx import idx_array
 from dtrain.data.npy import npy_array, npz_array, npz_names
 from dtrain.data.reading import Reading
@@ -117,6 +117,4 @@ def _numbered(labels: NDArray[Any], source: str) -> tuple[NDArray[np.int64], tup
         raise InputError(
             f"{source} does not hold one name for each record. Save it again."
         ) from None
-    names = in_order(set(texts))
-    numbers = {name: number for number, name in enumerate(names)}
-    return np.array([numbers[text] for text in texts], np.int64), names
+    return numbered(texts)

@@ -1,6 +1,7 @@
 """One numbering of classes for all the stores that a net reads."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -18,6 +19,25 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
         return [part.rjust(20, "0") if i % 2 else part for i, part in enumerate(parts)], name
 
     return tuple(sorted(names, key=key))
+
+
+def numbered(texts: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+    """Each text's class, and the names of the classes."""
+    # macOS spells an accent in a folder's name with two characters, where others use one.
+    texts = [unicodedata.normalize("NFC", text) for text in texts]
+    names = in_order(set(texts))
+    numbers = {name: number for number, name in enumerate(names)}
+    return np.array([numbers[text] for text in texts], np.int64), names
+
+
+def lookalikes(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that are likely one class, typed in two ways. "a" and "A" are not."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().rstrip(".").split())
+        if len(plain) > 1 and seen.setdefault(plain, name) != name:
+            return seen[plain], name
+    return None
 
 
 def spell(number: float) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -42,6 +43,26 @@ def choose_columns(table: Table, reading: Reading) -> Columns:
     return Columns(values, labels, margins)
 
 
+def column_order(found: Sequence[str], trained: Sequence[str]) -> list[int] | None:
+    """Where each of the trained columns lies among those found; None if nothing is to move."""
+    if not found or not trained or list(map(_plain, found)) == list(map(_plain, trained)):
+        return None
+    places: dict[str, list[int]] = {}
+    for column, name in enumerate(found):
+        places.setdefault(_plain(name), []).append(column)
+    order = []
+    for name in trained:
+        if not places.get(_plain(name)):
+            raise InputError(f"its data lacks the training data's column {excerpt(name)}. Add it.")
+        order.append(places[_plain(name)].pop(0))
+    if extra := [found[columns[0]] for columns in places.values() if columns]:
+        raise InputError(
+            f"its data has a column {excerpt(extra[0])}, which the training data lacks. "
+            "Leave it out with ignore_column."
+        )
+    return order
+
+
 def describe_column(table: Table, column: int) -> str:
     name = table.header[column] if table.header and column < table.width else ""
     return f"column {column + 1}" + (f" ({excerpt(name)})" if name else "")
@@ -56,8 +77,11 @@ def holds_truths(table: Table, column: int) -> bool:
 
 
 def holds_text(table: Table, column: int) -> bool:
+    """Words, as opposed to numbers in a form that is not read, such as "(1,200)"."""
     cells = cells_of(table, column)
-    return 2 * sum(bool(cell) and not table.dialect.is_number(cell) for cell in cells) > len(cells)
+    words = [cell for cell in cells if cell and not table.dialect.is_number(cell)]
+    numerals = [w for w in words if any(map(str.isdigit, w)) and not any(map(str.isalpha, w))]
+    return 2 * (len(words) - len(numerals)) > len(cells)
 
 
 def _name(table: Table, column: int) -> str:
@@ -65,7 +89,7 @@ def _name(table: Table, column: int) -> str:
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.lower().split())
+    return " ".join(unicodedata.normalize("NFC", name).lower().split())
 
 
 def _margins(table: Table) -> list[int]:
@@ -109,9 +133,10 @@ def _default_label(table: Table, used: list[int], reading: Reading) -> int:
         is_pixels = all(cell.isdecimal() for cell in table.rows[0].cells if cell)
         label = used[0] if not table.header and (counts_classes or is_pixels) else used[-1]
     if label is None and table.header:
+        likely = next((column for column in used if holds_text(table, column)), used[-1])
         raise InputError(
             'no column is named "label". Say which one it is, as in label_column: '
-            f"{excerpt(table.header[used[-1]])}, or set has_label: false."
+            f"{excerpt(table.header[likely])}, or set has_label: false."
         )
     label = used[0] if label is None else label
     if reading.guess:

@@ -153,6 +153,7 @@ def _find_header(
 ) -> tuple[list[str] | None, int]:
     """The column names if there are any, and which of the rows is the first record."""
     known = {*LABEL_NAMES, *(name.lower() for name in reading.label_column if name[:1].isalpha())}
+    trained = set(reading.like.columns) if reading.like else set()
     if reading.like:
         known.update(name.lower() for name in reading.like.label_columns)
     for index, row in enumerate(rows):
@@ -163,13 +164,14 @@ def _find_header(
             continue
         if reading.has_header is not None:
             is_header = reading.has_header
-        elif not numbers:
+        elif not numbers or (trained and trained <= set(filled)):
             is_header = True
         else:
             words = {cell.lower() for cell in filled if cell not in numbers}
             below = {cell.lower() for other in rows[index + 1 :] for cell in other.cells}
             is_header = is_comment or bool(words & known - below - {"y"})
-            is_header = is_header or _numbers_columns(path, row, numbers, rows[index + 1 :])
+            if not is_header and not reading.like:
+                is_header = _numbers_columns(path, row, numbers, rows[index + 1 :])
         if not is_header:
             return None, index
         names = row.cells[1:] if row.cells[0] == "#" and len(row.cells) > width else row.cells

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from dtrain.config.fields import excerpt
 from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached, stamp_of
-from dtrain.data.classes import are_whole, in_order
+from dtrain.data.classes import are_whole, numbered
 from dtrain.data.csv_columns import (
     TRUTHS,
     choose_columns,
@@ -60,9 +60,8 @@ class _CsvStore(ArrayStore):
             return f"{path}, line {int(tails[np.array([index])][0, -1])}"
 
         super().__init__(values, None, describe)
-        self.survey = survey._replace(records=records, class_names=in_order(names))
-        numbers = {name: number for number, name in enumerate(self.survey.class_names)}
-        self._classes = np.array([numbers[name] for name in names], np.int64)
+        self._classes, class_names = numbered(names)
+        self.survey = survey._replace(records=records, class_names=class_names)
         self._tails, self._all_bytes, self._all_whole = tails, all_bytes, all_whole
 
     def read(self, indices: NDArray[np.int64]) -> Batch:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dtrain.config.fields import excerpt
 from dtrain.config.paths import missing_path
-from dtrain.data.classes import in_order, whole_or_float
+from dtrain.data.classes import numbered, whole_or_float
 from dtrain.data.image_store import IMAGE_SUFFIXES, open_files
 from dtrain.data.lines import NUMBER, numbered_lines
 from dtrain.data.reading import Reading
@@ -26,6 +26,7 @@ _FORMS = [
     re.compile(r"(.*[^\s,;])[\s,;]+([^\s,;]+)"),
     re.compile(r"(.*)()"),
 ]
+_ONE_LABEL = re.compile(r'"[^"]*"|(?![-0-9.]+ [-0-9. ]+$)[^,;\t]*')
 
 
 class _Entry(NamedTuple):
@@ -38,7 +39,7 @@ def split_line(line: str) -> tuple[str, str]:
     """The path and the label, which may be empty."""
     line = line[:_MAX_LINE].strip().rstrip(",;")
     match = next(found for form in _FORMS if (found := form.fullmatch(line)))
-    return match[1].replace("\\", "/"), (match[2] or "").strip('"')
+    return match[1].replace("\\", "/"), match[2] or ""
 
 
 def open_image_list(path: Path, reading: Reading) -> Store:
@@ -46,7 +47,8 @@ def open_image_list(path: Path, reading: Reading) -> Store:
     files = _locate(path, entries, reading.image_folder)
     for entry, name in zip(entries, files, strict=True):
         if not os.path.isfile(name):  # noqa: PTH113 - it also takes a name that is too long
-            raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))}")
+            mend = "Start each line with a path from the list's folder, or set image_folder."
+            raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))} {mend}")
     return open_files(path, files, *_labels(path, entries, reading), reading)
 
 
@@ -103,14 +105,19 @@ def _labels(
 ) -> tuple[NDArray[Any] | None, tuple[str, ...]]:
     if not any(entry.label for entry in entries):
         return None, ()
+    for entry in entries:
+        if not _ONE_LABEL.fullmatch(entry.label):
+            raise InputError(
+                f"{path}, line {entry.line}: {excerpt(entry.label)} is more than one label. Keep "
+                "only the path and the label, and put a label with commas in quotes."
+            )
+    entries = [entry._replace(label=entry.label.strip('"')) for entry in entries]
     words = [entry for entry in entries if not NUMBER.fullmatch(entry.label)]
     for entry in words:
         if not entry.label:
             raise InputError(f"{path}, line {entry.line}: it has no label. Add one after the path.")
     if len(words) == len(entries) or reading.text_labels:
-        names = in_order({entry.label for entry in entries})
-        numbers = {name: number for number, name in enumerate(names)}
-        return np.array([numbers[entry.label] for entry in entries], np.int64), names
+        return numbered([entry.label for entry in entries])
     if words:
         raise InputError(
             f"{path}, line {words[0].line}: the label {excerpt(words[0].label)} is a word among "

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached
-from dtrain.data.classes import in_order
+from dtrain.data.classes import in_order, numbered
 from dtrain.data.reading import Reading, check_shape, with_channels
 from dtrain.data.survey import Batch, Store, Survey, blocks
 from dtrain.errors import InputError, located
@@ -43,8 +43,8 @@ def open_image_folder(path: Path, reading: Reading) -> Store:
     entries = [entry for entry in path.iterdir() if not is_hidden(entry.name)]
     found = {entry.name: _images_in(entry) for entry in entries if entry.is_dir()}
     if names := in_order(name for name, files in found.items() if files):
-        labels = np.repeat(np.arange(len(names)), [len(found[name]) for name in names])
-        return open_files(path, [f for name in names for f in found[name]], labels, names, reading)
+        files = [file for name in names for file in found[name]]
+        return open_files(path, files, *numbered([n for n in names for _ in found[n]]), reading)
     if not (files := _images_in(path)):
         raise InputError(f"{path} has no images. Put them in one folder for each class.")
     return open_files(path, files, None, (), reading)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from dtrain.config.paths import missing_path
 from dtrain.data.array_files import open_idx, open_numpy
 from dtrain.data.cifar import CifarStore
+from dtrain.data.classes import lookalikes
 from dtrain.data.csv_store import open_csv
 from dtrain.data.detect import backend_of, splits_of
 from dtrain.data.image_list import open_image_list
@@ -46,6 +47,8 @@ def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
         store = BACKENDS[backend](place, reading)
         if backend in ("lmdb", "kvfile"):
             store = _with_kept_survey(store, place / SURVEY_FILE)
+        if pair := lookalikes(store.survey.class_names):
+            reading.notify(f'{place}: "{pair[0]}" and "{pair[1]}" count as two classes.')
         if reading.bgr:
             store.survey = store.survey._replace(bgr=True)
         return store

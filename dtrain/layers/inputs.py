@@ -36,6 +36,9 @@ class Input(Layer):
         """Number the classes as the training data does."""
         self.class_names = names
 
+    def adopt_columns(self, names: tuple[str, ...]) -> None:
+        """Order a table's values as the training data does."""
+
     def flops(self) -> int:
         return 0
 
@@ -49,3 +52,5 @@ def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
     for layer in others:
         if trained and (names := by_name.get(layer.name, trained[0]).class_names):
             layer.adopt_classes(names)
+        if layer.name in by_name:
+            layer.adopt_columns(by_name[layer.name].survey.columns)

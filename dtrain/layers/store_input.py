@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dtrain.data.classes import UNKNOWN, Numbering, spell
+from dtrain.data.csv_columns import column_order
 from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
 from dtrain.data.statistics import read_statistic
@@ -51,7 +52,7 @@ class StoreInput(Input):
         require_at_least(0, random_skip=conf.random_skip)
         if len(set(conf.class_name)) < len(conf.class_name):
             raise InputError("class_name lists a class twice. Remove one.")
-        self.record_shape = self._shape_of(self.survey)
+        self.record_shape, self.columns = self._shape_of(self.survey), self.survey.columns
         self.class_names = tuple(conf.class_name) or self.survey.class_names
         return {}
 
@@ -73,6 +74,10 @@ class StoreInput(Input):
                 f"last layer's num_output to {len(self.class_names)}."
             )
 
+    def adopt_columns(self, names: tuple[str, ...]) -> None:
+        column_order(self.survey.columns, names)
+        self.columns = names
+
     def reshape(self) -> list[Shape]:
         return [self.record_shape[1:] + self.record_shape[:1], (), (self.survey.label_count,)]
 
@@ -86,6 +91,8 @@ class StoreInput(Input):
             positions += random_key(context.seed, "skip") % (conf.random_skip + 1)
         indices = record_indices(positions, self.store.survey.records, key)
         values, labels = read_finite(self.store, indices)
+        if self._column_order:
+            values = values.take(self._column_order, 1)
         records = values.reshape(len(indices), *self.record_shape)
         mean, scale = (array.reshape(self.record_shape) for array in self.statistics)
         targets = labels.astype(np.float32).reshape(len(indices), self.store.survey.label_count)
@@ -121,6 +128,10 @@ class StoreInput(Input):
             f"has label {spell(label)}, but the net has {self.classes} classes, 0 to "
             f"{self.classes - 1}. Correct the label, or raise the last layer's num_output."
         )
+
+    @cached_property
+    def _column_order(self) -> list[int] | None:
+        return column_order(self.store.survey.columns, self.columns)
 
     @cached_property
     def _numbering(self) -> Numbering:

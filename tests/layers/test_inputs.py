@@ -1,4 +1,3 @@
-import struct
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from dtrain.data.lmdb_writer import write_lmdb
 from dtrain.errors import InputError
 from dtrain.layers.base import Context
 from dtrain.layers.inputs import TARGETS
+from tests.data.wire import caffe_blob, field, floats, kvfile, singa_record
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, job_text, layer, linear
 from tests.kernels.reference import ReferenceKernels
@@ -40,29 +40,17 @@ def loss_of(plan):
     return run_step(plan, random_params(plan, np.float64), EXACT)[0]
 
 
-def kvfile(path, *values):
-    path = Path(path)
-    path.parent.mkdir(exist_ok=True)
-    path.write_bytes(b"".join(struct.pack("<QcQ", 1, b"k", len(v)) + v for v in values))
-
-
-def floats(tag, values):
-    """A packed field, by the wire format, of 128 to 16,383 bytes."""
-    content = np.asarray(values, "<f4").tobytes()
-    return bytes([tag, len(content) & 127 | 128, len(content) >> 7]) + content
-
-
 @pytest.mark.parametrize(
     ("name", "write"),
     [
         (
             "mean.binaryproto",
-            lambda p, m: p.write_bytes(bytes.fromhex("0801100318082008") + floats(0x2A, m)),
+            lambda p, m: p.write_bytes(caffe_blob(m, legacy=True)),
         ),
         ("mean.npy", lambda p, m: np.save(p, m)),
         ("last.npy", lambda p, m: np.save(p, m.transpose(1, 2, 0))),
-        ("image_mean.bin", lambda p, m: kvfile(p, floats(0x22, m))),
-        ("image_mean.bin", lambda p, m: p.write_bytes(floats(0x22, m))),
+        ("image_mean.bin", lambda p, m: p.write_bytes(kvfile(floats(4, m)))),
+        ("image_mean.bin", lambda p, m: p.write_bytes(floats(4, m))),
         ("mean.csv", lambda p, m: p.write_text(",".join(map(str, m.ravel())))),
         ("mean", lambda p, m: write_lmdb(p, [(m, 0)])),
     ],
@@ -111,6 +99,16 @@ def test_classes_are_numbered_as_in_training():
         read(plan, "test", rows=[4])
 
 
+def test_columns_are_ordered_as_in_training():
+    Path("a.csv").write_text("label,age,size\n0,1,2\n")
+    Path("b.csv").write_text("Size,label,Age\n20,0,10\n")
+    inputs = store("a.csv", phase="include: kTrain") + store("b.csv", phase="include: kTest")
+    assert read(net(inputs, rest="test_steps: -1"), "test", rows=[0])[0].tolist() == [[10, 20]]
+    Path("b.csv").write_text("label,age,cost\n0,10,20\n")
+    with pytest.raises(InputError, match='lacks the training data\'s column "size"'):
+        net(inputs, rest="test_steps: -1")
+
+
 def test_class_folders_are_matched_by_name():
     for name in ("train/2", "train/9", "train/10", "test/10"):
         Path(name).mkdir(parents=True)
@@ -144,11 +142,9 @@ def test_a_nan_is_refused_with_its_record():
 @pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("kind", ["kShardData", "kLMDBData"])
 def test_parsers_compute_what_a_record_input_does(data, records, kind, wrapped):
-    images = [
-        bytes.fromhex("080308080808") + bytes([0x10, label, 0x1A, 0xC0, 1]) + image.tobytes()
-        for image, label in zip(*records["train"], strict=True)
-    ]
-    kvfile("shard/shard.dat", *(b"\x08\x00\x2a\xcb\x01" + image for image in images))
+    wrapped_records = (field(1, 0) + field(5, r) for r in map(singa_record, *records["train"]))
+    Path("shard").mkdir()
+    Path("shard/shard.dat").write_bytes(kvfile(*wrapped_records))
     np.save("mean.npy", np.full((3, 8, 8), 100))
     path, conf = (
         ("shard", "sharddata_conf") if kind == "kShardData" else (data / "train", "lmdbdata_conf")
