@@ -142,11 +142,8 @@ class Script:
         self._in_use = 0
 
     def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
-        entry, words, bases = (
-            self.library.entries[name],
-            list(arguments),
-            [_CONSTANT] * len(arguments),
-        )
+        entry = self.library.entries[name]
+        words, bases = list(arguments), [_CONSTANT] * len(arguments)
         for index, dtype in entry.arrays:
             if isinstance(array := words[index], Place):
                 bases[index], words[index] = array.operand, array.start * _FLOAT.itemsize

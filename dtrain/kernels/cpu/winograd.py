@@ -25,6 +25,7 @@ BLOCK_FLOATS = 80_000
 """The planes of one block, for each thread."""
 # Below these, a block's product would spend its time on loading the other operand.
 LEAST_ROWS, LEAST_DEPTH, LEAST_COLUMNS = 24, 64, 2 * LANES
+MOST_DEPTH = 1024
 
 
 class _Planes:
@@ -35,28 +36,31 @@ class _Planes:
     ) -> None:
         count = scheme.points**2
         a_count, a_length = (depth, rows) if a_transposed else (rows, depth)
-        a_pitch, self.c_pitch = _pitch(a_length), _pitch(columns)
-        self.a_plane, self.c_plane = odd_lines(a_count * a_pitch), odd_lines(rows * self.c_pitch)
+        a_pitch, c_pitch = _pitch(a_length), _pitch(columns)
+        a_plane, c_plane = odd_lines(a_count * a_pitch), odd_lines(rows * c_pitch)
         columns = ceil_div(columns, LANES) * LANES  # Masked stores are slower than filler.
         packed = depth * columns
-        self.b_plane = odd_lines(packed)
-        runs = [(n * self.a_plane, n * self.c_plane) for n in range(count)]
-        panels = Panels(columns, runs, gap=self.b_plane - packed)
-        self.sizes = [count * plane for plane in (self.a_plane, self.b_plane, self.c_plane)]
-        self.a_layout = self.a_plane, np.array([(j, a_pitch) for j in range(0, a_length, LANES)])
+        b_plane = odd_lines(packed)
+        runs = [(n * a_plane, n * c_plane) for n in range(count)]
+        panels = Panels(columns, runs, gap=b_plane - packed)
+        self.sizes = [count * plane for plane in (a_plane, b_plane, c_plane)]
+        self.a_layout = a_plane, np.array([(j, a_pitch) for j in range(0, a_length, LANES)])
         b_vectors = [
             (panel.packed_column * depth + j, panel.width)
             for panel in panels.each[: panels.count // count]
             for j in range(0, panel.width, LANES)
         ]
-        self.b_layout = self.b_plane, np.array(b_vectors)
+        self.c_layout = c_plane, c_pitch
+        self.b_layout = b_plane, np.array(b_vectors)
         row_pitch, depth_pitch = (1, a_pitch) if a_transposed else (a_pitch, 1)
         self.product = Product(
             a_rows=offsets((rows, row_pitch)),
             a_depths=offsets((depth, depth_pitch)),
-            c_rows=offsets((rows, self.c_pitch)),
+            c_rows=offsets((rows, c_pitch)),
             panels=panels,
             row_block=rows,
+            # Sums are cut at the same depths however the threads have cut the columns.
+            panel_floats=MOST_DEPTH * panels.tile_width,
         )
 
 
@@ -116,12 +120,8 @@ class WinogradConvolution(ScriptedConvolution):
         self, script: Script, x: _Tiled, weight: Place, y: _Tiled, bias: Place | None, flipped: bool
     ) -> None:
         """The larger of the tiles and the filters goes by in blocks; the other is spread once."""
-        scheme, tiles, channels, filters = (
-            self.scheme,
-            len(y.corners),
-            len(x.channels),
-            len(y.channels),
-        )
+        scheme, tiles = self.scheme, len(y.corners)
+        channels, filters = len(x.channels), len(y.channels)
         most_tiles, most_filters, room = tiles, filters, script.threads * self.room
         if tiles >= filters:
             most_tiles = max(
@@ -145,7 +145,7 @@ class WinogradConvolution(ScriptedConvolution):
                 arguments = scheme.matrix_number(FILTER), scheme.taps, *matrix, b, *planes.b_layout
                 script.run("spread_filters", channels, 2 * b.size, *arguments)
             planes.product.run(script, a, b, c)
-            source = scheme.matrix_number(OUTPUT), scheme.outputs, c, planes.c_plane, planes.c_pitch
+            source = scheme.matrix_number(OUTPUT), scheme.outputs, c, *planes.c_layout
             script.run("collect_image", len(rows), c.size, *source, *y.block(rows, columns), bias)
 
     def _sum_over_tiles(
@@ -171,13 +171,7 @@ class WinogradConvolution(ScriptedConvolution):
             self._spread(script, OUTPUT, outputs, depths, rows, a, planes.a_layout)
             planes.product.run(script, a, b, c, accumulate=depths.start > 0)
             if depths.stop == tiles:
-                source = (
-                    scheme.matrix_number(FILTER),
-                    scheme.taps,
-                    c,
-                    planes.c_plane,
-                    planes.c_pitch,
-                )
+                source = scheme.matrix_number(FILTER), scheme.taps, c, *planes.c_layout
                 target = out.skip(rows.start * self.depth), channels, accumulate
                 script.run("collect_filters", len(rows), 2 * c.size, *source, *target)
 
