@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 import dtrain
+from dtrain.config.load import load_job
+from tests.jobs import assert_close
 
 pytestmark = pytest.mark.slow
 
@@ -50,8 +52,10 @@ def test_it_trains_and_exports(project, name):
         with pytest.raises(dtrain.InputError, match=f'layer "{OF_PYTHON[name]}"'):
             net.export(path)
         return
-    net.export(path)
-    session = onnxruntime.InferenceSession(path)
-    x = np.random.default_rng(0).integers(256, size=(3, *session.get_inputs()[0].shape[1:]))
-    (scores,) = session.run(None, {"data": x.astype("f4")})
-    np.testing.assert_allclose(scores, net.predict(x), atol=1e-4)
+    # The probabilities of a barely trained net may all be 0 or 1, so its scores are compared too.
+    for layer in None, load_job(CONF / f"{name}.conf").neuralnet.layer[-1].srclayers[0]:
+        net.export(path, layer=layer)
+        session = onnxruntime.InferenceSession(path)
+        x = np.random.default_rng(0).integers(256, size=(3, *session.get_inputs()[0].shape[1:]))
+        (scores,) = session.run(None, {"data": x.astype("f4")})
+        assert_close({name: scores}, {name: net.predict(x, layer=layer)})
