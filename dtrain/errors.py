@@ -19,6 +19,10 @@ class RunError(DtrainError):
     """A job that started could not finish."""
 
 
+class UserCodeError(RunError):
+    """User code raised an exception, which a second try may not."""
+
+
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Prefix any InputError raised inside with the place that it concerns."""

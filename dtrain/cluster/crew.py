@@ -33,6 +33,7 @@ class Crew:
         self.hosts = Hosts((), ())
         self.pids: dict[Process, int] = {}  # Of those that have not exited; 0 until it is known.
         self._errands_done: dict[int, int] = {}
+        self._failures: set[tuple[Process, str]] = set()  # The same exception twice is a bug.
 
     def spawn(self, process: Process) -> None:
         host = self.hosts.of(process)
@@ -110,7 +111,9 @@ class Crew:
             self.journal.update_status(processes=self.listing())
         elif body == "failure":
             what = f"failed: {envelope.failure.cause.rstrip('.')}"
-            self._blame(process, what, [process], is_final=envelope.failure.is_final)
+            is_final = envelope.failure.is_final or (process, what) in self._failures
+            self._failures.add((process, what))
+            self._blame(process, what, [process], is_final=is_final)
         elif body == "exited" and process.role == AGENT:
             link = self.fleet.links[host]
             lost = [member for member in self.pids if self.hosts.of(member) == host]

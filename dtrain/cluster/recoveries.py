@@ -15,7 +15,8 @@ class Recoveries:
         self.seconds_per_step = 0.0
 
     def begin(self, cause: str, seconds_ago: float) -> None:
-        self.notify(f"Recovering: {cause}")
+        first, *traceback = cause.splitlines()
+        self.notify(" ".join(["Recovering:", first, *traceback[-1:]]))
         if self.struck_at is None:
             self.struck_at = time.monotonic() - seconds_ago
             if steps := self.journal.status["step"] - self.first_step:

@@ -8,6 +8,7 @@ from dtrain.net.graph import Node
 from dtrain.net.model import FLOAT_BYTES, Model
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.placement import BY_FEATURES, BY_ROWS, WHOLE, Placement, place, stated_placement
+from dtrain.proto.cluster_pb2 import ClusterProto
 
 FLOPS_PER_SECOND = 6e10
 VECTOR_LANES = 16
@@ -23,14 +24,15 @@ class Channel:
 
 SHARED_MEMORY = Channel(4e9, 2e-4)
 LOCAL_FRAMES = Channel(1e9, 2.5e-4)
-NETWORK = Channel(1.1e8, 4e-4)
+BYTES_PER_GBIT = 1.1e8  # After the headers of TCP and CURVE.
+NETWORK_SECONDS_PER_MESSAGE = 4e-4
 
 
 def choose_dims(
-    model: Model, hosts: Hosts, share_memory: bool, micro_batches: int
+    model: Model, hosts: Hosts, cluster: ClusterProto, micro_batches: int
 ) -> dict[str, int]:
     """A dim for each layer with params that states none. The other layers follow their source."""
-    cost = _Cost(model, hosts, share_memory, micro_batches)
+    cost = _Cost(model, hosts, cluster, micro_batches)
     free = [
         node
         for node in cost.graph.written_layers.values()
@@ -56,7 +58,9 @@ def choose_dims(
 class _Cost:
     """The time that the busiest worker spends on a step."""
 
-    def __init__(self, model: Model, hosts: Hosts, share_memory: bool, micro_batches: int) -> None:
+    def __init__(
+        self, model: Model, hosts: Hosts, cluster: ClusterProto, micro_batches: int
+    ) -> None:
         self.params, self.graph, self.micro_batches = (
             model.params,
             model.graphs["train"],
@@ -64,10 +68,12 @@ class _Cost:
         )
         self.workers = len(hosts.workers)
         self.rows = self.graph.rows(self.graph.full_batch, 0, 1)
-        local = SHARED_MEMORY if share_memory else LOCAL_FRAMES
-        self.between_workers = local if len(set(hosts.workers)) == 1 else NETWORK
-        self.to_all_servers = local if len({*hosts.workers, *hosts.servers}) == 1 else NETWORK
-        self.to_own_server = local if set(hosts.workers) <= set(hosts.servers) else NETWORK
+        local = SHARED_MEMORY if cluster.share_memory else LOCAL_FRAMES
+        speed = min(cluster.link_gbits * BYTES_PER_GBIT, LOCAL_FRAMES.bytes_per_second)
+        network = Channel(speed, NETWORK_SECONDS_PER_MESSAGE)
+        self.between_workers = local if len(set(hosts.workers)) == 1 else network
+        self.to_all_servers = local if len({*hosts.workers, *hosts.servers}) == 1 else network
+        self.to_own_server = local if set(hosts.workers) <= set(hosts.servers) else network
 
     def param_bytes(self, node: Node) -> int:
         return sum(self.params[name].nbytes for name in node.params)

@@ -73,7 +73,7 @@ def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
     chosen: dict[str, int] = {}
     if job.neuralnet.auto_partition:
         default_dim = None
-        chosen = choose_dims(model, hosts, job.cluster.share_memory, job.micro_batches)
+        chosen = choose_dims(model, hosts, job.cluster, job.micro_batches)
     placements = {
         phase: place(graph, workers, default_dim, chosen) for phase, graph in model.graphs.items()
     }

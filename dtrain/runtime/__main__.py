@@ -7,7 +7,7 @@ import traceback
 
 from dtrain.comm.control import Control
 from dtrain.comm.lifetime import die_with_parent
-from dtrain.errors import DtrainError
+from dtrain.errors import DtrainError, UserCodeError
 from dtrain.proto.control_pb2 import Envelope, Failure
 
 
@@ -26,7 +26,8 @@ def main() -> None:
         Member(Process(role, number), threads, control, shared_file).live()
     except DtrainError as error:
         print(error)
-        control.send(Envelope(failure=Failure(cause=str(error), is_final=True)))
+        may_pass = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
+        control.send(Envelope(failure=Failure(cause=str(error), is_final=not may_pass)))
     except Exception as error:
         traceback.print_exc()
         control.send(Envelope(failure=Failure(cause=f"{type(error).__name__}: {error}")))

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.errors import DtrainError, RunError
+from dtrain.errors import DtrainError, RunError, UserCodeError
 
 _OUR_FOLDER = Path(__file__).parent.parent
 
 
 @contextmanager
-def guarded(what: str, kind: type[DtrainError] = RunError) -> Iterator[None]:
+def guarded(what: str, kind: type[DtrainError] = UserCodeError) -> Iterator[None]:
     """Report an exception with the frames of the user's code, and none of dtrain's."""
     try:
         yield

@@ -35,12 +35,12 @@ class Launch:
 
 
 def launch(
-    job: str, *settings: str, steps: int, env=None, watch: str | None = None, cores=None
+    job: str, *settings: str, steps: int, env=None, watch: str | None = None, cores=None, prefix=()
 ) -> Launch:
     """Train on 2 workers and 2 servers, unless the settings say otherwise.
 
     `watch` names a field of psutil's memory_full_info to sample, which slows the job.
-    `cores` confines all its processes.
+    `cores` confines all its processes, and `prefix` comes before the command.
     """
     defaults = (
         "cluster.nworkers_per_group=2",
@@ -55,7 +55,7 @@ def launch(
         command = [sys.executable, "-m", "dtrain", "launch", "job.conf", "--workspace", workspace]
         began = time.time()
         process = subprocess.Popen(
-            [*command, *flags],
+            [*prefix, *command, *flags],
             cwd=folder,
             stdout=errors,
             stderr=errors,

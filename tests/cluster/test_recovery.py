@@ -6,7 +6,7 @@ import pytest
 
 from dtrain.cluster.archive import kept_steps
 from tests.gates import Gates
-from tests.jobs import HYBRID, cluster, smooth_job, wait_for
+from tests.jobs import DEADLINE, HYBRID, cluster, smooth_job, wait_for
 
 PLAN = [*cluster(2, 2), *HYBRID, "checkpoint_freq=5", "cluster.heartbeat_timeout=3", "disp_freq=1"]
 
@@ -80,6 +80,20 @@ def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
     assert "error: worker 0 on localhost was killed with SIGABRT" in run.text
     assert "no further in 2 restarts" in run.text
     assert (len(run.recoveries), run.checkpoints) == (2, [5])
+
+
+def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
+    job = Gates(runner.folder).added_to(smooth_job(data))
+    (runner.folder / "gates.py").write_text(
+        "import os\ndef wait(call, x):\n"
+        "    if call.step == 3 and not os.path.exists('tried'): 1 / os.mkdir('tried')\n"
+        "    if call.step == 7: 1 / 0\n"
+    )
+    run = runner.start(job)
+    assert run.process.wait(DEADLINE) == 1
+    assert [recovery["step"] for recovery in run.recoveries] == [3, 7]
+    assert "error: worker 0 on localhost failed: step 8:" in run.text
+    assert "ZeroDivisionError" in run.status["error"]
 
 
 def test_a_damaged_checkpoint_is_passed_over_in_a_recovery(runner, data, undisturbed):

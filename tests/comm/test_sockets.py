@@ -1,0 +1,56 @@
+import pytest
+import zmq
+
+from dtrain.comm.arena import Arena
+from dtrain.comm.mailbox import Mailbox, Route
+from dtrain.comm.sockets import Sockets, new_network
+from dtrain.errors import RunError
+from dtrain.proto.cluster_pb2 import ClusterProto
+from dtrain.proto.wire_pb2 import Header
+
+
+def on_loopback(**fields):
+    network = new_network(ClusterProto(**fields))
+    network.address = "127.0.0.1"
+    return network
+
+
+def test_knowing_the_public_key_admits_nobody():
+    network = on_loopback()
+    sockets = Sockets(network, 100)
+    inbox, endpoint = sockets.listen()
+    with zmq.Context() as context, context.socket(zmq.PUSH) as stranger:
+        stranger.curve_publickey, stranger.curve_secretkey = zmq.curve_keypair()
+        stranger.curve_serverkey, stranger.linger = network.public_key, 0
+        outcomes = zmq.EVENT_HANDSHAKE_FAILED_AUTH | zmq.EVENT_HANDSHAKE_SUCCEEDED
+        with stranger.get_monitor_socket(outcomes) as monitor:
+            stranger.connect(f"tcp://127.0.0.1:{endpoint.port}")
+            assert monitor.poll(30_000)
+            assert int.from_bytes(monitor.recv()[:2], "little") == zmq.EVENT_HANDSHAKE_FAILED_AUTH
+    sockets.connect(endpoint, is_remote=True).send(b"ours")
+    assert inbox.recv() == b"ours"
+    sockets.close()
+
+
+def test_an_earlier_incarnation_cannot_write_even_without_encryption():
+    old, new = on_loopback(encrypt=False), on_loopback(encrypt=False)
+    receiver, sender = (Mailbox(Arena(4096), new, 100) for _ in range(2))
+    sender.routes, arrived = {"peer": Route(receiver.endpoint, True, False)}, []
+    receiver.handlers[Header.TENSOR] = arrived.append
+    sender.arena.floats((0, 8))[:] = 1, 2
+    for sender.token, span in ((old.token, (0, 4)), (new.token, (4, 4))):
+        sender.send("peer", Header(kind=Header.TENSOR), [span])
+    receiver.wait_until(lambda: arrived, "peer")
+    assert receiver.arena.floats((0, 8)).tolist() == [0, 2]
+    sender.close()
+    receiver.close()
+
+
+def test_a_range_of_ports_that_is_used_up_names_the_mend():
+    first = Sockets(on_loopback(), 100)
+    port = first.listen()[1].port
+    second = Sockets(on_loopback(first_port=port, last_port=port), 100)
+    with pytest.raises(RunError, match="Give first_port and last_port room"):
+        second.listen()
+    first.close()
+    second.close()
