@@ -23,7 +23,7 @@ from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
 from dtrain.net.order import is_in
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.user.code import at_hand
+from dtrain.user.code import own_scope
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -49,12 +49,17 @@ class Engine:
         return {name: np.require(self.params[name], np.float32, ["C", "A", "W"]) for name in specs}
 
     def runner(
-        self, graph: Graph, output: Tensor | None, ends: Collection[str], training: bool
+        self,
+        graph: Graph,
+        output: Tensor | None,
+        ends: Collection[str],
+        training: bool = False,
+        taps_inputs: bool = False,
     ) -> Runner:
-        key = graph.phase, output, tuple(ends), training
+        key = graph.phase, output, tuple(ends), training, taps_inputs
         if key not in self._runners:
             specs, seed = self.model.params, self.job.seed
-            self._runners[key] = Runner(graph, specs, seed, output, ends, training)
+            self._runners[key] = Runner(graph, specs, seed, output, ends, training, taps_inputs)
         return self._runners[key]
 
     def head(self, layer: str | None) -> Head:
@@ -64,7 +69,7 @@ class Engine:
         """The answers to the stores' records, a batch at a time. There is at least one batch."""
         head = self.head(layer)
         records = require_stores(inputs_behind(head.graph, head.tensor.node), stores)
-        runner, values = self.runner(head.graph, head.tensor, (), False), self.values()
+        runner, values = self.runner(head.graph, head.tensor, ()), self.values()
         batch_size = min(feed.original.batch_size for feed in runner.feeds.values())
         for name, feed in runner.feeds.items():
             feed.use(stores[name], batch_size, labelled=False)
@@ -81,7 +86,7 @@ class Engine:
             raise InputError(f"the {graph.phase} net has no loss to evaluate. Add one to the job.")
         if stores:
             require_stores(inputs_behind(graph, *graph.losses), stores)
-        runner, values = self.runner(graph, None, graph.losses, False), self.values()
+        runner, values = self.runner(graph, None, graph.losses), self.values()
         labelled = set[str]().union(*(label_sources(graph, loss) for loss in graph.losses))
         for name, feed in runner.feeds.items():
             store = stores[name] if stores else own_store(feed.original)
@@ -129,7 +134,7 @@ class Engine:
         surveys = (
             old.survey._replace(shape=shapes.get(old.name, old.survey.shape)) for old in olds
         )
-        with at_hand(self.user_code):
+        with own_scope(self.user_code):
             model = build_model(job, lambda layer: next(surveys, None) or layer.take_survey())
         for name, spec in model.params.items():
             if spec.shape != (shape := self.model.params[name].shape):

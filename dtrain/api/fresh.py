@@ -10,20 +10,26 @@ from dtrain.api.engine import Engine
 from dtrain.api.runner import local_kernels
 from dtrain.cluster.origin import fresh_origin
 from dtrain.data.array_store import ArrayStore
+from dtrain.data.reading import check_shape
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
+from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
 from dtrain.layers.memory import MemoryData
-from dtrain.net.model import build_model
+from dtrain.net.model import Model, build_model
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.user.code import at_hand
+from dtrain.user.code import own_scope
 
 
 def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
-    with at_hand(user_code):
+    with own_scope(user_code):
         model = build_model(job, _survey)
+        return Engine(job, model, _first_values(job, model), user_code)
+
+
+def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
     origin, params = fresh_origin(job, model, warnings.warn), {}
     for name, spec in model.params.items():
         if name in origin.files:
@@ -31,7 +37,7 @@ def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
             continue
         params[name], key = np.empty(spec.shape, np.float32), random_key(job.seed, "init", name)
         initialise(local_kernels(), params[name].reshape(-1), spec.init, spec.shape, key, 0)
-    return Engine(job, model, params, user_code)
+    return params
 
 
 def _survey(layer: Input) -> Survey:
@@ -44,6 +50,7 @@ def _survey(layer: Input) -> Survey:
             "it needs the shape of one record, and a label_count of 1 or more. Add "
             "store_conf { shape: [3, 32, 32] }, or shape: 13 for flat records."
         )
+    check_shape(tuple(conf.shape))
     values, labels = np.zeros((1, *conf.shape), np.uint8), np.zeros((1, label_count), int)
     layer.store = ArrayStore(values, labels, str)
     survey = layer.take_survey()

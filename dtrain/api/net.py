@@ -63,7 +63,7 @@ class Net:
         self.loss: float | None = None
         """That of the last `forward`, or None if it lacked the labels for one."""
         self.input_gradients: dict[str, Floats] = {}
-        """Those of the last `backward` with respect to the raw records, by input layer."""
+        """Those of the last `backward` for the raw records, by input layer, if `forward` asked."""
 
     @property
     def params(self) -> dict[str, Floats]:
@@ -82,6 +82,7 @@ class Net:
         labels: Arrays | None = None,
         *,
         layer: str | Tensor | None = None,
+        input_gradients: bool = False,
     ) -> Floats:
         """A training pass over one batch of any size, or else the job's next.
 
@@ -101,7 +102,7 @@ class Net:
         ]
         if stores and not require_stores(inputs_behind(graph, output.node, *losses), stores):
             raise InputError("there are no records. Give a batch of at least one.")
-        runner = engine.runner(graph, output, losses, training=True)
+        runner = engine.runner(graph, output, losses, training=True, taps_inputs=input_gradients)
         for name, feed in runner.feeds.items():
             store = stores.get(name)
             if store and store.survey.label_count and losses:

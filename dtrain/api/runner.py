@@ -110,6 +110,7 @@ class Runner:
         output: Tensor | None,
         ends: Collection[str],
         training: bool,
+        taps_inputs: bool,
     ) -> None:
         self.values: Mapping[str, Array] = {}
         self.gradients: dict[str, Array] = {}
@@ -120,13 +121,13 @@ class Runner:
         wanted = [node for node in graph.nodes.values() if node.name in kept]
         if output:
             wanted.append(Node(self.probe.name, self.probe, (output,), (), {}))
-        nodes = self._wired(wanted, training)
+        nodes = self._wired(wanted, taps_inputs)
         self.graph = replace(graph, phase="train" if training else "test", nodes=nodes)
         specs = {**specs, _NOTHING.name: _NOTHING}
         parts = partition(self.graph, specs, place(self.graph, 1, 0, {}), 1, 1)
         self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed)
 
-    def _wired(self, wanted: list[Node], training: bool) -> dict[str, Node]:
+    def _wired(self, wanted: list[Node], taps_inputs: bool) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
         tapped: dict[Tensor, Tensor] = {}
         for node in wanted:
@@ -136,7 +137,7 @@ class Runner:
                 continue
             nodes[node.name].layer = self.feeds[node.name] = Feed(node.layer)
             values = Tensor(node.name, VALUES)
-            if training and isinstance(node.layer, StoreInput):
+            if taps_inputs and isinstance(node.layer, StoreInput):
                 tap = self.taps[node.name] = Tap(LayerProto(name=f"{node.name}/tap"))
                 nodes[tap.name] = Node(
                     tap.name, tap, (values,), node.shapes[:1], {}, (_NOTHING.name,)

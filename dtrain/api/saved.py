@@ -12,6 +12,7 @@ from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.checkpoint import MODEL
 from dtrain.runtime.tensor_file import read_rows, read_shapes
+from dtrain.user.code import own_scope
 
 
 class Saved(NamedTuple):
@@ -24,7 +25,8 @@ class Saved(NamedTuple):
 def read_workspace(root: Path) -> Saved:
     """The final model or, from a run that has not finished, the newest checkpoint's."""
     workspace = Workspace(root)
-    job, model = read_description(workspace)
+    with own_scope():
+        job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
     if (steps := workspace.checkpoint_steps()) and (not path.exists() or _went_on(workspace)):
         checkpoint = workspace.checkpoint(steps[0])

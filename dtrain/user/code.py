@@ -78,7 +78,7 @@ class UserCode:
 # Confs name user code in many places that never see the whole job. Each thread has its own job.
 _CURRENT: ContextVar[UserCode] = ContextVar("user_code")
 _AT_HAND: ContextVar[tuple[Any, ...]] = ContextVar("at_hand", default=())
-_LOADING: ContextVar[str] = ContextVar("loading", default="")
+_LOADING: ContextVar[tuple[bytes, ...]] = ContextVar("loading", default=())
 
 
 def current() -> UserCode:
@@ -87,11 +87,6 @@ def current() -> UserCode:
 
 def activate(job: JobProto) -> None:
     """Run the job's files, unless this process already has, and look names up in them."""
-    if path := _LOADING.get():
-        raise InputError(
-            f"{path} builds a net while it is loaded as user code. Put that part under `if "
-            '__name__ == "__main__":`.'
-        )
     classes: dict[str, type] = {}
     functions: dict[str, Callable[..., Any]] = {}
     for path in job.user_code:
@@ -110,13 +105,17 @@ def activate(job: JobProto) -> None:
 
 
 @contextmanager
-def at_hand(things: Iterable[Any]) -> Iterator[None]:
-    """Let nets that stay in this process use classes and functions that are in no file."""
-    token = _AT_HAND.set(tuple(things))
+def own_scope(things: Iterable[Any] = ()) -> Iterator[None]:
+    """Build a net of this process without disturbing a job whose user code may be the caller.
+
+    `things` are classes and functions that the net uses, and that need be in no file.
+    """
+    at_hand, outer = _AT_HAND.set(tuple(things)), current()
     try:
         yield
     finally:
-        _AT_HAND.reset(token)
+        _AT_HAND.reset(at_hand)
+        _CURRENT.set(outer)
 
 
 def read_settings(settings: Settings) -> dict[str, Any]:
@@ -151,10 +150,15 @@ def _module(path: str) -> ModuleType:
 @lru_cache(maxsize=64)
 def _run(path: str, source: bytes) -> ModuleType:
     """Keyed by content, so that a notebook sees an edit. No bytecode is left beside the file."""
+    if source in _LOADING.get():
+        raise InputError(
+            f"{path} starts a job whose user code it is. Put that part under "
+            '`if __name__ == "__main__":`.'
+        )
     module = ModuleType(f"dtrain_user_code_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__ = path
     sys.modules[module.__name__] = module  # Where dataclasses and `inspect` look for it.
-    token = _LOADING.set(path)
+    token = _LOADING.set((*_LOADING.get(), source))
     try:
         with guarded(f"loading {path}", InputError):
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))

@@ -34,7 +34,7 @@ def test_operators_give_numpys_values_and_true_gradients(formula):
     def exact(x):
         return formula(np, x[:, :3], x[:, 3:])
 
-    np.testing.assert_allclose(net.forward(x), exact(x), 1e-5, 1e-6)
+    np.testing.assert_allclose(net.forward(x, input_gradients=True), exact(x), 1e-5, 1e-6)
     net.backward(np.ones((5, 3)))
     slope = (exact(x + 1e-6 * nudge) - exact(x - 1e-6 * nudge)).sum() / 2e-6
     assert (net.input_gradients["data"] * nudge).sum() == pytest.approx(slope, rel=1e-4)

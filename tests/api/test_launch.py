@@ -139,6 +139,7 @@ def test_an_exception_names_the_worker_and_the_users_line(tmp_path):
     assert re.search(r'(?s)worker 1.*step 3.*mine.py", line 4.*KeyError: .oops', str(raised.value))
 
 
+@pytest.mark.slow
 def test_an_interrupt_leaves_a_checkpoint(tmp_path):
     script = """
     import numpy as np, dtrain

@@ -47,7 +47,7 @@ def test_passes_of_changing_size_meet_the_closed_form():
         weight, bias = net.params.values()
         scores = (x - 1) / 2 @ weight.T + bias
         error = (softmax(scores) - np.eye(CLASSES)[y]) / rows
-        np.testing.assert_allclose(net.forward(x, y), scores, 1e-5, 1e-6)
+        np.testing.assert_allclose(net.forward(x, y, input_gradients=True), scores, 1e-5, 1e-6)
         assert net.loss == pytest.approx(-np.log(softmax(scores)[range(rows), y]).mean(), rel=1e-5)
         gradients = net.backward()
         assert_close(gradients, {"fc.weight": error.T @ (x - 1) / 2, "fc.bias": error.sum(0)})

@@ -182,13 +182,34 @@ def test_wrong_results_are_named(tmp_path, role, body, message):
         ("def broken(:", mine("kGain"), r'(?s)mine.py", line 3.*SyntaxError'),
         ("@dtrain.register('k')\nclass K: pass", mine("k"), "derives from one of dtrain.Layer"),
         ("@dtrain.register('k')\nclass K(dtrain.Updater): pass", mine("k"), "is no dtrain.Layer"),
-        ("dtrain.Net(dtrain.nn.input(3))", mine("k"), "if __name__"),
+        (
+            "dtrain.Net(dtrain.nn.input(3), settings={'user_code': __file__})",
+            mine("k"),
+            "if __name__",
+        ),
     ],
     ids=lambda value: "" if value is None or len(value) > 60 else None,
 )
 def test_mistakes_are_refused_before_anything_runs(tmp_path, code, middle, message):
     with pytest.raises(dtrain.InputError, match=message):
         dtrain.Net((user_code(tmp_path, code) if code else "") + around(middle))
+
+
+def test_user_code_may_run_a_net_of_its_own_and_needs_no_backward_before_any_param(tmp_path):
+    code = """
+    @dtrain.register("kTeacher")
+    class Teacher(dtrain.Layer):
+        def setup(self, shape): self.net = dtrain.Net(dtrain.nn.input(shape) * 2)
+        def forward(self, call, x): return self.net.predict(x)
+    """
+    teachers = layer("a", "kUserLayer", "data", 'user_type: "kTeacher"')
+    teachers += layer("b", "kUserLayer", "a", 'user_type: "kTeacher"')
+    job = job_text(
+        memory([3]) + teachers + linear("fc", "b", CLASSES) + layer("l", "kSoftmaxLoss", "fc")
+    )
+    net, (x, y) = dtrain.Net(user_code(tmp_path, code) + job), batch(2, [3])
+    assert (net.forward(x, y, layer="b") == 4 * x).all()
+    assert list(net.backward()) == ["fc.weight", "fc.bias"]
 
 
 def test_an_edited_file_is_seen_and_earlier_nets_keep_theirs(tmp_path):
