@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class StoreProto(_message.Message):
-    __slots__ = ("backend", "path", "batchsize", "shape", "mean_value", "std_value", "mean_file", "std_file", "shuffle", "prefetching", "class_name", "random_skip", "encoded", "split", "label_file", "image_folder", "bgr", "has_label", "separator", "has_header", "label_column", "ignore_column", "decimal_mark", "text_labels")
+    __slots__ = ("backend", "path", "batchsize", "shape", "mean_value", "std_value", "mean_file", "std_file", "shuffle", "prefetching", "class_name", "random_skip", "encoded", "split", "label_file", "image_folder", "bgr", "has_label", "separator", "has_header", "label_column", "ignore_column", "decimal_mark", "text_labels", "id_column")
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     PATH_FIELD_NUMBER: _ClassVar[int]
     BATCHSIZE_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,7 @@ class StoreProto(_message.Message):
     IGNORE_COLUMN_FIELD_NUMBER: _ClassVar[int]
     DECIMAL_MARK_FIELD_NUMBER: _ClassVar[int]
     TEXT_LABELS_FIELD_NUMBER: _ClassVar[int]
+    ID_COLUMN_FIELD_NUMBER: _ClassVar[int]
     backend: str
     path: str
     batchsize: _containers.RepeatedScalarFieldContainer[int]
@@ -56,7 +57,8 @@ class StoreProto(_message.Message):
     ignore_column: _containers.RepeatedScalarFieldContainer[str]
     decimal_mark: str
     text_labels: bool
-    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., batchsize: _Optional[_Iterable[int]] = ..., shape: _Optional[_Iterable[int]] = ..., mean_value: _Optional[_Iterable[float]] = ..., std_value: _Optional[_Iterable[float]] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., shuffle: _Optional[bool] = ..., prefetching: _Optional[bool] = ..., class_name: _Optional[_Iterable[str]] = ..., random_skip: _Optional[int] = ..., encoded: _Optional[bool] = ..., split: _Optional[str] = ..., label_file: _Optional[str] = ..., image_folder: _Optional[str] = ..., bgr: _Optional[bool] = ..., has_label: _Optional[bool] = ..., separator: _Optional[str] = ..., has_header: _Optional[bool] = ..., label_column: _Optional[_Iterable[str]] = ..., ignore_column: _Optional[_Iterable[str]] = ..., decimal_mark: _Optional[str] = ..., text_labels: _Optional[bool] = ...) -> None: ...
+    id_column: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, backend: _Optional[str] = ..., path: _Optional[str] = ..., batchsize: _Optional[_Iterable[int]] = ..., shape: _Optional[_Iterable[int]] = ..., mean_value: _Optional[_Iterable[float]] = ..., std_value: _Optional[_Iterable[float]] = ..., mean_file: _Optional[str] = ..., std_file: _Optional[str] = ..., shuffle: _Optional[bool] = ..., prefetching: _Optional[bool] = ..., class_name: _Optional[_Iterable[str]] = ..., random_skip: _Optional[int] = ..., encoded: _Optional[bool] = ..., split: _Optional[str] = ..., label_file: _Optional[str] = ..., image_folder: _Optional[str] = ..., bgr: _Optional[bool] = ..., has_label: _Optional[bool] = ..., separator: _Optional[str] = ..., has_header: _Optional[bool] = ..., label_column: _Optional[_Iterable[str]] = ..., ignore_column: _Optional[_Iterable[str]] = ..., decimal_mark: _Optional[str] = ..., text_labels: _Optional[bool] = ..., id_column: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class DataProto(_message.Message):
     __slots__ = ("path", "batchsize", "random_skip")

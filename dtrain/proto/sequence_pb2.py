@@ -24,27 +24,27 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64train/proto/sequence.proto\x12\x06\x64train\"Z\n\x0c\x43harRNNProto\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x12\n\nvocab_path\x18\x02 \x01(\t\x12\x12\n\nunroll_len\x18\x03 \x01(\x05\x12\x14\n\tbatchsize\x18\x04 \x01(\x05:\x01\x31\"!\n\x0bOnehotProto\x12\x12\n\nvocab_size\x18\x01 \x01(\x05\">\n\x0e\x45mbeddingProto\x12\x12\n\nvocab_size\x18\x01 \x01(\x05\x12\x18\n\x0b\x66\x65\x61ture_dim\x18\x02 \x01(\x05:\x03\x31\x30\x30\"7\n\x08GRUProto\x12\x12\n\ndim_hidden\x18\x01 \x01(\x05\x12\x17\n\tbias_term\x18\x02 \x01(\x08:\x04true\"d\n\rRNNDummyProto\x12\x18\n\x10\x64ynamic_srclayer\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0f\n\x07integer\x18\x03 \x01(\x08\x12\x0b\n\x03low\x18\x04 \x01(\x02\x12\x0c\n\x04high\x18\x05 \x01(\x02\"Q\n\x08RBMProto\x12\x0c\n\x04hdim\x18\x01 \x01(\x05\x12\x10\n\x08gaussian\x18\x02 \x01(\x08\x12\x17\n\tbias_term\x18\x03 \x01(\x08:\x04true\x12\x0c\n\x04\x63\x64_k\x18\x04 \x01(\x05\"\x1a\n\x07\x43\x44Proto\x12\x0f\n\x04\x63\x64_k\x18\x01 \x01(\x05:\x01\x31*i\n\x0eUnrollConnType\x12\x13\n\x0fkUnrollOneToOne\x10\x01\x12\x13\n\x0fkUnrollOneToAll\x10\x02\x12\x16\n\x12kUnrollFirstToLast\x10\x03\x12\x15\n\x11kUnrollCustomized\x10\x04')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1b\x64train/proto/sequence.proto\x12\x06\x64train\"Z\n\x0c\x43harRNNProto\x12\x0c\n\x04path\x18\x01 \x01(\t\x12\x12\n\nvocab_path\x18\x02 \x01(\t\x12\x12\n\nunroll_len\x18\x03 \x01(\x05\x12\x14\n\tbatchsize\x18\x04 \x01(\x05:\x01\x31\"!\n\x0bOnehotProto\x12\x12\n\nvocab_size\x18\x01 \x01(\x05\"l\n\x0e\x45mbeddingProto\x12\x12\n\nvocab_size\x18\x01 \x01(\x03\x12\x18\n\x0b\x66\x65\x61ture_dim\x18\x02 \x01(\x05:\x03\x31\x30\x30\x12\x0e\n\x06\x63olumn\x18\x03 \x03(\t\x12\x0c\n\x04hash\x18\x04 \x01(\x08\x12\x0e\n\x06sparse\x18\x05 \x01(\x08\"7\n\x08GRUProto\x12\x12\n\ndim_hidden\x18\x01 \x01(\x05\x12\x17\n\tbias_term\x18\x02 \x01(\x08:\x04true\"d\n\rRNNDummyProto\x12\x18\n\x10\x64ynamic_srclayer\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x05\x12\x0f\n\x07integer\x18\x03 \x01(\x08\x12\x0b\n\x03low\x18\x04 \x01(\x02\x12\x0c\n\x04high\x18\x05 \x01(\x02\"Q\n\x08RBMProto\x12\x0c\n\x04hdim\x18\x01 \x01(\x05\x12\x10\n\x08gaussian\x18\x02 \x01(\x08\x12\x17\n\tbias_term\x18\x03 \x01(\x08:\x04true\x12\x0c\n\x04\x63\x64_k\x18\x04 \x01(\x05\"\x1a\n\x07\x43\x44Proto\x12\x0f\n\x04\x63\x64_k\x18\x01 \x01(\x05:\x01\x31*i\n\x0eUnrollConnType\x12\x13\n\x0fkUnrollOneToOne\x10\x01\x12\x13\n\x0fkUnrollOneToAll\x10\x02\x12\x16\n\x12kUnrollFirstToLast\x10\x03\x12\x15\n\x11kUnrollCustomized\x10\x04')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.sequence_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_UNROLLCONNTYPE']._serialized_start=500
-  _globals['_UNROLLCONNTYPE']._serialized_end=605
+  _globals['_UNROLLCONNTYPE']._serialized_start=546
+  _globals['_UNROLLCONNTYPE']._serialized_end=651
   _globals['_CHARRNNPROTO']._serialized_start=39
   _globals['_CHARRNNPROTO']._serialized_end=129
   _globals['_ONEHOTPROTO']._serialized_start=131
   _globals['_ONEHOTPROTO']._serialized_end=164
   _globals['_EMBEDDINGPROTO']._serialized_start=166
-  _globals['_EMBEDDINGPROTO']._serialized_end=228
-  _globals['_GRUPROTO']._serialized_start=230
-  _globals['_GRUPROTO']._serialized_end=285
-  _globals['_RNNDUMMYPROTO']._serialized_start=287
-  _globals['_RNNDUMMYPROTO']._serialized_end=387
-  _globals['_RBMPROTO']._serialized_start=389
-  _globals['_RBMPROTO']._serialized_end=470
-  _globals['_CDPROTO']._serialized_start=472
-  _globals['_CDPROTO']._serialized_end=498
+  _globals['_EMBEDDINGPROTO']._serialized_end=274
+  _globals['_GRUPROTO']._serialized_start=276
+  _globals['_GRUPROTO']._serialized_end=331
+  _globals['_RNNDUMMYPROTO']._serialized_start=333
+  _globals['_RNNDUMMYPROTO']._serialized_end=433
+  _globals['_RBMPROTO']._serialized_start=435
+  _globals['_RBMPROTO']._serialized_end=516
+  _globals['_CDPROTO']._serialized_start=518
+  _globals['_CDPROTO']._serialized_end=544
 # @@protoc_insertion_point(module_scope)

@@ -37,12 +37,18 @@ class OnehotProto(_message.Message):
     def __init__(self, vocab_size: _Optional[int] = ...) -> None: ...
 
 class EmbeddingProto(_message.Message):
-    __slots__ = ("vocab_size", "feature_dim")
+    __slots__ = ("vocab_size", "feature_dim", "column", "hash", "sparse")
     VOCAB_SIZE_FIELD_NUMBER: _ClassVar[int]
     FEATURE_DIM_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    HASH_FIELD_NUMBER: _ClassVar[int]
+    SPARSE_FIELD_NUMBER: _ClassVar[int]
     vocab_size: int
     feature_dim: int
-    def __init__(self, vocab_size: _Optional[int] = ..., feature_dim: _Optional[int] = ...) -> None: ...
+    column: _containers.RepeatedScalarFieldContainer[str]
+    hash: bool
+    sparse: bool
+    def __init__(self, vocab_size: _Optional[int] = ..., feature_dim: _Optional[int] = ..., column: _Optional[_Iterable[str]] = ..., hash: _Optional[bool] = ..., sparse: _Optional[bool] = ...) -> None: ...
 
 class GRUProto(_message.Message):
     __slots__ = ("dim_hidden", "bias_term")
