@@ -52,9 +52,13 @@ def harass(launcher: subprocess.Popen, workspace: Path, count: int, rng: random.
     """Strike at random moments. Gives what was done, and every process that was seen."""
     blows, seen, root = [], set(), psutil.Process(launcher.pid)
     while len(blows) < count and launcher.poll() is None:
-        wanted = rng.choice(["running", "running", "checkpointing", "recovering", None])
+        wanted = rng.choice(["running", "running", "checkpointing", None])  # None: in a recovery.
         wanted, began = (wanted if blows else "starting"), time.monotonic()
-        while wanted and moment(workspace) != wanted and time.monotonic() - began < 3:
+        while (
+            wanted
+            and moment(workspace) not in (wanted, "finished")
+            and time.monotonic() - began < 8
+        ):
             time.sleep(0.001)
         time.sleep(0 if wanted == "checkpointing" else rng.uniform(0, 0.4))
         with suppress(psutil.Error, IndexError):
