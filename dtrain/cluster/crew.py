@@ -136,9 +136,9 @@ class Crew:
         is_final: bool = False,
     ) -> None:
         if not self.fleet.links[self.hosts.of(process)].is_dismissed:
-            cause = (
-                f"{self.name(process)} {what}. Its log is {self.journal.workspace.log(*process)}."
-            )
+            end = "\n" if "\n" in what else ". "  # A traceback's last line stays as it was raised.
+            log = self.journal.workspace.log(*process)
+            cause = f"{self.name(process)} {what}{end}Its log is {log}."
             self.tell(events.Fault(cause, lost, process.role == AGENT, is_final), seconds_ago)
 
     def _bury(self, processes: Sequence[Process]) -> None:
