@@ -3,7 +3,11 @@
 Arrays are C-contiguous float32, either rows of features (N, D) or channels-last images
 (N, H, W, C); N may be 0. Params are laid out as in files: a convolution's weight is
 (F, C/groups, kh, kw) and an inner product's (out, in). No kernel writes to its inputs, and
-results do not depend on the number of threads.
+on the CPU back end results do not depend on the number of threads.
+
+A back end may have arrays of its own, in a device's memory. Outside kernels, those offer only
+`shape`, `ndim`, `len`, `reshape`, slices along the first axis, and being set to 0. They meet NumPy
+in `upload` and `download`, and in the arguments that are said to be NumPy arrays.
 """
 
 import math
@@ -72,6 +76,14 @@ class Update:
 
 
 class Kernels(Protocol):
+    uses_numpy: bool  # If so, its arrays need no `upload` or `download`.
+
+    def upload(self, x: Array) -> Array:
+        """A NumPy array as one of the back end's. The two may share memory."""
+
+    def download(self, x: Array, out: Array | None = None) -> Array:
+        """x as a NumPy array: copied to `out`, or else perhaps sharing its memory."""
+
     # Moving values. `axis` is 0 for rows or -1 for features; these four also take integers.
 
     def zeros(self, shape: Sequence[int]) -> Array: ...
@@ -93,6 +105,7 @@ class Kernels(Protocol):
         """(records - mean) * scale, channels last.
 
         `records` is uint8 or float32, (N, D) or (N, C, H, W); the others have a record's shape.
+        All three are NumPy arrays, so that bytes travel to a device as bytes.
         """
 
     # Layers with params. A param's gradient is added to `out` or, unless `accumulate`, replaces it.
@@ -274,8 +287,8 @@ class Kernels(Protocol):
     ) -> Array:
         """Zero values with chance `ratio` and scale up the rest; it is its own gradient.
 
-        x is a block of a larger array with `features` along its last axis: the int64 `rows`,
-        and the features from `first_feature` on. A draw depends on its place in that array.
+        x is a block of a larger array with `features` along its last axis: the `rows` in an
+        int64 NumPy array, and the features from `first_feature` on. A draw depends on its place.
         """
 
     def sample(self, means: Array, gaussian: bool, key: int, rows: Array) -> Array:

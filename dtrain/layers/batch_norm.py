@@ -121,7 +121,7 @@ class Track(Layer):
         return [], moments
 
     def backward(self, context: Context, moments: Array) -> Gradients:
-        kernels, count = context.kernels, float(moments[COUNT][0])
+        kernels, count = context.kernels, float(context.kernels.download(moments[COUNT])[0])
         share = count / max(context.total_rows * self.pixels, 1)  # Of this micro-batch.
         rate = self.conf.bm_conf.momentum * share
         unbiased = kernels.affine(moments[VARIANCE], count / max(count - 1, 1), 0)

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.shapes import Shape
 
@@ -17,13 +15,13 @@ def inner_shape(shape: tuple[int, ...]) -> Shape:
 
 
 def to_outer(kernels: Kernels, x: Array) -> Array:
-    """It may share memory with x."""
+    """A NumPy array, which may share memory with x."""
     if x.ndim < 3:
-        return np.asarray(x)
-    return np.asarray(kernels.flatten(x)).reshape(len(x), *outer_shape(x.shape[1:]))
+        return kernels.download(x)
+    return kernels.download(kernels.flatten(x)).reshape(len(x), *outer_shape(x.shape[1:]))
 
 
 def to_inner(kernels: Kernels, x: Array) -> Array:
-    """x is contiguous float32."""
-    flat = x.reshape(len(x), math.prod(x.shape[1:]))
+    """x is a contiguous float32 NumPy array."""
+    flat = kernels.upload(x.reshape(len(x), math.prod(x.shape[1:])))
     return kernels.unflatten(flat, (len(x), *inner_shape(x.shape[1:])))

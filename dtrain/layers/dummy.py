@@ -56,7 +56,8 @@ class DummyInput(Input):
     def read(self, context: Context, step: int) -> list[Array]:
         rows = len(context.rows[0])
         values = _draw(context, self.name, step, self.reshape()[0])
-        return [values, np.zeros(rows, np.int64), context.kernels.zeros((rows, 1))]
+        labels = context.kernels.upload(np.zeros(rows, np.int64))
+        return [values, labels, context.kernels.zeros((rows, 1))]
 
 
 class DummyOutput(End):

@@ -54,7 +54,9 @@ class Output(End):
         return [f"{name} has no effect on a {self.type_name}." for name in idle]
 
     def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
-        context.table = context.kernels.flatten(x), labels
+        kernels = context.kernels
+        values = kernels.download(kernels.flatten(x))
+        context.table = values, None if labels is None else kernels.download(labels)
         return [], x.shape
 
     def backward(self, context: Context, shape: Shape) -> Gradients:

@@ -94,7 +94,7 @@ class TextInput(Input):
         ids = self._ids[text[np.add.outer(np.arange(self.length + 1), starts) % len(text)]]
         if (ids < 0).any():
             raise InputError(f"{self.path} has changed since the job began. Restore it.")
-        return list(ids)
+        return list(context.kernels.upload(ids))
 
     def _require_within(self, vocabulary: bytes, owner: str, mend: str) -> None:
         if strangers := self._present.translate(None, vocabulary):

@@ -65,7 +65,8 @@ class UserLayer(Layer):
         return [inner_shape(shape)]
 
     def forward(self, context: Context, *xs: Array) -> Forward:
-        params = dict(zip(self.roles, (param.value for param in context.params), strict=True))
+        values = (context.kernels.download(param.value) for param in context.params)
+        params = dict(zip(self.roles, values, strict=True))
         call = _call(self, context, context.rows[0], xs, params)
         shape, what = (len(call.rows), *self.row_shape), f'layer "{self.name}": forward'
         with guarded(what):
@@ -107,7 +108,8 @@ class UserLayer(Layer):
             if param.gradient is not None:
                 what = f'layer "{self.name}": call.gradients["{role}"]'
                 gradient = returned_array(call.gradients[role], param.gradient.shape, what)
-                param.gradient[...] = param.gradient + gradient if param.accumulate else gradient
+                row = context.kernels.upload(gradient.reshape(1, gradient.size))
+                context.kernels.bias_gradient(row, param.gradient.reshape(-1), param.accumulate)
 
 
 @register("kCallback")

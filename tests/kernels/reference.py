@@ -93,6 +93,17 @@ def total_gradient(update: Update) -> Array:
 
 
 class ReferenceKernels(ReferenceArithmetic, SequenceReference):
+    uses_numpy = True
+
+    def upload(self, x: Array) -> Array:
+        return x
+
+    def download(self, x: Array, out: Array | None = None) -> Array:
+        if out is None:
+            return x
+        out[...] = x
+        return out
+
     # Moving values
 
     def zeros(self, shape: Sequence[int]) -> Array:

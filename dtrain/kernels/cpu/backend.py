@@ -21,8 +21,19 @@ from dtrain.kernels.protocol import Array, Response, Update, Window
 
 
 class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKernels):
+    uses_numpy = True
+
     def __init__(self, library: Library) -> None:
         self._library = library
+
+    def upload(self, x: Array) -> Array:
+        return x
+
+    def download(self, x: Array, out: Array | None = None) -> Array:
+        if out is None:
+            return x
+        out[...] = x
+        return out
 
     # Moving values
 

@@ -1,0 +1,58 @@
+"""Finds the device, sets PyTorch's switches, and explains the device's failures."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import torch
+
+from dtrain.errors import InputError, RunError
+
+# PyTorch's allocator and CUDA say the first; cuBLAS and cuDNN say the others.
+_EXHAUSTED = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+
+
+def configure(threads: int, cudnn_search: bool) -> None:
+    torch.set_num_threads(threads)
+    torch.backends.cuda.matmul.fp32_precision = "ieee"  # Not TF32.
+    torch.backends.cudnn.conv.fp32_precision = "ieee"
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    torch.backends.cudnn.benchmark = cudnn_search
+    # This spelling of use_deterministic_algorithms does not import PyTorch's compiler.
+    torch.set_deterministic_debug_mode("default" if cudnn_search else "error")
+    torch.utils.deterministic.fill_uninitialized_memory = False
+
+
+def open_device(gpu: int | None) -> torch.device:
+    if gpu is None:
+        return torch.device("cpu")
+    if lack := _lack(gpu):
+        raise InputError(f"it is to use GPU {gpu}, but {lack}, or train on the CPU with --set gpu=")
+    torch.cuda.set_device(gpu)
+    return torch.device("cuda", gpu)
+
+
+def _lack(gpu: int) -> str:
+    if not torch.backends.cuda.is_built():
+        return f"its host's PyTorch {torch.__version__} has no CUDA. Install a build that has"
+    if not torch.cuda.is_available():
+        return "its host shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES"
+    if gpu >= (count := torch.cuda.device_count()):
+        return f"its host has {count}, numbered from 0. Name one of those"
+    return ""
+
+
+def explaining_memory(kernel: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+    @wraps(kernel)
+    def run(*arguments: Any, **options: Any) -> Any:
+        try:
+            return kernel(*arguments, **options)
+        except RuntimeError as error:
+            if not any(words in str(error) for words in _EXHAUSTED):
+                raise
+            raise RunError(
+                f"{device} is out of memory. Raise micro_batches, lower batchsize, spread the net "
+                "over more GPUs, or end other programs on this one."
+            ) from None
+
+    return run
