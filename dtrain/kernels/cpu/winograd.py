@@ -24,7 +24,7 @@ from dtrain.kernels.protocol import Array, Pair, Window
 BLOCK_FLOATS = 80_000
 """The planes of one block, for each thread."""
 # Below these, a block's product would spend its time on loading the other operand.
-LEAST_ROWS, LEAST_DEPTH, LEAST_COLUMNS = 24, 64, 2 * LANES
+LEAST_TILES, LEAST_DEPTH, LEAST_ROWS, LEAST_COLUMNS = 24, 64, 48, 64
 MOST_DEPTH = 1024
 
 
@@ -125,7 +125,7 @@ class WinogradConvolution(ScriptedConvolution):
         most_tiles, most_filters, room = tiles, filters, script.threads * self.room
         if tiles >= filters:
             most_tiles = max(
-                script.threads * LEAST_ROWS, filters // 4, room // (channels + filters)
+                script.threads * LEAST_TILES, filters // 4, room // (channels + filters)
             )
         else:
             most_filters = max(LEAST_COLUMNS, room // (channels + tiles))

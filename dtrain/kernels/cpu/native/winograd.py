@@ -18,6 +18,7 @@ from dtrain.kernels.cpu.native.vectors import (
 from dtrain.kernels.cpu.target import LANES
 
 FILTERS_AHEAD = 6
+WRITES_AHEAD = 1024
 
 
 @kernel
@@ -153,12 +154,14 @@ def collect_filters(
     taps = stack_floats(cells * LANES)
     for row in range(first, last):
         for c in range(0, channels, LANES):
-            source = advance(planes, row * pitch + c)
+            source, start = advance(planes, row * pitch + c), (row * channels + c) * cells
+            for cell in range(cells):
+                prefetch(weight, start + WRITES_AHEAD + cell * LANES)
             collect_tile(
                 matrix, source, plane_pitch, taps, size * LANES, LANES, size, size, LANES, 0.0
             )
             for cell in range(0, cells, LANES):
-                target = advance(weight, (row * channels + c) * cells + cell)
+                target = advance(weight, start + cell)
                 transpose_tile(
                     advance(taps, cell * LANES),
                     LANES,
