@@ -200,8 +200,8 @@ class WinogradConvolution(ScriptedConvolution):
         planes: Place,
         layout: tuple[int, Array],
     ) -> None:
-        arguments = self.scheme.matrix_number(role), *image.block(tiles, channels), planes, *layout
-        script.run("spread_image", len(tiles), planes.size, *arguments)
+        source = self.scheme.matrix_number(role), self.scheme.outputs, *image.block(tiles, channels)
+        script.run("spread_image", len(tiles), planes.size, *source, planes, *layout)
 
 
 def _scratch(script: Script, steps: Sequence[_Planes]) -> list[Place]:

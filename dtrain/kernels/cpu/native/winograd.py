@@ -4,7 +4,7 @@ Each point has a plane, which is a matrix. In planes that a product reads, vecto
 at `layout[2 * v] + i * layout[2 * v + 1]`. In planes that it wrote, rows lie `pitch` apart.
 """
 
-from dtrain.kernels.cpu.native.language import Floats, Int, Ints, kernel
+from dtrain.kernels.cpu.native.language import Floats, Int, Ints, helper, kernel
 from dtrain.kernels.cpu.native.tiles import transpose_tile
 from dtrain.kernels.cpu.native.transforms import collect_tile, spread_tile
 from dtrain.kernels.cpu.native.vectors import (
@@ -17,8 +17,19 @@ from dtrain.kernels.cpu.native.vectors import (
 )
 from dtrain.kernels.cpu.target import LANES
 
+LINE_FLOATS = 16
 FILTERS_AHEAD = 6
 WRITES_AHEAD = 1024
+
+
+@helper
+def _prefetch_below(
+    corner: Floats, size: Int, width: Int, channels: Int, left: Int, c: Int
+) -> None:
+    """Between them, the vectors of a row of tiles fetch a later row, in the order of memory."""
+    start = ((size + 2) * width + (size - 1) * left) * channels + size * size * c
+    for i in range(0, size * size * LANES, LINE_FLOATS):
+        prefetch(corner, start + i)
 
 
 @kernel
@@ -26,6 +37,7 @@ def spread_image(
     first: Int,
     last: Int,
     matrix: Int,
+    size: Int,
     x: Floats,
     height: Int,
     width: Int,
@@ -42,6 +54,7 @@ def spread_image(
         image, top, left = corners[3 * tile], corners[3 * tile + 1], corners[3 * tile + 2]
         corner = advance(x, ((image * height + top) * width + left) * channels + start)
         for v in range((stop - start + LANES - 1) // LANES):
+            _prefetch_below(corner, size, width, channels, left, start + v * LANES)
             spread_tile(
                 matrix,
                 advance(corner, v * LANES),
@@ -80,6 +93,7 @@ def collect_image(
         image, top, left = corners[3 * tile], corners[3 * tile + 1], corners[3 * tile + 2]
         corner = advance(y, ((image * height + top) * width + left) * channels)
         for c in range(start, stop, LANES):
+            _prefetch_below(corner, size, width, channels, left, c)
             collect_tile(
                 matrix,
                 advance(planes, tile * pitch + c - start),
