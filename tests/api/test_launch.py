@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -15,7 +14,6 @@ import pytest
 
 import dtrain
 from dtrain import nn
-from dtrain.kernels.cpu.cache import cache_path
 from tests.api.nets import around, batch, user_code
 from tests.jobs import CLASSES, DEADLINE, IMAGE, assert_close, layer, wait_for
 
@@ -182,27 +180,6 @@ def test_a_refusal_leaves_nothing_behind(tmp_path, options, message):
     with pytest.raises(dtrain.InputError, match=message):
         dtrain.launch(composed_job(), workspace="run", **options)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.root
-def test_arrays_and_user_code_reach_a_host(tmp_path, tmp_path_factory, monkeypatch, capfd):
-    # An ssh whose host is this machine, with the test's folder hidden and a cache of its own.
-    shutil.copy(cache_path(), host := tmp_path_factory.mktemp("host"))
-    hidden = f'exec unshare --mount sh -c "mount -t tmpfs none {tmp_path} && $last"'
-    ssh = f"for last; do :; done; cd {host}; DTRAIN_CACHE_DIR={host} {hidden}"
-    (host / "ssh").write_text(f"#!/bin/sh\n{ssh}")
-    (host / "ssh").chmod(0o755)
-    monkeypatch.setenv("PATH", str(host), prepend=":")
-    user_code(tmp_path, "def ahead(call, x): print(__file__)")
-    hook = layer("mine", "kCallback", "conv", 'callback_conf { forward: "ahead" }')
-    job, cluster = (
-        'user_code: "mine.py"' + around(hook),
-        {"host": {"name": "far", "address": "127.0.0.1"}},
-    )
-    far = dtrain.launch(cluster, job, data=batch(20), workspace="far")
-    assert capfd.readouterr().err.count("Copying") == 2
-    assert str(host) in (far.workspace / "logs/worker-0.log").read_text()
-    assert_close(far.model.params, dtrain.launch(job, data=batch(20)).model.params)
 
 
 SCRIPT = """

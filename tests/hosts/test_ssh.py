@@ -1,11 +1,22 @@
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from dtrain.data.lmdb_writer import write_lmdb
 from tests.gates import Gates
-from tests.jobs import HYBRID, assert_close, cluster, smooth_job, wait_for
+from tests.jobs import (
+    DEADLINE,
+    HYBRID,
+    TEST_RECORDS,
+    assert_close,
+    cluster,
+    layer,
+    smooth_job,
+    wait_for,
+)
 
 pytestmark = pytest.mark.root
 
@@ -51,6 +62,36 @@ def test_the_launchers_machine_and_a_jump_host_take_part(remote, testbed, data, 
     hosts = on(testbed, '{name: "localhost"}, {name: "root@behind-jump"}')
     ports = "cluster.first_port=7000", "cluster.last_port=7001"
     assert_close(remote.train(smooth_job(data), *hosts, *ports).params, alone.params)
+
+
+LAUNCH_FROM_PYTHON = """
+import sys, numpy as np, dtrain
+from dtrain import nn
+
+def double(call, x): return 2 * x
+
+if __name__ == "__main__":
+    x = nn.callback(nn.linear(nn.input(), 1), forward=double)
+    job, data = nn.Job(nn.euclidean_loss(x), train_steps=3), (np.eye(4), np.arange(4.0))
+    hosts = {"host": {"name": "h1"}, "ssh_config": sys.argv[1]}
+    for cluster, name in ((hosts, "far"), ({}, "near")):
+        print(dtrain.launch(cluster, job, data=data, workspace=name).model.predict(data[0]).tolist())
+"""
+
+
+def test_a_scripts_arrays_and_code_reach_a_host(testbed, tmp_path):
+    (tmp_path / "script.py").write_text(LAUNCH_FROM_PYTHON)
+    command = [*testbed.prefix, sys.executable, "script.py", testbed.ssh_config]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=DEADLINE)
+    assert done.stderr.count("Copying") == 2, done.stderr
+    far, near = done.stdout.splitlines()
+    assert far == near
+
+
+def test_an_output_layers_file_arrives_at_the_launcher(remote, testbed, data):
+    output = layer("out", "kCSVOutput", "fc2", 'include: kTest store_conf { path: "scores.csv" }')
+    remote.train(smooth_job(data).replace("neuralnet {", "neuralnet {" + output), *testbed.hosts())
+    assert len((remote.folder / "scores.csv").read_text().splitlines()) == TEST_RECORDS
 
 
 def test_a_host_that_is_cut_off_is_left_behind(remote, testbed, data, alone, shared_folder):
