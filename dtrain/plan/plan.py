@@ -8,6 +8,7 @@ from dtrain.net.model import Model
 from dtrain.net.parts import PartitionedNet
 from dtrain.plan.auto import choose_dims
 from dtrain.plan.chunks import Chunk, cut_into_chunks
+from dtrain.plan.devices import device_notices
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.memory import ArenaLayout
 from dtrain.plan.partition import partition
@@ -41,6 +42,7 @@ class Plan:
             and stated.worker >= workers
         ]
         notices = [*self.model.notices(), *self._batch_norm_notices()]
+        notices += device_notices(self.job, self.hosts)
         if not beyond:
             return notices
         return [

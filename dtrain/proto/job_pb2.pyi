@@ -24,7 +24,13 @@ kBPTT: AlgType
 kUserAlg: AlgType
 
 class JobProto(_message.Message):
-    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "train_epochs", "early_stopping", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_seconds", "checkpoint_keep", "checkpoint_path", "user_code", "setting", "step", "gpu", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
+    __slots__ = ("name", "neuralnet", "train_one_batch", "updater", "cluster", "train_steps", "train_epochs", "early_stopping", "seed", "micro_batches", "disp_freq", "disp_after", "test_freq", "test_steps", "test_after", "validate_freq", "validate_steps", "validate_after", "checkpoint_freq", "checkpoint_after", "checkpoint_seconds", "checkpoint_keep", "checkpoint_path", "user_code", "setting", "step", "gpu", "backend", "precision", "cudnn_search", "reset_param_version", "debug", "warmup_steps", "num_openblas_threads", "resume", "id")
+    class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        kFloat32: _ClassVar[JobProto.Precision]
+        kBFloat16: _ClassVar[JobProto.Precision]
+    kFloat32: JobProto.Precision
+    kBFloat16: JobProto.Precision
     NAME_FIELD_NUMBER: _ClassVar[int]
     NEURALNET_FIELD_NUMBER: _ClassVar[int]
     TRAIN_ONE_BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +58,9 @@ class JobProto(_message.Message):
     SETTING_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     GPU_FIELD_NUMBER: _ClassVar[int]
+    BACKEND_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    CUDNN_SEARCH_FIELD_NUMBER: _ClassVar[int]
     RESET_PARAM_VERSION_FIELD_NUMBER: _ClassVar[int]
     DEBUG_FIELD_NUMBER: _ClassVar[int]
     WARMUP_STEPS_FIELD_NUMBER: _ClassVar[int]
@@ -85,13 +94,16 @@ class JobProto(_message.Message):
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
     step: int
     gpu: _containers.RepeatedScalarFieldContainer[int]
+    backend: str
+    precision: JobProto.Precision
+    cudnn_search: bool
     reset_param_version: bool
     debug: bool
     warmup_steps: int
     num_openblas_threads: int
     resume: bool
     id: int
-    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., train_epochs: _Optional[float] = ..., early_stopping: _Optional[_Union[EarlyStoppingProto, _Mapping]] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., checkpoint_keep: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., neuralnet: _Optional[_Union[NetProto, _Mapping]] = ..., train_one_batch: _Optional[_Union[AlgProto, _Mapping]] = ..., updater: _Optional[_Union[_updater_pb2.UpdaterProto, _Mapping]] = ..., cluster: _Optional[_Union[_cluster_pb2.ClusterProto, _Mapping]] = ..., train_steps: _Optional[int] = ..., train_epochs: _Optional[float] = ..., early_stopping: _Optional[_Union[EarlyStoppingProto, _Mapping]] = ..., seed: _Optional[int] = ..., micro_batches: _Optional[int] = ..., disp_freq: _Optional[int] = ..., disp_after: _Optional[int] = ..., test_freq: _Optional[int] = ..., test_steps: _Optional[int] = ..., test_after: _Optional[int] = ..., validate_freq: _Optional[int] = ..., validate_steps: _Optional[int] = ..., validate_after: _Optional[int] = ..., checkpoint_freq: _Optional[int] = ..., checkpoint_after: _Optional[int] = ..., checkpoint_seconds: _Optional[float] = ..., checkpoint_keep: _Optional[int] = ..., checkpoint_path: _Optional[_Iterable[str]] = ..., user_code: _Optional[_Iterable[str]] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., step: _Optional[int] = ..., gpu: _Optional[_Iterable[int]] = ..., backend: _Optional[str] = ..., precision: _Optional[_Union[JobProto.Precision, str]] = ..., cudnn_search: _Optional[bool] = ..., reset_param_version: _Optional[bool] = ..., debug: _Optional[bool] = ..., warmup_steps: _Optional[int] = ..., num_openblas_threads: _Optional[int] = ..., resume: _Optional[bool] = ..., id: _Optional[int] = ...) -> None: ...
 
 class EarlyStoppingProto(_message.Message):
     __slots__ = ("patience", "min_delta", "metric")

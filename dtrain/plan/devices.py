@@ -1,0 +1,26 @@
+"""What each worker computes on."""
+
+from collections import Counter
+
+from dtrain.plan.hosts import Hosts
+from dtrain.proto.job_pb2 import JobProto
+
+TORCH_ON_CPU = -1
+
+
+def torch_device(job: JobProto, hosts: Hosts, worker: int) -> int | None:
+    """The worker's GPU, or TORCH_ON_CPU. None if it uses the CPU back end."""
+    place = hosts.workers[:worker].count(hosts.workers[worker])
+    if place < len(job.gpu):
+        return job.gpu[place]
+    return TORCH_ON_CPU if job.backend == "torch" else None
+
+
+def device_notices(job: JobProto, hosts: Hosts) -> list[str]:
+    most = max(Counter(hosts.workers).values())
+    if len(job.gpu) <= most:
+        return []
+    return [
+        f"gpu lists {len(job.gpu)} devices, but no host has more than {most} worker(s), and a "
+        "worker uses one. Raise nworkers_per_group to use them all."
+    ]
