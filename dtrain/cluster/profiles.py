@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.proto.control_pb2 import Profile
-from dtrain.runtime.profiler import MOST_SPANS, Label
+from dtrain.runtime.profiler import MOST_SPANS
+from dtrain.runtime.stopwatch import Label
 
 OTHER, WHOLE = ("other", ""), ("whole step", "")
 

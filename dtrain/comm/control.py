@@ -16,6 +16,7 @@ class Control:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
+        self._beating = threading.Lock()
         self.describe: Callable[[], Beat] = Beat
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
@@ -32,6 +33,10 @@ class Control:
             except ConnectionError:
                 os._exit(1)
 
+    def beat(self) -> None:
+        with self._beating:  # Beats must leave in the order in which they were made.
+            self.send(Envelope(beat=self.describe()))
+
     def receive(self) -> Message:
         envelope_bytes, payload_bytes = LENGTHS.unpack(self._read(LENGTHS.size))
         envelope, payload, _ = map(self._read, (envelope_bytes, payload_bytes, len(END)))
@@ -47,5 +52,5 @@ class Control:
 
     def _beat(self) -> None:
         while True:
-            self.send(Envelope(beat=self.describe()))
+            self.beat()
             time.sleep(BEAT_SECONDS)

@@ -1,5 +1,6 @@
 """Messages between workers and servers."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ class Mailbox:
         self.handlers: dict[int, Callable[[Header], None]] = {}  # By kind.
         self.waiting_for = ""
         self.remote_bytes = self.remote_messages = 0
+        self.sent_bytes: dict[Hashable, int] = defaultdict(int)  # By peer.
         self._sockets = Sockets(network, largest_tensor)
         self._inbox, self.endpoint = self._sockets.listen()
         self._outboxes: dict[Hashable, zmq.Socket[bytes]] = {}
@@ -50,6 +52,7 @@ class Mailbox:
         for offset, nbytes in spans:
             header.offsets.append(offset)
             header.sizes.append(nbytes)
+            self.sent_bytes[peer] += nbytes
         route = self.routes[peer]
         if (outbox := self._outboxes.get(peer)) is None:
             outbox = self._outboxes[peer] = self._sockets.connect(route.endpoint, route.is_remote)

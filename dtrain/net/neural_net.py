@@ -1,13 +1,13 @@
 """Runs one worker's parts of one phase's net."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, Link, Param, Score
+from dtrain.layers.base import Context, Layer, Link, Param, Score
 from dtrain.layers.inputs import Input
 from dtrain.layers.output import Output
 from dtrain.net.graph import BatchSizes
@@ -67,6 +67,7 @@ class NeuralNet:
                     self.rows_used.setdefault(name, set()).add(rows)
                     self.last_writer[name] = number
         self.written: set[str] = set()
+        self.watchers: Mapping[Layer, Callable[..., None]] = {}  # They see the layer's sources.
 
     def run(
         self, step: int, sizes: BatchSizes, only_backward: bool | None = None
@@ -114,12 +115,19 @@ class NeuralNet:
         if part.params:
             context.params = [Param(self.params.value(name, rows)) for name, rows in part.params]
         xs = [_take(source.outputs, output) for source, output in call.sources]
-        outputs, saved = self.prefetcher.take(context), None
-        if outputs is None:
+        if not isinstance(part.layer, Input):
             outputs, saved = part.layer.forward(context, *xs)
+        else:
+            outputs, saved = self.read(part.layer, context), None
+        if part.layer in self.watchers:
+            self.watchers[part.layer](*xs)
         call.outputs = list(outputs)
         if part.has_backward:
             call.saved, call.gradients = saved, [None] * len(outputs)
+
+    def read(self, layer: Input, context: Context) -> Sequence[Array]:
+        """All waiting for records happens here."""
+        return self.prefetcher.take(context) or layer.forward(context)[0]
 
     def backward(self, call: _Call, number: int) -> None:
         part, context = call.part, call.context

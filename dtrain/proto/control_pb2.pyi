@@ -244,14 +244,34 @@ class Gauge(_message.Message):
     def __init__(self, network: _Optional[_Union[Network, _Mapping]] = ..., peer: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
 class Beat(_message.Message):
-    __slots__ = ("step", "progress", "waiting_for")
+    __slots__ = ("step", "progress", "waiting_for", "memory_bytes", "seconds", "sent_bytes")
+    class SecondsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class SentBytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     STEP_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     step: int
     progress: int
     waiting_for: str
-    def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ...) -> None: ...
+    memory_bytes: int
+    seconds: _containers.ScalarMap[str, float]
+    sent_bytes: _containers.ScalarMap[str, int]
+    def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., sent_bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("host", "sent_at", "steps", "seconds", "cpu_seconds", "totals", "spans")
@@ -296,7 +316,7 @@ class Profile(_message.Message):
     def __init__(self, host: _Optional[str] = ..., sent_at: _Optional[float] = ..., steps: _Optional[int] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., totals: _Optional[_Iterable[_Union[Profile.Total, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Profile.Span, _Mapping]]] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages")
+    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages", "confusion")
     class Score(_message.Message):
         __slots__ = ("loss", "correct", "rows")
         LOSS_FIELD_NUMBER: _ClassVar[int]
@@ -313,6 +333,13 @@ class Tally(_message.Message):
         key: str
         value: Tally.Score
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tally.Score, _Mapping]] = ...) -> None: ...
+    class ConfusionEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: int
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[int] = ...) -> None: ...
     PHASE_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
@@ -321,6 +348,7 @@ class Tally(_message.Message):
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     NETWORK_BYTES_FIELD_NUMBER: _ClassVar[int]
     NETWORK_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    CONFUSION_FIELD_NUMBER: _ClassVar[int]
     phase: str
     step: int
     scores: _containers.MessageMap[str, Tally.Score]
@@ -329,7 +357,8 @@ class Tally(_message.Message):
     tensor_bytes: int
     network_bytes: int
     network_messages: int
-    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ...) -> None: ...
+    confusion: _containers.ScalarMap[int, int]
+    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ..., confusion: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class Entries(_message.Message):
     __slots__ = ("phase", "layer", "batch")

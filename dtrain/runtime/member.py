@@ -1,18 +1,21 @@
 """A worker's or server's life: it joins an incarnation of the job, runs, is halted, and so on."""
 
 import os
+from functools import partial
 from typing import Protocol
 
 from dtrain.comm.arena import Arena
 from dtrain.comm.control import Control
+from dtrain.comm.footprint import resident_bytes
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.kernels.cpu import load_kernels
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
-from dtrain.runtime.profiler import profile
+from dtrain.runtime.profiler import start_stopwatch
 from dtrain.runtime.server import Server
 from dtrain.runtime.setup import unpack_plan
+from dtrain.runtime.stopwatch import Stopwatch
 from dtrain.runtime.worker import Worker
 
 COMPILING = "Compiling kernels for this processor. Later launches load them from the cache."
@@ -97,7 +100,14 @@ class Member:
             for peer, endpoint in zip(hosts.processes, start.endpoints, strict=True)
             for is_remote in [hosts.of(peer) != hosts.of(self.process)]
         }
-        if self.is_profiled:
-            profile(self.role, self.plan, self.control, self.mailbox)
-        self.control.describe = self.role.describe
+        watch = start_stopwatch(self.role, self.plan, self.control, self.mailbox, self.is_profiled)
+        self.control.describe = partial(_describe, self.role, self.mailbox, watch)
         self.role.run()
+
+
+def _describe(role: Role, mailbox: Mailbox, stopwatch: Stopwatch) -> Beat:
+    beat = role.describe()
+    beat.seconds.update(stopwatch.seconds())
+    beat.sent_bytes.update({str(peer): n for peer, n in mailbox.sent_bytes.copy().items()})
+    beat.memory_bytes = resident_bytes()
+    return beat

@@ -1,6 +1,6 @@
 """Times what a worker or server does, for `launch --profile`.
 
-It wraps methods of the live objects, so a job that is not profiled runs none of this.
+Every job has a stopwatch on its waits. A profiled one has a finer one, on more methods.
 """
 
 import platform
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import wraps
 from time import monotonic, thread_time
-from typing import Any, TypeAlias
+from typing import Any
 
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
@@ -16,19 +16,26 @@ from dtrain.layers.inputs import Input
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Profile
 from dtrain.runtime.server import Server
+from dtrain.runtime.stopwatch import (
+    EVALUATE,
+    INPUT,
+    WAIT,
+    WARM_UP_STEPS,
+    Label,
+    Stopwatch,
+    unwrapped,
+)
 from dtrain.runtime.worker import Worker
 
-Label: TypeAlias = tuple[str, str]  # What kind of work, and on what.
-
-WARM_UP_STEPS = 2
 TRACED_STEPS = 30
 MOST_SPANS = 100_000  # Of all processes together.
 REPORT_SECONDS = 1
 
 
-class Profiler:
+class Profiler(Stopwatch):
     def __init__(self, plan: Plan, control: Control, step: Callable[[], int]) -> None:
-        self.send, self.step = _original(control, "send"), step
+        super().__init__()
+        self.send, self.step = unwrapped(control, "send"), step
         self.first_step = self.counted_step = step()
         self.warm_step = min(self.first_step + WARM_UP_STEPS, plan.job.train_steps - 1)
         self.spans_left = MOST_SPANS // len(plan.hosts.processes)
@@ -46,23 +53,19 @@ class Profiler:
 
         control.send = send  # type: ignore[method-assign, assignment]
 
-    def time(self, owner: object, method: str, label_of: Callable[..., Label]) -> None:
-        """`label_of` takes the method's arguments."""
-        original = _original(owner, method)
-
-        @wraps(original)
-        def timed(*arguments: Any) -> Any:
-            label, step = label_of(*arguments), self.step()
-            if len(self.nested) == 1 and step != self.counted_step:
-                self._between_steps(step)
-            self.nested.append([0.0, 0.0])
-            start, cpu_start = monotonic(), thread_time()
-            try:
-                return original(*arguments)
-            finally:
-                self._add(label, step, start, monotonic() - start, thread_time() - cpu_start)
-
-        setattr(owner, method, timed)
+    def run(self, label: Label, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        if label[0] == EVALUATE:  # Its layers and waits have rows of their own.
+            return super().run(label, work, arguments)
+        step = self.step()
+        if len(self.nested) == 1 and step != self.counted_step:
+            self._between_steps(step)
+        self.nested.append([0.0, 0.0])
+        start, cpu_start = monotonic(), thread_time()
+        try:
+            return super().run(label, work, arguments)
+        finally:
+            row = (WAIT, label[1]) if label[0] == INPUT else label
+            self._add(row, step, start, monotonic() - start, thread_time() - cpu_start)
 
     def _add(self, label: Label, step: int, start: float, *seconds: float) -> None:
         within, total = self.nested.pop(), self.totals[label]
@@ -96,30 +99,38 @@ class Profiler:
         self.send(Envelope(profile=report))
 
 
-def _original(owner: object, method: str) -> Any:
-    """A server's objects outlive an incarnation, and with them its wrappers."""
-    current = getattr(owner, method)
-    return getattr(current, "__wrapped__", current)
-
-
-def profile(role: object, plan: Plan, control: Control, mailbox: Mailbox) -> None:
+def start_stopwatch(
+    role: object, plan: Plan, control: Control, mailbox: Mailbox, is_profiled: bool
+) -> Stopwatch:
     """Time a role that has joined an incarnation, and is about to run."""
     if isinstance(role, Server):
-        profiler = Profiler(plan, control, lambda: role.shard.oldest)
-        profiler.time(role.table, "apply", lambda chunk, *_: ("update", plan.chunks[chunk].param))
-        profiler.time(mailbox, "poll", lambda _: ("wait", "gradients"))
-    elif isinstance(role, Worker):
-        profiler = Profiler(plan, control, lambda: role.client.step)
-        profiler.time(mailbox, "poll", lambda _: ("wait", mailbox.waiting_for or "any message"))
+        watch = Profiler(plan, control, lambda: role.shard.oldest) if is_profiled else Stopwatch()
+        watch.time(mailbox, "poll", lambda _: (WAIT, "gradients"))
+    else:
+        assert isinstance(role, Worker)
+        watch = Profiler(plan, control, lambda: role.client.step) if is_profiled else Stopwatch()
+        watch.time(mailbox, "poll", lambda _: (WAIT, mailbox.waiting_for or "any message"))
+        watch.time(role, "evaluate", lambda phase, *_: (EVALUATE, phase))
+        for net in role.nets.values():
+            watch.time(net, "read", lambda layer, _: (INPUT, layer.written_name))
+    if is_profiled:
+        _time_details(watch, role, plan, mailbox)
+    return watch
+
+
+def _time_details(watch: Stopwatch, role: Server | Worker, plan: Plan, mailbox: Mailbox) -> None:
+    if isinstance(role, Server):
+        watch.time(role.table, "apply", lambda chunk, *_: ("update", plan.chunks[chunk].param))
+    else:
         for phase, net in role.nets.items():
-            profiler.time(net, "forward", _layer_labels("forward" if phase == "train" else phase))
-            profiler.time(net, "backward", _layer_labels("backward"))
-    profiler.time(mailbox, "send", lambda *_: ("send", "messages"))
+            watch.time(net, "forward", _layer_labels("forward" if phase == "train" else phase))
+            watch.time(net, "backward", _layer_labels("backward"))
+    watch.time(mailbox, "send", lambda *_: ("send", "messages"))
 
 
 def _layer_labels(kind: str) -> Callable[..., Label]:
     def label(call: Any, *_: Any) -> Label:
         layer = call.part.layer
-        return "wait" if isinstance(layer, Input) else kind, layer.written_name
+        return WAIT if isinstance(layer, Input) else kind, layer.written_name
 
     return label

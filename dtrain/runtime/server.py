@@ -53,7 +53,8 @@ class Server:
 
     def describe(self) -> Beat:
         awaited = ", ".join(str(Process(WORKER, w)) for w in sorted(self.shard.awaited_workers()))
-        return Beat(progress=self.shard.oldest, waiting_for=awaited or "the launcher")
+        step = self.shard.oldest
+        return Beat(step=step, progress=step, waiting_for=awaited or "the launcher")
 
     def obey(self, message: Message) -> None:
         order = message.envelope

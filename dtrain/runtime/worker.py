@@ -18,6 +18,8 @@ from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.ps.client import Client
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
+from dtrain.runtime.confusion import count_confusion
+from dtrain.runtime.stopwatch import WARM_UP_STEPS
 from dtrain.runtime.tables import send_tables
 
 
@@ -71,6 +73,8 @@ class Worker:
             tally.tensor_bytes += self.client.finish_step()
             if step + 2 < last:
                 net.prefetch(step + 2, sizes)  # Now, since the servers keep us waiting anyway.
+            if step + 1 in (first + WARM_UP_STEPS, last):
+                self.control.beat()  # The launcher times the steps between these two.
             if is_display(self.job, step + 1):
                 self._report(tally)
                 tally = Tally(phase="train")
@@ -80,14 +84,19 @@ class Worker:
 
     def _evaluate(self, step: int) -> None:
         for phase in evaluations_at(self.job, step):
-            net, tally = self.nets[phase], Tally(phase=phase)
-            batches = enumerate(net.net.graph.batches(evaluation_steps(self.job)[phase]))
-            for current, following in pairwise(chain([None], batches, [None])):
-                if following:
-                    net.prefetch(*following)
-                if current:
-                    self._pass(net, *current, tally, f"the {phase} after step {step}")
-            self._report(tally)
+            self.evaluate(phase, step)
+
+    def evaluate(self, phase: str, step: int) -> None:
+        net, tally = self.nets[phase], Tally(phase=phase)
+        confusion = count_confusion(net)
+        batches = enumerate(net.net.graph.batches(evaluation_steps(self.job)[phase]))
+        for current, following in pairwise(chain([None], batches, [None])):
+            if following:
+                net.prefetch(*following)
+            if current:
+                self._pass(net, *current, tally, f"the {phase} after step {step}")
+        tally.confusion.update(confusion)
+        self._report(tally)
 
     def _pass(
         self, net: NeuralNet | SteeredNet, step: int, sizes: BatchSizes, tally: Tally, when: str

@@ -1,0 +1,34 @@
+"""Counts which class a net takes each class for, in tests and validations."""
+
+from collections import Counter
+
+import numpy as np
+
+from dtrain.kernels.protocol import Array
+from dtrain.layers.loss import ClassLoss
+from dtrain.net.graph import Graph
+from dtrain.net.neural_net import NeuralNet
+
+MOST_CLASSES = 1024
+
+
+def judges(graph: Graph) -> list[ClassLoss]:
+    """The first layer that the accuracy comes from, with its copies in time."""
+    layers = [node.layer for node in graph.nodes.values() if isinstance(node.layer, ClassLoss)]
+    first = min(layers, key=lambda layer: (layer.top_k, layer.trains), default=None)
+    if not first or first.classes > MOST_CLASSES:
+        return []
+    return [layer for layer in layers if layer.written_name == first.written_name]
+
+
+def count_confusion(net: NeuralNet) -> Counter[int]:
+    """Counts that the net's passes add to from here on, by `label * MOST_CLASSES + guess`."""
+    counts, kernels = Counter[int](), net.kernels
+
+    def count(scores: Array, labels: Array) -> None:
+        guesses = kernels.best_indices(kernels.flatten(scores), 1)
+        cells = np.array(labels.tolist(), int) * MOST_CLASSES
+        counts.update((cells + np.array(guesses.tolist(), int).ravel()).tolist())
+
+    net.watchers = dict.fromkeys(judges(net.net.graph), count)
+    return counts
