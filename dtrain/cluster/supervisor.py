@@ -286,6 +286,8 @@ class Supervisor:
         return True
 
     def _write_outputs(self, process: Process, message: Message) -> None:
+        if self._end.done():  # After a failed write, a tally must not publish the draft.
+            return
         try:
             self.files.take(process.number, message)
         except OSError as error:
