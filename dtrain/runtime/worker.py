@@ -9,6 +9,7 @@ from dtrain.comm.pipe import Message
 from dtrain.errors import DtrainError, RunError
 from dtrain.kernels.protocol import Kernels
 from dtrain.net.algorithm import SteeredNet
+from dtrain.net.confusion import count_confusion
 from dtrain.net.graph import BatchSizes
 from dtrain.net.model import evaluation_steps
 from dtrain.net.neural_net import NeuralNet
@@ -18,7 +19,6 @@ from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.ps.client import Client
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
-from dtrain.runtime.confusion import count_confusion
 from dtrain.runtime.stopwatch import WARM_UP_STEPS
 from dtrain.runtime.tables import send_tables
 
