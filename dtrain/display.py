@@ -21,7 +21,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def scores(line: Line) -> str:
-    forms = {"loss": ".4f", "accuracy": ".2%"}
+    forms = {"loss": ".4f", "accuracy": ".2%", "auc": ".4f"}
     shown = [f"{name} {line[name]:{form}}" for name, form in forms.items() if name in line]
     shown += [
         f"{name} {figures['accuracy']:.2%}"

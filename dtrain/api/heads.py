@@ -4,8 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dtrain.errors import InputError, suggest
+from dtrain.layers.arithmetic import Pow
 from dtrain.layers.base import End
-from dtrain.layers.inputs import VALUES, Input
+from dtrain.layers.binary import SigmoidLoss
+from dtrain.layers.connection import Concate
+from dtrain.layers.inputs import IDS, VALUES, Input
 from dtrain.layers.loss import ClassLoss, Loss, SoftmaxLoss
 from dtrain.layers.normalisation import Softmax
 from dtrain.layers.rbm import Visible
@@ -56,7 +59,7 @@ def tensor_of(node: Node) -> Tensor:
 
 
 def head_of(job: JobProto, model: Model, name: str | None) -> Head:
-    """What `predict` gives for a layer. Behind a kSoftmaxLoss, that is the probabilities."""
+    """What `predict` gives for a layer. Behind a softmax or sigmoid loss, probabilities."""
     graph = inference_graph(model)
     if name not in graph.nodes and name in model.graphs["train"].nodes:
         graph = model.graphs["train"]
@@ -64,7 +67,9 @@ def head_of(job: JobProto, model: Model, name: str | None) -> Head:
     tensor = tensor_of(node)
     if not isinstance(node.layer, ClassLoss):
         return _with_rows_kept(Head(graph, tensor, isinstance(node.layer, End)))
-    if isinstance(node.layer, SoftmaxLoss):
+    if isinstance(node.layer, SigmoidLoss):
+        graph, tensor = _beside_zero(graph, tensor, node.name)
+    if isinstance(node.layer, SoftmaxLoss | SigmoidLoss):
         softmax = Softmax(LayerProto(name=f"{node.name}/probabilities", type="kSoftmax"))
         added = Node(softmax.name, softmax, (tensor,), ((node.layer.classes,),), {})
         graph, tensor = replace(graph, nodes={**graph.nodes, added.name: added}), Tensor(added.name)
@@ -72,6 +77,21 @@ def head_of(job: JobProto, model: Model, name: str | None) -> Head:
     names = next(layer.class_names for layer in graph.inputs if layer.name in behind_labels)
     classes = (*names, *map(str, range(len(names), node.layer.classes)))[: node.layer.classes]
     return _with_rows_kept(Head(graph, tensor, True, classes))
+
+
+def _beside_zero(graph: Graph, score: Tensor, name: str) -> tuple[Graph, Tensor]:
+    """The two scores whose softmax is the sigmoid of one."""
+    shape = graph.shape(score)
+    zero = Pow(LayerProto(name=f"{name}/zero", type="kPow", pow_conf={"scale": 0}))
+    both = Concate(
+        LayerProto(name=f"{name}/both", type="kConcate", concate_conf={"concate_dim": 1})
+    )
+    zero.setup(shape)
+    added = [
+        Node(zero.name, zero, (score,), (shape,), {}),
+        Node(both.name, both, (Tensor(zero.name), score), tuple(both.reshape(shape, shape)), {}),
+    ]
+    return replace(graph, nodes=graph.nodes | {n.name: n for n in added}), Tensor(both.name)
 
 
 def inputs_behind(graph: Graph, *names: str) -> list[Input]:
@@ -85,7 +105,7 @@ def label_sources(graph: Graph, name: str) -> set[str]:
         source.node
         for behind in graph.ancestry(name)
         for source in graph.nodes[behind].sources
-        if isinstance(graph.nodes[source.node].layer, Input) and source.port != VALUES
+        if isinstance(graph.nodes[source.node].layer, Input) and source.port not in (VALUES, IDS)
     }
 
 

@@ -1,6 +1,5 @@
 """Which columns of a table are its values, and which its labels."""
 
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -21,26 +20,37 @@ class Columns(NamedTuple):
     values: list[int]
     labels: list[int]
     margins: list[int]  # Empty ones at the edges, which must stay so.
+    ids: dict[int, str]  # As the job names each.
 
 
 def choose_columns(table: Table, reading: Reading) -> Columns:
     margins = _margins(table)
     used = [column for column in range(table.width) if column not in margins]
     if reading.like:
-        return Columns(*_as_trained(table, used, reading.like), margins)
+        values, labels, found = _as_trained(table, used, reading.like)
+        ids = dict(zip(found, reading.like.id_columns, strict=True))
+        return Columns(values, labels, margins, ids)
     labels = [_find(table, used, name) for name in reading.label_column]
     left_out = {_find(table, used, name) for name in reading.ignore_column}
-    for column in used[:1] if table.header else ():
+    ids = dict(sorted((_find(table, used, name), name) for name in reading.id_column))
+    if len(ids) < len(reading.id_column):
+        raise InputError("id_column lists a column twice. Remove one.")
+    for column in ids.keys() & {*labels, *left_out}:
+        raise InputError(
+            f"{describe_column(table, column)} is an id_column, and also a label_column or an "
+            "ignore_column. Choose one."
+        )
+    for column in used[:1] if table.header and used[0] not in ids else ():
         name = _name(table, column)
         if name in _ROW_NUMBERS or (reading.guess and name == "id" and column not in labels):
             left_out.add(column)
             reading.notify(f"Leaving out {describe_column(table, column)}, which names the rows.")
-    used = [column for column in used if column not in left_out]
-    if reading.has_label and not labels and len(used) > 1:
+    used = [column for column in used if column not in left_out and column not in ids]
+    if reading.has_label and not labels and len(used) > (0 if ids else 1):
         labels = [_default_label(table, used, reading)]
-    if not (values := [column for column in used if column not in labels]):
+    if not (values := [column for column in used if column not in labels]) and not ids:
         raise InputError("no column is left for the values. Check separator and the columns named.")
-    return Columns(values, labels, margins)
+    return Columns(values, labels, margins, ids)
 
 
 def column_order(found: Sequence[str], trained: Sequence[str]) -> list[int] | None:
@@ -163,9 +173,10 @@ def _evident_label(table: Table, used: list[int]) -> int | None:
     return None
 
 
-def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[int], list[int]]:
-    """The values and, if it has them, the labels of a table like the one that was trained on."""
-    count = math.prod(trained.shape)
+def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[int], ...]:
+    """The values, any labels, and the ids of a table like the one that was trained on."""
+    count, needed = trained.value_count + len(trained.id_columns), trained.columns
+    needed += trained.id_headers
     places: dict[str, list[int]] = {}
     for column in used:
         places.setdefault(_name(table, column), []).append(column)
@@ -174,13 +185,14 @@ def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[in
         found = [places[name].pop(0) for name in map(_plain, names) if places.get(name)]
         return found if len(found) == len(names) else []
 
-    if table.header and trained.columns:
-        if missing := [name for name in trained.columns if _plain(name) not in places]:
+    if table.header and needed:
+        if missing := [name for name in needed if _plain(name) not in places]:
             raise InputError(
                 f"it lacks the column {excerpt(missing[0])} that the net was trained on. Add or "
                 "rename it, or remove the header to have the columns taken in order."
             )
         values, labels = by_name(trained.columns), by_name(trained.label_columns)
+        ids = by_name(trained.id_headers)
     else:
         if table.header and _name(table, used[0]) in (*_ROW_NUMBERS, "id") and len(used) > count:
             used = used[1:]
@@ -188,12 +200,16 @@ def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[in
         if not trained.roles and len(used) == count + 1:
             label = _evident_label(table, used)
             roles = "".join("l" if column == (label or used[0]) else "v" for column in used)
-        forms = (roles, roles.replace("l", ""), roles.replace("-", ""), "v" * count)
+        forms: tuple[str, ...] = (roles, roles.replace("l", ""), roles.replace("-", ""))
+        forms += (roles.replace("l", "").replace("-", ""),)
         roles = next((form for form in forms if len(form) == len(used)), "")
-        values, labels = ([c for c, r in zip(used, roles, strict=False) if r == k] for k in "vl")
-    if not values:
+        values, labels, ids = (
+            [column for column, role in zip(used, roles, strict=False) if role == wanted]
+            for wanted in "vli"
+        )
+    if len(values) + len(ids) != count:
         raise InputError(
             f"it has {len(used)} columns, but the net was trained on {count} values. "
             "Give it those columns, with or without the label."
         )
-    return values, labels if any(any(cells_of(table, column)) for column in labels) else []
+    return values, labels if any(any(cells_of(table, column)) for column in labels) else [], ids

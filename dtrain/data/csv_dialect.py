@@ -98,11 +98,14 @@ def read_start(path: Path, reading: Reading) -> Table:
         except InputError:
             if reading.separator or separator == ",":
                 raise
-    dialect, rows = max(choices, key=lambda choice: _count_numbers(choice[1]))
+    rate = _count_even_cells if reading.has_ids else _count_numbers
+    dialect, rows = max(choices, key=lambda choice: rate(choice[1]))
     if not rows:
         raise InputError(f"{path} has no records. Name a file with a row of numbers for each.")
     dialect = replace(dialect, decimal_comma=_has_decimal_comma(path, rows, reading))
     numeric = [row for row in rows if any(map(dialect.is_number, row.cells))]
+    if reading.has_ids:  # They may all be text.
+        numeric = rows
     if not numeric:
         raise InputError(
             f"{path} has no records: no number is in its first rows. Name a file with a row of "
@@ -133,6 +136,13 @@ def _count_numbers(rows: list[Row]) -> int:
     return sum(bool(NUMBER.fullmatch(cell.replace(",", "."))) for cell in cells)
 
 
+def _count_even_cells(rows: list[Row]) -> tuple[bool, int, int]:
+    """How well a separator does where cells may be any text: the rows that it cuts alike."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    width, alike = widths.most_common(1)[0] if widths else (0, 0)
+    return 2 * alike > len(rows), _count_numbers(rows), alike * width
+
+
 def _has_decimal_comma(path: Path, rows: list[Row], reading: Reading) -> bool:
     if reading.decimal_mark:
         return reading.decimal_mark == ","
@@ -156,15 +166,19 @@ def _find_header(
     trained = set(reading.like.columns) if reading.like else set()
     if reading.like:
         known.update(name.lower() for name in reading.like.label_columns)
+    ids = reading.like.id_headers if reading.like else reading.id_column
+    known.update(name.lower() for name in ids if name[:1].isalpha())
     for index, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
         numbers = [cell for cell in filled if dialect.is_number(cell)]
         is_comment = row.cells[0].startswith("#") and row.cells[0] != "#"
-        if _is_title(dialect, row, rows[index + 1 :], width):
+        # Among rows of text ids, having no number does not set a header or a title apart.
+        is_like_rest = reading.has_ids and len(row.cells) == width and _has_wordy_row(dialect, rows)
+        if not is_like_rest and _is_title(dialect, row, rows[index + 1 :], width):
             continue
         if reading.has_header is not None:
             is_header = reading.has_header
-        elif not numbers or (trained and trained <= set(filled)):
+        elif (not numbers and not is_like_rest) or (trained and trained <= set(filled)):
             is_header = True
         else:
             words = {cell.lower() for cell in filled if cell not in numbers}
@@ -182,6 +196,11 @@ def _find_header(
             )
         return [names[0].lstrip("# ") if is_comment else names[0], *names[1:]], index + 1
     return None, len(rows)
+
+
+def _has_wordy_row(dialect: Dialect, rows: list[Row]) -> bool:
+    """Whether one of the later rows, which must be records, has no number."""
+    return any(not any(map(dialect.is_number, row.cells)) for row in rows[len(rows) // 2 :])
 
 
 def _is_title(dialect: Dialect, row: Row, below: list[Row], width: int) -> bool:

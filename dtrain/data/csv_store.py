@@ -22,6 +22,7 @@ from dtrain.data.csv_columns import (
     holds_truths,
 )
 from dtrain.data.csv_dialect import read_start
+from dtrain.data.ids import id_of
 from dtrain.data.reading import Reading
 from dtrain.data.survey import Batch, Store, Survey
 from dtrain.errors import InputError, located
@@ -41,7 +42,7 @@ def open_csv(path: Path, reading: Reading) -> Store:
 
 
 class _CsvStore(ArrayStore):
-    """The cache holds the values, and then each row's labels and line number."""
+    """The cache holds the values, then each row's labels and line number, and then its ids."""
 
     def __init__(
         self,
@@ -63,6 +64,10 @@ class _CsvStore(ArrayStore):
         self._classes, class_names = numbered(names)
         self.survey = survey._replace(records=records, class_names=class_names)
         self._tails, self._all_bytes, self._all_whole = tails, all_bytes, all_whole
+        self._ids = FileArray(file, tails.end, np.int64, (records, len(survey.id_columns)))
+
+    def read_ids(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        return self._ids[indices]
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values, labels = self.values[indices], self._tails[indices][:, :-1]
@@ -81,7 +86,7 @@ class _Parser:
         self.path, self.notify = path, reading.notify
         self.table = table = read_start(path, reading)
         with located(str(path)):
-            self.values, self.labels, self.margins = choose_columns(table, reading)
+            self.values, self.labels, self.margins, self.ids = choose_columns(table, reading)
         named = reading.text_labels or (reading.like and reading.like.class_names)
         self.is_text = len(self.labels) == 1 and (holds_text(table, self.labels[0]) or bool(named))
         # Where classes have names, a table may still give their numbers.
@@ -93,36 +98,43 @@ class _Parser:
 
         roles = dict.fromkeys(self.values, "v") | dict.fromkeys(self.labels, "l")
         self.left_out = {c for c in range(table.width) if c not in roles} - {*self.margins}
-        header = table.header
+        header, roles = table.header, roles | dict.fromkeys(self.ids, "i")
         self.survey = Survey(
             0,
-            (len(self.values),),
+            (len(self.values) or 1,),
             len(self.labels),
             columns=tuple(header[column] for column in self.values) if header else (),
             label_columns=tuple(header[column] for column in self.labels) if header else (),
             roles="".join(roles.get(c, "-") for c in range(table.width) if c not in self.margins),
+            id_columns=tuple(self.ids.values()),
+            id_headers=tuple(header[column] for column in self.ids) if header else (),
         )
-        choices = self.values, self.labels, self.is_text, self.takes_numbers
+        choices = self.values, self.labels, self.is_text, self.takes_numbers, *self.ids
         self.variant = table.dialect, table.rows[0].line, choices
 
     def write(self, out: BinaryIO) -> dict[str, Any]:
         if self.path.stat().st_size > _WORTH_A_NOTICE:
             self.notify(f"Parsing {self.path}, once for this host.")
         records, all_bytes, all_whole = 0, True, True
-        first, last = self.values[0], self.values[-1]
-        is_run = self.values == list(range(first, last + 1))
-        chosen = slice(first, last + 1) if is_run else np.array(self.values)
-        with tempfile.TemporaryFile(dir=Path(out.name).parent) as tails:
+        columns = self.values or list(self.ids)[:1]  # Ids are parsed apart, and leave zeros here.
+        first, last = columns[0], columns[-1]
+        is_run = columns == list(range(first, last + 1))
+        chosen = slice(first, last + 1) if is_run else np.array(columns)
+        folder = Path(out.name).parent
+        with tempfile.TemporaryFile(dir=folder) as tails, tempfile.TemporaryFile(dir=folder) as ids:
             for lines, texts in self._blocks():
                 block = self._parse(lines, texts)
                 values = np.ascontiguousarray(block[:, chosen], np.float32)
                 out.write(values.data)
                 tails.write(np.column_stack([block[:, self.labels], lines]).tobytes())
+                if self.ids:
+                    ids.write(self._parse_ids(lines, texts).data)
                 records += len(block)
                 all_bytes = all_bytes and bool((values == values.clip(0, 255).round()).all())
                 all_whole = all_whole and bool(are_whole(block[:, self.labels]).all())
-            tails.seek(0)
-            shutil.copyfileobj(tails, out)
+            for part in tails, ids:
+                part.seek(0)
+                shutil.copyfileobj(part, out)
         flags = {"all_bytes": all_bytes, "all_whole": all_whole}
         return {"records": records, "names": list(self.names), **flags}
 
@@ -145,6 +157,18 @@ class _Parser:
         half = len(texts) // 2
         halves = self._parse(lines[:half], texts[:half]), self._parse(lines[half:], texts[half:])
         return np.concatenate(halves)
+
+    def _parse_ids(self, lines: list[int], texts: list[str]) -> NDArray[np.int64]:
+        dialect, ids = self.table.dialect, []
+        rows = dialect.parse(texts, object, usecols=list(self.ids)).tolist()
+        for line, cells in zip(lines, rows, strict=True):
+            for column, cell in zip(self.ids, cells, strict=True):
+                try:
+                    ids.append(id_of(dialect.restore(cell)))
+                except InputError as error:
+                    place = f"{self.path}, line {line}, {describe_column(self.table, column)}"
+                    raise InputError(f"{place}: {error}") from None
+        return np.array(ids, np.int64)
 
     def _numbers(self, texts: list[str]) -> NDArray[np.float64] | None:
         """None if anything is wrong with these rows."""
@@ -205,7 +229,7 @@ class _Parser:
                 return f"{shown} is not a number, as the other labels are. {mixed}"
             return (
                 f"{shown} is not a plain number. Correct it, or leave the column out with "
-                "ignore_column (--ignore)."
+                "ignore_column (--ignore). If it holds ids, list it in id_column."
             )
         if abs(float(cell.replace(",", "."))) > _LARGEST:
             return f"{shown} is too large for a float32. Scale the column down."

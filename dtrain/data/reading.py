@@ -13,7 +13,7 @@ MAX_VALUES = 1 << 24  # In one record.
 
 @dataclass(frozen=True)
 class Reading:
-    """The fields up to `text_labels` are those of StoreProto; None or empty is "find out"."""
+    """The fields up to `id_column` are those of StoreProto; None or empty is "find out"."""
 
     shape: tuple[int, ...] = ()
     split: str = ""
@@ -27,6 +27,7 @@ class Reading:
     ignore_column: tuple[str, ...] = ()
     decimal_mark: str = ""
     text_labels: bool = False
+    id_column: tuple[str, ...] = ()
 
     like: Survey | None = None  # The training data, whose columns a table must have.
     guess: bool = False  # Choose and `notify` where a job would be refused as unclear.
@@ -40,6 +41,10 @@ class Reading:
             raise InputError(f'decimal_mark is "{self.decimal_mark}". Set it to "." or ",".')
         if set(self.separator) & set('"\r\n'):
             raise InputError("separator holds a quote or a line end. Leave it out.")
+
+    @property
+    def has_ids(self) -> bool:
+        return bool(self.like.id_columns if self.like else self.id_column)
 
     @classmethod
     def of(cls, conf: StoreProto) -> "Reading":

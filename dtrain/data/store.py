@@ -44,6 +44,8 @@ def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
     """Open a store for reading. An empty backend is told from the path."""
     with reading_from(path):
         backend, place = locate(backend, path, reading)
+        if reading.has_ids and backend != "textfile":
+            raise InputError(f"{path} is no CSV file, so it has no id columns. Name a CSV file.")
         store = BACKENDS[backend](place, reading)
         if backend in ("lmdb", "kvfile"):
             store = _with_kept_survey(store, place / SURVEY_FILE)

@@ -22,9 +22,16 @@ class Survey(NamedTuple):
     class_names: tuple[str, ...] = ()  # What label 0, 1, ... stands for, if the store says.
     columns: tuple[str, ...] = ()  # The names of a table's values, if it has a header,
     label_columns: tuple[str, ...] = ()  # and those of its labels.
-    # For each column of a table: "v" for a value, "l" for a label, "-" for one that is left out.
+    # For each column of a table: "v" for a value, "l" for a label, "i" for an id, "-" if left out.
     roles: str = ""
     bgr: bool = False  # The order of an image's colours.
+    id_columns: tuple[str, ...] = ()  # As the job names them, in the order of the table,
+    id_headers: tuple[str, ...] = ()  # and as its header does, if it has one.
+
+    @property
+    def value_count(self) -> int:
+        """A table of ids alone has none, and the one value of its shape is always 0."""
+        return self.roles.count("v") if self.id_columns else math.prod(self.shape)
 
     def to_json(self) -> str:
         return json.dumps(self._asdict())

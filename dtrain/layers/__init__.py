@@ -4,6 +4,7 @@ from dtrain.layers import (  # noqa: F401
     activation,
     arithmetic,
     batch_norm,
+    binary,
     connection,
     convolution,
     dropout,

@@ -40,9 +40,29 @@ class Score(NamedTuple):
     loss: float = 0.0
     correct: int = 0
     rows: int = 0
+    ranks: Array | None = None  # Counts from which an AUC follows.
 
     def plus(self, other: "Score") -> "Score":
-        return Score(self.loss + other.loss, self.correct + other.correct, self.rows + other.rows)
+        ranks = [each for each in (self.ranks, other.ranks) if each is not None]
+        return Score(
+            self.loss + other.loss,
+            self.correct + other.correct,
+            self.rows + other.rows,
+            sum(ranks[1:], ranks[0]) if ranks else None,
+        )
+
+
+class SparseTable(Protocol):
+    """A param that is not at hand. Ids are distinct and ascending, and all arrays are NumPy's."""
+
+    def pull(self, ids: Array) -> Array:
+        """These rows."""
+
+    def add(self, ids: Array, gradients: Array) -> None:
+        """Add to the gradients of these rows."""
+
+    def finish(self) -> None:
+        """Nothing more will be added in this step."""
 
 
 class Link(Protocol):
@@ -67,6 +87,7 @@ class Context:
     link: Link | None = None
     step: int = 0  # Counts updates in training, and batches in a test.
     params: Sequence[Param] = field(default_factory=list)
+    sparse_table: SparseTable | None = None  # If given, it stands in for the layer's param.
     score: Score | None = None  # Set by a loss.
     table: tuple[Array, Array | None] | None = None  # Values and labels, set by an output layer.
 
@@ -90,6 +111,7 @@ class Layer:
     splits_features: FeatureSplit = FeatureSplit.NONE
     statistic_roles: ClassVar[tuple[str, ...]] = ()  # Of params that no updater may touch.
     measures = False  # Whether training changes those.
+    is_sparse = False  # Whether a step reads only some rows of its one param.
 
     def __init__(self, conf: LayerProto) -> None:
         self.conf = conf

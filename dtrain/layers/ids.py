@@ -1,15 +1,20 @@
-"""Layers that read ids: those of a text, labels, or the whole numbers in records."""
+"""Layers that read ids: those of a text, labels, id columns, or the whole numbers in records."""
 
 import math
 
+import numpy as np
+
+from dtrain.data.ids import fold
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Gradients, Layer, register, require_at_least
+from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.layers.text import TextInput
 
 # float32 holds every whole number up to here.
 MAX_IDS_IN_RECORDS = 2**24
+MAX_TABLE_VALUES = 2**40
 
 
 class IdReader(Layer):
@@ -37,7 +42,7 @@ class Encoder(IdReader):
 
     width: int
 
-    def count_ids(self, shape: Shape) -> int:
+    def count_ids(self, shape: Shape, is_exact: bool = False) -> int:
         """Check the source, and give the number of different ids."""
         needed = len(self.text.vocabulary) if self.text else 1
         self.count: int = getattr(self.conf, str(self.conf_field)).vocab_size
@@ -45,10 +50,10 @@ class Encoder(IdReader):
         require_at_least(needed, vocab_size=self.count)
         if len(shape) > 1:
             raise InputError(f"it reads ids, not {show_shape(shape)} images. Flatten the records.")
-        if shape and self.count > MAX_IDS_IN_RECORDS:
+        if shape and not is_exact and self.count > MAX_IDS_IN_RECORDS:
             raise InputError(
                 f"vocab_size is {self.count}, but records hold at most {MAX_IDS_IN_RECORDS} ids "
-                "exactly. Use fewer."
+                "exactly. Use fewer or, for a kEmbedding, name the CSV's columns in id_column."
             )
         self.column = self.conf.unroll_index if shape and self.name != self.written_name else None
         if self.column is not None and self.column >= shape[0]:
@@ -98,18 +103,58 @@ class OneHot(Encoder):
 @register("kEmbedding")
 class Embedding(Encoder):
     conf_field = "embedding_conf"
+    id_source: Input | None = None  # Set before `setup`, if it reads that layer's id columns.
 
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
-        self.width = self.conf.embedding_conf.feature_dim
+        conf = self.conf.embedding_conf
+        self.width = conf.feature_dim
+        self.is_sparse = conf.sparse if conf.HasField("sparse") else not self.text
         require_at_least(1, feature_dim=self.width)
-        return {"weight": (self.count_ids(shape), self.width)}
+        if self.id_source:
+            limit = None if conf.hash else conf.vocab_size
+            self.id_columns = self.id_source.choose_ids(conf.column, limit, self.written_name)
+        elif conf.column or conf.hash:
+            raise InputError(
+                f"{'column' if conf.column else 'hash'} is for id columns. Read directly from an "
+                "input layer that has store_conf { id_column: ... }."
+            )
+        rows = self.count_ids(self._chosen(shape), is_exact=bool(self.id_source))
+        if rows * self.width > MAX_TABLE_VALUES:
+            raise InputError(
+                f"vocab_size times feature_dim is past {MAX_TABLE_VALUES:,}. Use fewer rows, and "
+                "hash: true for ids of any size."
+            )
+        return {"weight": (rows, self.width)}
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return super().reshape(self._chosen(shape))
+
+    def _chosen(self, shape: Shape) -> Shape:
+        return (len(self.id_columns),) if self.id_source else shape
+
+    def ids_in(self, context: Context, x: Array) -> Array:
+        if not self.id_source:
+            return super().ids_in(context, x)
+        ids = x.take(self.id_columns, 1)
+        ids = ids if self.column is None else ids.take([self.column], 1)
+        is_hashed = self.conf.embedding_conf.hash
+        return context.kernels.upload(fold(ids, self.count) if is_hashed else ids)
 
     def forward(self, context: Context, x: Array) -> Forward:
-        ids = self.ids_in(context, x)
-        return [self.as_rows(context.kernels.look_up(context.params[0].value, ids))], (ids, x.shape)
+        ids, table = self.ids_in(context, x), context.params[0].value
+        kernels, touched = context.kernels, None
+        if context.sparse_table:  # The distinct rows make a small table of their own.
+            touched, places = np.unique(kernels.download(ids), return_inverse=True)
+            ids = kernels.upload(places.reshape(ids.shape))
+            table = kernels.upload(context.sparse_table.pull(touched))
+        return [self.as_rows(kernels.look_up(table, ids))], (ids, touched, x.shape)
 
-    def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
-        (ids, shape), (table,) = saved, context.params
-        if table.gradient is not None:
-            context.kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
+    def backward(self, context: Context, saved: tuple[Array, Array, Shape], dy: Array) -> Gradients:
+        (ids, touched, shape), (table,), kernels = saved, context.params, context.kernels
+        if table.gradient is not None and context.sparse_table:
+            gradients = kernels.zeros((len(touched), self.width))
+            kernels.look_up_gradient(ids, dy, gradients, True)
+            context.sparse_table.add(touched, kernels.download(gradients))
+        elif table.gradient is not None:
+            kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
         return self.no_gradient(context, shape)

@@ -8,8 +8,9 @@ from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Layer
 
 # An input layer's outputs: the records; their labels as int64 classes, of row shape (); and the
-# same labels as float32 regression targets, of row shape (label_count,).
-VALUES, LABELS, TARGETS = 0, 1, 2
+# same labels as float32 regression targets, of row shape (label_count,). A table with id columns
+# also gives those, as an int64 NumPy array, which only a kEmbedding reads.
+VALUES, LABELS, TARGETS, IDS = 0, 1, 2, 3
 
 
 class Input(Layer):
@@ -31,6 +32,10 @@ class Input(Layer):
 
     def require_classes(self, count: int, /) -> None:
         """Refuse data whose labels cannot be those of a loss over this many classes."""
+
+    def choose_ids(self, names: Sequence[str], rows: int | None, reader: str) -> list[int]:
+        """Where these id columns, or else all, lie in IDS. Their ids must be below `rows`."""
+        raise NotImplementedError
 
     def adopt_classes(self, names: tuple[str, ...]) -> None:
         """Number the classes as the training data does."""

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from dtrain.errors import InputError
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import (
     Context,
     End,
@@ -41,6 +41,10 @@ class ClassLoss(Loss):
         require_at_least(0, scale=self.scale)
         require_top_k(self.top_k, self.classes)
         return {}
+
+    def class_scores(self, kernels: Kernels, scores: Array) -> Array:
+        """Its first source, as a score for each class."""
+        return kernels.flatten(scores)
 
     def backward(self, context: Context, saved: tuple[Array, Shape]) -> Gradients:
         return [context.kernels.unflatten(*saved), None]

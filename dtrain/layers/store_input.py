@@ -5,12 +5,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dtrain.data.classes import UNKNOWN, Numbering, spell
 from dtrain.data.csv_columns import column_order
+from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
 from dtrain.data.statistics import read_statistic
@@ -54,7 +55,18 @@ class StoreInput(Input):
             raise InputError("class_name lists a class twice. Remove one.")
         self.record_shape, self.columns = self._shape_of(self.survey), self.survey.columns
         self.class_names = tuple(conf.class_name) or self.survey.class_names
+        self.id_limits: list[tuple[int, int, str]] = []  # A column, a table's rows, its layer.
         return {}
+
+    def choose_ids(self, names: Sequence[str], rows: int | None, reader: str) -> list[int]:
+        known = self.survey.id_columns
+        for name in set(names) - set(known):
+            raise InputError(
+                f'layer "{self.name}" has no id_column "{name}". {suggest(name, known)}'
+            )
+        columns = [known.index(name) for name in names or self.conf.store_conf.id_column]
+        self.id_limits += [(column, rows, reader) for column in columns if rows]
+        return columns
 
     def require_classes(self, count: int) -> None:
         path, found = self.conf.store_conf.path or self.name, self.survey.label_count
@@ -79,7 +91,8 @@ class StoreInput(Input):
         self.columns = names
 
     def reshape(self) -> list[Shape]:
-        return [self.record_shape[1:] + self.record_shape[:1], (), (self.survey.label_count,)]
+        shapes = [self.record_shape[1:] + self.record_shape[:1], (), (self.survey.label_count,)]
+        return [*shapes, (len(ids),)] if (ids := self.survey.id_columns) else shapes
 
     def read(self, context: Context, step: int) -> list[Array]:
         conf = self.conf.store_conf
@@ -98,9 +111,24 @@ class StoreInput(Input):
         targets = labels.astype(np.float32).reshape(len(indices), self.store.survey.label_count)
         return [
             context.kernels.normalise(records, mean, scale),
-            self._classes_of(indices, labels),
-            targets,
+            context.kernels.upload(self._classes_of(indices, labels)),
+            context.kernels.upload(targets),
+            *([self._ids_of(indices)] if self.survey.id_columns else []),
         ]
+
+    def _ids_of(self, indices: Array) -> Array:
+        ids = cast("IdStore", self.store).read_ids(indices)
+        for column, rows, reader in self.id_limits:
+            if (outside := np.flatnonzero(ids[:, column].view(np.uint64) >= rows)).size:
+                found = ids[outside[0], column]
+                raise InputError(
+                    f"{self.store.describe(int(indices[outside[0]]))} has "
+                    f"{f'the id {found}' if found >= 0 else 'text, or no id from 0 up,'} in "
+                    f'column "{self.survey.id_columns[column]}", but layer "{reader}" has the rows '
+                    f"0 to {rows - 1}. {'Raise vocab_size, or set' if found >= 0 else 'Set'} hash: "
+                    "true in its embedding_conf."
+                )
+        return ids
 
     def _classes_of(self, indices: Array, labels: Array) -> Array:
         if labels.ndim != 1:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS, Layer, require_at_least, written_name
+from dtrain.layers.base import LAYERS, End, Layer, require_at_least, written_name
+from dtrain.layers.binary import SigmoidLoss
 from dtrain.layers.connection import Concate, Slice
-from dtrain.layers.ids import IdReader, NextId
-from dtrain.layers.inputs import LABELS, TARGETS, Input, share_classes
+from dtrain.layers.ids import Embedding, IdReader, NextId
+from dtrain.layers.inputs import IDS, LABELS, TARGETS, VALUES, Input, share_classes
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
 from dtrain.layers.output import Output
 from dtrain.layers.text import TextInput
@@ -90,7 +91,7 @@ class _Builder:
             through = conf.srclayers[-1]
             start = sources[0] if through in self.ancestry[conf.srclayers[0]] else sources[-1]
             sources = [sources[0], self._labels(start, through, TARGETS, layer)]
-        if isinstance(layer, LikelihoodLoss):
+        if isinstance(layer, LikelihoodLoss | SigmoidLoss):
             layer.check_source(self.graph.nodes[sources[0].node].layer.type_name)
         self._add_node(conf.name, layer, sources)
         if isinstance(layer, ClassLoss):
@@ -98,6 +99,11 @@ class _Builder:
             for reader in self.graph.inputs:
                 if reader.name in label_path:
                     reader.classes = min(reader.classes, layer.classes)
+                    if isinstance(layer, SigmoidLoss) and len(reader.class_names) > 2:
+                        raise InputError(
+                            f'it tells two classes apart, but layer "{reader.name}" has '
+                            f"{len(reader.class_names)}. Correct the labels, or use a kSoftmaxLoss."
+                        )
                     reader.require_classes(layer.classes)
 
     def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
@@ -115,6 +121,8 @@ class _Builder:
             return Tensor(source.name, self.readers[source.name].index((conf.name, position)))
         if isinstance(source.layer, TextInput):
             return Tensor(source.name, _text_port(source.layer, layer, position))
+        if isinstance(source.layer, Input) and source.layer.survey.id_columns:
+            return Tensor(source.name, _table_port(source.layer, layer, position))
         return Tensor(source.name)
 
     def _count_parts(self, layer: Slice) -> None:
@@ -181,6 +189,16 @@ def _text_port(text: TextInput, reader: Layer, position: int) -> int:
     if not (isinstance(reader, ClassLoss) and position == 1):
         raise InputError(f'"{text.name}" gives ids. Put a kOneHot or kEmbedding layer in between.')
     return port
+
+
+def _table_port(table: Input, reader: Layer, position: int) -> int:
+    """The output that a layer reads of a table with id columns."""
+    if isinstance(reader, Embedding):
+        reader.id_source = table
+        return IDS
+    if not table.survey.value_count and not (isinstance(reader, End) and position == 1):
+        raise InputError(f'"{table.name}" has only id columns. Put a kEmbedding layer in between.')
+    return VALUES
 
 
 def _moves_rows(layer: Layer) -> bool:

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from dtrain.layers.base import Score
+from dtrain.layers.binary import area_under_curve
 from dtrain.layers.loss import ClassLoss, Loss
 from dtrain.net.graph import Graph
 
 
 def metrics_of(graph: Graph, scores: Mapping[str, Score]) -> dict[str, Any]:
-    """`loss` and `accuracy`, where the net has them, and under `losses` those of several layers."""
+    """`loss`, `accuracy` and `auc`, where the net has them, and under `losses` each layer's."""
     layers = {
         node.layer.written_name: node.layer
         for node in graph.nodes.values()
@@ -32,4 +33,7 @@ def _figures(scores: Mapping[Loss, Score]) -> dict[str, float]:
     ranks = {layer: (layer.top_k, layer.trains) for layer in scores if isinstance(layer, ClassLoss)}
     if judged := [scores[layer] for layer in ranks if ranks[layer] == min(ranks.values())]:
         figures["accuracy"] = sum(s.correct for s in judged) / sum(s.rows for s in judged)
+    counts = [score.ranks for score in judged if score.ranks is not None]
+    if counts and (area := area_under_curve(sum(counts[1:], counts[0]))) is not None:
+        figures["auc"] = area
     return figures

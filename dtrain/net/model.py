@@ -1,5 +1,6 @@
 """A job's nets for all phases, and the params that they share."""
 
+import json
 import math
 import os
 from dataclasses import dataclass, replace
@@ -15,10 +16,11 @@ from dtrain.net.length import require_stopping_metric, settle_length
 from dtrain.net.user_code import load_user_code
 from dtrain.optim.initialisers import check_init
 from dtrain.proto import updater_pb2
-from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.job_pb2 import JobProto, kUserAlg
 from dtrain.proto.updater_pb2 import ParamGenProto, ParamProto
 
 FLOAT_BYTES = 4
+MAKE_DENSE = "Set sparse: false in the embedding_conf."
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class ParamSpec:
     wd_scale: float
     is_statistic: bool = False  # The workers say how it changes, and no updater touches it.
     measurers: int = 0  # The layers whose changes to a statistic are averaged.
+    is_sparse: bool = False  # Only the rows that a step reads travel and change.
 
     @property
     def row_size(self) -> int:
@@ -112,6 +115,10 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         )
     _give_each_file_one_writer(graphs)
     params = _own_params(train)
+    for spec in params.values():
+        if spec.is_sparse and job.train_one_batch.alg == kUserAlg:
+            raise InputError(f'a user_alg needs all of the table "{spec.name}". {MAKE_DENSE}')
+    _require_same_ids(graphs)
     aliases = {
         conf.name: conf.share_from
         for node in train.nodes.values()
@@ -135,6 +142,20 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
         below = params.keys() - {name for node in rbms for name in node.params}
         params |= {name: replace(params[name], lr_scale=0) for name in below}
     return Model(graphs, params)
+
+
+def _require_same_ids(graphs: dict[str, Graph]) -> None:
+    """The order of id_column is that of an embedding's vectors."""
+    trained = {
+        layer.name: list(layer.conf.store_conf.id_column) for layer in graphs["train"].inputs
+    }
+    for phase, graph in graphs.items():
+        for layer in graph.inputs:
+            if (wanted := trained.get(layer.name)) and layer.conf.store_conf.id_column != wanted:
+                raise InputError(
+                    f'layer "{layer.name}" of the {phase} net has other id columns than in '
+                    f"training. Give it id_column: {json.dumps(wanted, ensure_ascii=False)}."
+                )
 
 
 def _give_each_file_one_writer(graphs: dict[str, Graph]) -> None:
@@ -195,8 +216,11 @@ def _spec(name: str, role: str, node: Node, conf: ParamProto) -> ParamSpec:
     check_init(init, shape)
     if not (0 <= conf.lr_scale < math.inf and 0 <= conf.wd_scale < math.inf):
         raise InputError("lr_scale or wd_scale is out of range. Set both to 0 or more.")
+    is_statistic, is_sparse = role in node.layer.statistic_roles, node.layer.is_sparse
+    if is_sparse and init.type == updater_pb2.kUserInit:
+        raise InputError(f"a user's init makes the whole table at once. {MAKE_DENSE}")
     return ParamSpec(
-        name, shape, init, conf.lr_scale, conf.wd_scale, role in node.layer.statistic_roles
+        name, shape, init, conf.lr_scale, conf.wd_scale, is_statistic, is_sparse=is_sparse
     )
 
 
@@ -218,5 +242,7 @@ def _resolve(
             )
         if params[name].is_statistic != (role in node.layer.statistic_roles):
             raise InputError(f'its {role} cannot be param "{name}": only one is a statistic.')
+        if params[name].is_sparse != node.layer.is_sparse:
+            raise InputError(f'param "{name}" is a sparse table in only one layer. {MAKE_DENSE}')
         names.append(name)
     return tuple(names)

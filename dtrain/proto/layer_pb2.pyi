@@ -60,6 +60,7 @@ class LayerType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     kSoftmaxLoss: _ClassVar[LayerType]
     kEuclideanLoss: _ClassVar[LayerType]
     kNLLLoss: _ClassVar[LayerType]
+    kSigmoidLoss: _ClassVar[LayerType]
     kAccuracy: _ClassVar[LayerType]
     kArgSort: _ClassVar[LayerType]
     kCSVOutput: _ClassVar[LayerType]
@@ -142,6 +143,7 @@ kCudnnSoftmaxLoss: LayerType
 kSoftmaxLoss: LayerType
 kEuclideanLoss: LayerType
 kNLLLoss: LayerType
+kSigmoidLoss: LayerType
 kAccuracy: LayerType
 kArgSort: LayerType
 kCSVOutput: LayerType
@@ -176,7 +178,7 @@ kDeploy: Phase
 kAggGrad: Phase
 
 class LayerProto(_message.Message):
-    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "unroll_len", "unroll_conn_type", "shift", "unroll_index", "store_conf", "sharddata_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "prefetch_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "char_rnn_conf", "onehot_conf", "embedding_conf", "gru_conf", "rnn_dummy_conf", "rbm_conf", "user_type", "setting", "callback_conf", "label_count")
+    __slots__ = ("name", "type", "srclayers", "param", "include", "exclude", "partition_dim", "partition_id", "share_src_blobs", "num_partitions", "unroll_len", "unroll_conn_type", "shift", "unroll_index", "store_conf", "sharddata_conf", "lmdbdata_conf", "mnist_conf", "rgbimage_conf", "prefetch_conf", "convolution_conf", "pooling_conf", "innerproduct_conf", "dropout_conf", "activation_conf", "relu_conf", "lrn_conf", "softmaxloss_conf", "slice_conf", "concate_conf", "split_conf", "bm_conf", "pow_conf", "softmax_conf", "dummy_conf", "euclideanloss_conf", "nllloss_conf", "argsort_conf", "sigmoidloss_conf", "char_rnn_conf", "onehot_conf", "embedding_conf", "gru_conf", "rnn_dummy_conf", "rbm_conf", "user_type", "setting", "callback_conf", "label_count")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     SRCLAYERS_FIELD_NUMBER: _ClassVar[int]
@@ -215,6 +217,7 @@ class LayerProto(_message.Message):
     EUCLIDEANLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     NLLLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     ARGSORT_CONF_FIELD_NUMBER: _ClassVar[int]
+    SIGMOIDLOSS_CONF_FIELD_NUMBER: _ClassVar[int]
     CHAR_RNN_CONF_FIELD_NUMBER: _ClassVar[int]
     ONEHOT_CONF_FIELD_NUMBER: _ClassVar[int]
     EMBEDDING_CONF_FIELD_NUMBER: _ClassVar[int]
@@ -263,6 +266,7 @@ class LayerProto(_message.Message):
     euclideanloss_conf: EuclideanLossProto
     nllloss_conf: NLLLossProto
     argsort_conf: ArgSortProto
+    sigmoidloss_conf: SigmoidLossProto
     char_rnn_conf: _sequence_pb2.CharRNNProto
     onehot_conf: _sequence_pb2.OnehotProto
     embedding_conf: _sequence_pb2.EmbeddingProto
@@ -273,7 +277,7 @@ class LayerProto(_message.Message):
     setting: _containers.RepeatedCompositeFieldContainer[_user_pb2.SettingProto]
     callback_conf: _user_pb2.CallbackProto
     label_count: int
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., unroll_len: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[_sequence_pb2.UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., unroll_index: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[_input_pb2.MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[_input_pb2.RGBImageProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[_sequence_pb2.CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[_sequence_pb2.OnehotProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[_sequence_pb2.EmbeddingProto, _Mapping]] = ..., gru_conf: _Optional[_Union[_sequence_pb2.GRUProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[_sequence_pb2.RNNDummyProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[_sequence_pb2.RBMProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ..., label_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[LayerType, str]] = ..., srclayers: _Optional[_Iterable[str]] = ..., param: _Optional[_Iterable[_Union[_updater_pb2.ParamProto, _Mapping]]] = ..., include: _Optional[_Iterable[_Union[Phase, str]]] = ..., exclude: _Optional[_Iterable[_Union[Phase, str]]] = ..., partition_dim: _Optional[int] = ..., partition_id: _Optional[int] = ..., share_src_blobs: _Optional[bool] = ..., num_partitions: _Optional[int] = ..., unroll_len: _Optional[int] = ..., unroll_conn_type: _Optional[_Iterable[_Union[_sequence_pb2.UnrollConnType, str]]] = ..., shift: _Optional[_Iterable[int]] = ..., unroll_index: _Optional[int] = ..., store_conf: _Optional[_Union[_input_pb2.StoreProto, _Mapping]] = ..., sharddata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., lmdbdata_conf: _Optional[_Union[_input_pb2.DataProto, _Mapping]] = ..., mnist_conf: _Optional[_Union[_input_pb2.MnistProto, _Mapping]] = ..., rgbimage_conf: _Optional[_Union[_input_pb2.RGBImageProto, _Mapping]] = ..., prefetch_conf: _Optional[_Union[PrefetchProto, _Mapping]] = ..., convolution_conf: _Optional[_Union[ConvolutionProto, _Mapping]] = ..., pooling_conf: _Optional[_Union[PoolingProto, _Mapping]] = ..., innerproduct_conf: _Optional[_Union[InnerProductProto, _Mapping]] = ..., dropout_conf: _Optional[_Union[DropoutProto, _Mapping]] = ..., activation_conf: _Optional[_Union[ActivationProto, _Mapping]] = ..., relu_conf: _Optional[_Union[ReLUProto, _Mapping]] = ..., lrn_conf: _Optional[_Union[LRNProto, _Mapping]] = ..., softmaxloss_conf: _Optional[_Union[SoftmaxLossProto, _Mapping]] = ..., slice_conf: _Optional[_Union[SliceProto, _Mapping]] = ..., concate_conf: _Optional[_Union[ConcateProto, _Mapping]] = ..., split_conf: _Optional[_Union[SplitProto, _Mapping]] = ..., bm_conf: _Optional[_Union[BMProto, _Mapping]] = ..., pow_conf: _Optional[_Union[PowProto, _Mapping]] = ..., softmax_conf: _Optional[_Union[SoftmaxProto, _Mapping]] = ..., dummy_conf: _Optional[_Union[DummyProto, _Mapping]] = ..., euclideanloss_conf: _Optional[_Union[EuclideanLossProto, _Mapping]] = ..., nllloss_conf: _Optional[_Union[NLLLossProto, _Mapping]] = ..., argsort_conf: _Optional[_Union[ArgSortProto, _Mapping]] = ..., sigmoidloss_conf: _Optional[_Union[SigmoidLossProto, _Mapping]] = ..., char_rnn_conf: _Optional[_Union[_sequence_pb2.CharRNNProto, _Mapping]] = ..., onehot_conf: _Optional[_Union[_sequence_pb2.OnehotProto, _Mapping]] = ..., embedding_conf: _Optional[_Union[_sequence_pb2.EmbeddingProto, _Mapping]] = ..., gru_conf: _Optional[_Union[_sequence_pb2.GRUProto, _Mapping]] = ..., rnn_dummy_conf: _Optional[_Union[_sequence_pb2.RNNDummyProto, _Mapping]] = ..., rbm_conf: _Optional[_Union[_sequence_pb2.RBMProto, _Mapping]] = ..., user_type: _Optional[str] = ..., setting: _Optional[_Iterable[_Union[_user_pb2.SettingProto, _Mapping]]] = ..., callback_conf: _Optional[_Union[_user_pb2.CallbackProto, _Mapping]] = ..., label_count: _Optional[int] = ...) -> None: ...
 
 class PrefetchProto(_message.Message):
     __slots__ = ("sublayers",)
@@ -442,6 +446,12 @@ class DummyProto(_message.Message):
     def __init__(self, input: _Optional[bool] = ..., output: _Optional[bool] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class EuclideanLossProto(_message.Message):
+    __slots__ = ("scale",)
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    scale: float
+    def __init__(self, scale: _Optional[float] = ...) -> None: ...
+
+class SigmoidLossProto(_message.Message):
     __slots__ = ("scale",)
     SCALE_FIELD_NUMBER: _ClassVar[int]
     scale: float

@@ -200,6 +200,7 @@ TESTED_ELSEWHERE = {
     **dict.fromkeys(("kRNNDummy", "kCharRNNOutput"), "tests/net/test_recurrent.py"),
     **dict.fromkeys(("kRBMVis", "kRBMHid"), "tests/net/test_rbm.py"),
     "kRecordInput": "tests/jobs.py",
+    "kSigmoidLoss": "tests/clicks.py",
     **dict.fromkeys(("kCSVInput", "kCSVRecord", "kProtoRecord"), "tests/layers/test_inputs.py"),
     **dict.fromkeys(("kShardData", "kLMDBData", "kPrefetch"), "tests/layers/test_inputs.py"),
     **dict.fromkeys(("kMnist", "kRGBImage"), "tests/layers/test_inputs.py"),
