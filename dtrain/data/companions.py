@@ -28,6 +28,6 @@ def _name_companions(conf: StoreProto) -> None:
     reading = Reading.of(conf)
     backend, place = locate(conf.backend, conf.path, reading)
     if backend == "imagelist":
-        conf.image_folder = image_folder_of(place, reading)
+        conf.backend, conf.image_folder = backend, image_folder_of(place, reading)
     elif backend in ("idx", "numpy") and (labels := label_file_of(place, reading)):
         conf.label_file = str(labels)

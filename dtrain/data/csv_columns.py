@@ -104,7 +104,8 @@ def _plain(name: str) -> str:
 
 def _margins(table: Table) -> list[int]:
     def is_empty(column: int) -> bool:
-        return not _name(table, column) and not any(cells_of(table, column))
+        cells = cells_of(table, column)
+        return not _name(table, column) and 2 * sum(map(bool, cells)) < len(cells)
 
     margins = []
     # With no header, an empty first column is more likely a missing label than a margin.
@@ -142,7 +143,7 @@ def _default_label(table: Table, used: list[int], reading: Reading) -> int:
         counts_classes = all(map(str.isdecimal, first)) and 1 < len(set(first)) <= len(first) // 2
         is_pixels = all(cell.isdecimal() for cell in table.rows[0].cells if cell)
         label = used[0] if not table.header and (counts_classes or is_pixels) else used[-1]
-    if label is None and table.header:
+    if label is None and table.header and not all(map(str.isdecimal, table.header)):
         likely = next((column for column in used if holds_text(table, column)), used[-1])
         raise InputError(
             'no column is named "label". Say which one it is, as in label_column: '

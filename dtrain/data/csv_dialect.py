@@ -55,7 +55,9 @@ class Dialect:
         )
 
     def restore(self, cell: str) -> str:
-        cell = cell.strip().strip('"')
+        cell = cell.strip()
+        if len(cell) > 1 and cell[0] == cell[-1] == '"':  # NumPy keeps those that follow a space.
+            cell = cell[1:-1]
         return cell.translate(_SWAP_MARKS) if self.decimal_comma else cell
 
     def cells(self, text: str) -> list[str]:

@@ -16,6 +16,7 @@ from dtrain.data.reading import check_shape, with_channels
 from dtrain.errors import InputError
 
 MAX_PIXELS = 80_000_000
+MAX_BYTES = 256_000_000
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _ORIENTATION = 0x0112
 
@@ -80,8 +81,11 @@ def _opaque(image: Image.Image) -> Image.Image:
 def _opened(source: bytes | Path) -> Iterator[Image.Image]:
     too_large = InputError(f"it is past the limit of {MAX_PIXELS:,} pixels. Scale it down.")
     try:
-        file = io.BytesIO(source) if isinstance(source, bytes) else source
-        with Image.open(file, formats=_FORMATS) as image:
+        # From a file, Pillow would allocate whatever length a damaged chunk claims to have.
+        if isinstance(source, Path) and source.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is past the limit of {MAX_BYTES:,} bytes. Scale it down.")
+        content = source if isinstance(source, bytes) else source.read_bytes()
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image

@@ -16,12 +16,12 @@ from dtrain.data.records import BatchDecoder, DatumDecoder
 from dtrain.data.survey import Batch, Survey
 from dtrain.errors import InputError, located
 
-_KEYS_AT_ONCE = 1 << 16
+_KEYS_AT_ONCE = 4096
 
 
 class LmdbStore:
     def __init__(self, path: Path, reading: Reading) -> None:
-        self._path, self._file = path, _open_file(path)
+        self._path, self._file, self._once = path, _open_file(path), reading.once
         [first] = self._file.fetch([0])
         with located(self.describe(0)):
             self._decoder = BatchDecoder(first, DatumDecoder(first, reading))
@@ -31,6 +31,8 @@ class LmdbStore:
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values = self._file.fetch(indices.tolist())
+        if self._once:
+            self._file.release_pages()
         return self._decoder.batch(values, lambda row: self.describe(int(indices[row])))
 
     def describe(self, index: int) -> str:
@@ -40,7 +42,7 @@ class LmdbStore:
 class _File:
     def __init__(self, path: Path, data_file: Path) -> None:
         self._path = path
-        self.stamp = _stamp(data_file)
+        self.stamp, self._mapped = _stamp(data_file), threading.Lock()
         try:
             # Without a lock file, a read-only mount works and readers are unlimited.
             self._env = lmdb.open(str(data_file), subdir=False, readonly=True, lock=False)
@@ -55,6 +57,11 @@ class _File:
 
     def __len__(self) -> int:
         return len(self._key_starts) - 1
+
+    def release_pages(self) -> None:
+        """Map the file anew, so that what was read no longer counts as this process's memory."""
+        with self._mapped:
+            self._env.set_mapsize(self._env.info()["map_size"])
 
     def close(self) -> None:
         self._env.close()
@@ -75,13 +82,24 @@ class _File:
             with self._env.begin() as transaction:
                 # An unfinished download can end in zeros. Seeking there raises; stepping aborts.
                 transaction.cursor().last()
-                keys = transaction.cursor().iternext(keys=True, values=False)
-                while some := list(islice(keys, _KEYS_AT_ONCE)):
-                    parts.append(b"".join(some))
-                    lengths.extend(map(len, some))
+            start = b""
+            while True:
+                with self._env.begin() as transaction:
+                    cursor = transaction.cursor()
+                    keys = cursor.iternext(values=False) if cursor.set_range(start) else iter(())
+                    some = list(islice(keys, _KEYS_AT_ONCE))
+                    following = next(keys, None)
+                parts.append(b"".join(some))
+                lengths.extend(map(len, some))
+                if following is None:
+                    break
+                if following <= start:
+                    raise lmdb.Error("its keys are out of order")
+                start = following
+                self.release_pages()
         except lmdb.Error as error:
             raise self._unreadable(error) from None
-        if not parts:
+        if not lengths:
             raise InputError(f"{self._path} has no records. Build it again, or name another store.")
         self._keys = b"".join(parts)
         self._key_starts = array("q", accumulate(lengths, initial=0))
@@ -91,7 +109,7 @@ class _File:
 
     def fetch(self, indices: list[int]) -> list[bytes]:
         try:
-            with self._env.begin() as transaction:  # one for each call, so threads share none
+            with self._mapped, self._env.begin() as transaction:
                 return [transaction.get(self.key(index), b"") for index in indices]
         except lmdb.Error as error:
             raise self._unreadable(error) from None

@@ -1,7 +1,9 @@
 """NumPy's .npy files, and the .npz archives of them. Nothing is ever unpickled."""
 
+import io
 import math
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -18,10 +20,7 @@ from dtrain.data.cache import cached, copy_up_to, stamp_of
 from dtrain.data.reading import check_shape
 from dtrain.errors import InputError, located
 
-_HEADER_READERS = {
-    (1, 0): npy_format.read_array_header_1_0,
-    (2, 0): npy_format.read_array_header_2_0,
-}
+_MAX_HEADER_BYTES = 10_000
 
 
 class _Header(NamedTuple):
@@ -78,8 +77,13 @@ def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
 
 def _header(file: IO[bytes]) -> _Header:
     try:
-        shape, is_fortran, dtype = _HEADER_READERS[npy_format.read_magic(file)](file)
-    except (ValueError, KeyError, TypeError, SyntaxError, tokenize.TokenError):
+        # NumPy would allocate whatever length the header claims to have.
+        length = file.read(2 if npy_format.read_magic(file)[0] == 1 else 4)
+        text = file.read(min(int.from_bytes(length, "little"), _MAX_HEADER_BYTES))
+        with warnings.catch_warnings(action="ignore"):  # Of files that Python 2 wrote.
+            header = io.BytesIO(length.ljust(4, b"\0") + text)
+            shape, is_fortran, dtype = npy_format.read_array_header_2_0(header)
+    except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
         raise InputError("this is not a .npy file of numbers. Save it with numpy.save.") from None
     if dtype.kind not in "biufSU" or not dtype.itemsize:
         raise InputError(
