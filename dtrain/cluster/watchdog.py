@@ -2,6 +2,7 @@
 
 from dtrain.plan.hosts import Process
 from dtrain.proto.control_pb2 import Beat
+from dtrain.runtime.backend import LOADING
 
 # Starting Python on a crowded host, and compiling kernels, are slow but no fault.
 FIRST_WORD_SECONDS = 60
@@ -44,9 +45,11 @@ class Watchdog:
         return [
             process
             for process, silence in self.silence.items()
-            if silence
-            > max(self.heartbeat_timeout, FIRST_WORD_SECONDS * (process not in self.beats))
+            if silence > max(self.heartbeat_timeout, FIRST_WORD_SECONDS * self._is_loading(process))
         ]
+
+    def _is_loading(self, process: Process) -> bool:
+        return process not in self.beats or self.beats[process].waiting_for == LOADING
 
     def busy_processes(self) -> list[Process]:
         return sorted(process for process, beat in self.beats.items() if not beat.waiting_for)

@@ -15,6 +15,7 @@ from dtrain.net.model import ParamSpec
 from dtrain.net.parts import Bridge, Part, PartitionedNet, Port
 from dtrain.net.prefetch import Prefetcher
 from dtrain.net.schedule import schedule
+from dtrain.net.transfers import DeviceLink, DeviceParams
 
 
 class Params(Protocol):
@@ -67,6 +68,10 @@ class NeuralNet:
                     self.rows_used.setdefault(name, set()).add(rows)
                     self.last_writer[name] = number
         self.written: set[str] = set()
+        self.on_device = None
+        if not kernels.uses_numpy:
+            self.on_device = DeviceParams(kernels, specs, self.rows_used)
+            self.link = lambda bridge, micro_batch: DeviceLink(kernels, link(bridge, micro_batch))
         self.watchers: Mapping[Layer, Callable[..., None]] = {}  # They see the layer's sources.
 
     def run(
@@ -78,6 +83,8 @@ class NeuralNet:
         """
         scores: dict[str, Score] = {}
         self.written.clear()
+        if self.on_device and (self.net.graph.phase == "train" or step == 0):  # Or a test begins.
+            self.on_device.refresh(self.params)
         for number, (task, call) in enumerate(zip(self.tasks, self._calls(sizes), strict=True)):
             if only_backward not in (None, task.is_backward):
                 continue
@@ -113,7 +120,8 @@ class NeuralNet:
     def forward(self, call: _Call) -> None:
         part, context = call.part, call.context
         if part.params:
-            context.params = [Param(self.params.value(name, rows)) for name, rows in part.params]
+            params = self.on_device or self.params
+            context.params = [Param(params.value(name, rows)) for name, rows in part.params]
         xs = [_take(source.outputs, output) for source, output in call.sources]
         if not isinstance(part.layer, Input):
             outputs, saved = part.layer.forward(context, *xs)
@@ -143,18 +151,18 @@ class NeuralNet:
                 source.gradients[output] = gradient
         for name, _ in part.params:
             if self.last_writer.get(name) == number:
-                self.params.finish_gradient(name)
+                (self.on_device or self.params).finish_gradient(name)
 
     def _with_gradient(self, value: Array, name: str, rows: range) -> Param:
         if name not in self.rows_used:
             return Param(value)
-        accumulate = name in self.written
+        params, accumulate = self.on_device or self.params, name in self.written
         self.written.add(name)
         if not accumulate and len(self.rows_used[name]) > 1:
             # Tied layers that are cut differently: no single write covers all the rows.
             for used in self.rows_used[name]:
-                self.params.gradient(name, used)[...] = 0
-        return Param(value, self.params.gradient(name, rows), accumulate)
+                params.gradient(name, used)[...] = 0
+        return Param(value, params.gradient(name, rows), accumulate)
 
     def _calls(self, sizes: BatchSizes) -> list[_Call]:
         """The call of each task, for batches of these sizes."""

@@ -12,6 +12,7 @@ from dtrain.comm.pipe import Message
 from dtrain.kernels.cpu import load_kernels
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
+from dtrain.runtime.backend import torch_kernels
 from dtrain.runtime.profiler import start_stopwatch
 from dtrain.runtime.server import Server
 from dtrain.runtime.setup import unpack_plan
@@ -48,6 +49,7 @@ class Member:
         self.process, self.control, self.shared_file = process, control, shared_file
         print(f"{process}: pid {os.getpid()}, {threads} thread(s)")
         self.kernels = load_kernels(threads, lambda: control.send(Envelope(notice=COMPILING)))
+        self.threads = threads
         self.role: Role | None = None
         self.mailbox: Mailbox | None = None
 
@@ -81,8 +83,9 @@ class Member:
             self.is_profiled = setup.profile
             shares = plan.job.cluster.share_memory
             self.arena = Arena(plan.layout.size, self.shared_file if shares else None)
+            kernels = torch_kernels(plan, self.process, self.threads, self.control) or self.kernels
             kind = Worker if self.process.role == WORKER else Server
-            self.role = kind(plan, self.process.number, self.kernels, self.control)
+            self.role = kind(plan, self.process.number, kernels, self.control)
         self.plan.job.train_steps = setup.job.train_steps  # Early stopping may have lowered it.
         self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
         self.mailbox.watch(self.control.fileno(), self._obey)

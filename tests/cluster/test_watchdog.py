@@ -1,13 +1,17 @@
 from dtrain.cluster.watchdog import FIRST_WORD_SECONDS, Watchdog
 from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.proto.control_pb2 import Beat
+from dtrain.runtime.backend import LOADING
 
 worker, server = Process(WORKER, 3), Process(SERVER, 0)
 
 
-def test_a_process_gets_longer_for_its_first_word():
+def test_a_process_gets_longer_for_its_first_word_and_for_loading_pytorch():
     watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
     watchdog.expect(worker)
+    watchdog.advance(FIRST_WORD_SECONDS - 1)
+    assert watchdog.silent_processes() == []
+    watchdog.heard(worker, Beat(waiting_for=LOADING))
     watchdog.advance(FIRST_WORD_SECONDS - 1)
     assert watchdog.silent_processes() == []
     watchdog.heard(worker, Beat())

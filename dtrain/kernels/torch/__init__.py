@@ -3,6 +3,8 @@
 Only the modules within import torch, so that `load_kernels` can say when it is missing.
 """
 
+import os
+
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Kernels
 
@@ -11,6 +13,8 @@ def load_kernels(
     gpu: int | None, threads: int = 1, bfloat16: bool = False, cudnn_search: bool = False
 ) -> Kernels:
     """Kernels on that GPU, or else on CPU tensors. This sets PyTorch's switches for the process."""
+    # Servers share the workers' cores, so idle threads must not spin.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         import torch
     except (ImportError, OSError) as error:
