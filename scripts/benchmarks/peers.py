@@ -16,12 +16,12 @@ RANKS = 2
 
 
 class Peer:
-    def __init__(self, net: str, form: str) -> None:
+    def __init__(self, net: str, form: str, *flags: str) -> None:
         self.name = f"PyTorch's {form} {net}"
         command = [sys.executable, SCRIPT, net, "--on-demand", *["--compile"] * (form == COMPILED)]
         self.processes = [
             subprocess.Popen(
-                command,
+                [*command, *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
