@@ -68,7 +68,8 @@ cluster {
 """
 
 
-def test_a_gpu_job_is_refused_and_then_runs_as_the_refusal_says(runner, data):
+def test_a_gpu_job_is_refused_and_then_runs_as_the_refusal_says(runner, data, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     job = CUDNN_JOB.replace("DATA", str(data))
     refusal = runner.start(job).finish(code=2).text
     run = runner.train(job, re.search(r"--set (\S+)", refusal)[1])

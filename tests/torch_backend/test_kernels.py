@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from dtrain.errors import RunError
+from dtrain.errors import InputError, RunError
 from dtrain.kernels.protocol import Kernels, Window
 from tests.kernels import cases
 from tests.kernels.cases import CASES, KEY, Inputs
@@ -139,6 +139,22 @@ def test_running_out_of_memory_is_explained(kernels, gpu, monkeypatch):
         monkeypatch.setattr(torch, "zeros", exhausted)
     with pytest.raises(RunError, match=r"is out of memory\. Raise micro_batches"):
         kernels.zeros((2**20, 2**20))
+
+
+@pytest.mark.parametrize(
+    ("is_built", "count", "cause"),
+    [(False, 0, "has no CUDA"), (True, 0, "shows no GPU"), (True, 2, "has 2, numbered from 0")],
+)
+def test_a_missing_device_is_explained(monkeypatch, is_built, count, cause):
+    import torch
+
+    from dtrain.kernels.torch.device import open_device
+
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+    with pytest.raises(InputError, match=f"GPU 2, but .*{cause}.* --set gpu= "):
+        open_device(2)
 
 
 def test_strict_tensors_catch_missed_transfers():

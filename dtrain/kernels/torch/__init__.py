@@ -20,7 +20,7 @@ def load_kernels(
     except (ImportError, OSError) as error:
         raise InputError(
             f"PyTorch cannot be imported on its host ({error}). Run pip install 'dtrain[gpu]' "
-            "there, or train without it: --set gpu= --set backend=cpu."
+            "there, or add --set gpu= --set backend=cpu to train without it."
         ) from None
     from dtrain.kernels.torch.backend import TorchKernels
     from dtrain.kernels.torch.device import configure, open_device

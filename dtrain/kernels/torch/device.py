@@ -27,14 +27,15 @@ def open_device(gpu: int | None) -> torch.device:
     if gpu is None:
         return torch.device("cpu")
     if lack := _lack(gpu):
-        raise InputError(f"it is to use GPU {gpu}, but {lack}, or train on the CPU with --set gpu=")
-    torch.cuda.set_device(gpu)
-    return torch.device("cuda", gpu)
+        raise InputError(f"it is to use GPU {gpu}, but {lack}, or add --set gpu= to use the CPU.")
+    device = torch.device("cuda", gpu)
+    explaining_memory(torch.cuda.set_device, device)(device)
+    return device
 
 
 def _lack(gpu: int) -> str:
     if not torch.backends.cuda.is_built():
-        return f"its host's PyTorch {torch.__version__} has no CUDA. Install a build that has"
+        return f"its host's PyTorch {torch.__version__} has no CUDA. Install a CUDA build"
     if not torch.cuda.is_available():
         return "its host shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES"
     if gpu >= (count := torch.cuda.device_count()):
