@@ -46,7 +46,13 @@ class Engine:
                 raise InputError(
                     f'params["{name}"] has shape {list(shape)}, but must have {list(spec.shape)}.'
                 )
-        return {name: np.require(self.params[name], np.float32, ["C", "A", "W"]) for name in specs}
+        # A table may be a map of a file, which a copy for writing would read whole.
+        return {
+            name: np.require(
+                self.params[name], np.float32, ["C"] if s.is_sparse else ["C", "A", "W"]
+            )
+            for name, s in specs.items()
+        }
 
     def runner(
         self,

@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dtrain.api.big_tables import make_param
 from dtrain.api.engine import Engine
 from dtrain.api.runner import local_kernels
 from dtrain.cluster.origin import fresh_origin
@@ -17,7 +19,7 @@ from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
 from dtrain.layers.memory import MemoryData
-from dtrain.net.model import Model, build_model
+from dtrain.net.model import Model, ParamSpec, build_model
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.user.code import own_scope
@@ -30,14 +32,17 @@ def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
 
 
 def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
-    origin, params = fresh_origin(job, model, warnings.warn), {}
-    for name, spec in model.params.items():
-        if name in origin.files:
-            params[name] = np.array(origin.read(name, range(spec.shape[0]))[0])
-            continue
-        params[name], key = np.empty(spec.shape, np.float32), random_key(job.seed, "init", name)
-        initialise(local_kernels(), params[name].reshape(-1), spec.init, spec.shape, key, 0)
-    return params
+    origin = fresh_origin(job, model, warnings.warn)
+
+    def make_rows(spec: ParamSpec, rows: range) -> Array:
+        if spec.name in origin.files:
+            return np.array(origin.read(spec.name, rows)[0], order="C")
+        out = np.empty((len(rows), *spec.shape[1:]), np.float32)
+        key, start = random_key(job.seed, "init", spec.name), rows.start * spec.row_size
+        initialise(local_kernels(), out.reshape(-1), spec.init, spec.shape, key, start)
+        return out
+
+    return {name: make_param(s, partial(make_rows, s)) for name, s in model.params.items()}
 
 
 def _survey(layer: Input) -> Survey:

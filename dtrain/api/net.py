@@ -15,6 +15,7 @@ from dtrain.api.confs import JobLike, composed, job_of
 from dtrain.api.engine import Engine, require_stores
 from dtrain.api.fresh import fresh_engine
 from dtrain.api.heads import find_node, inference_graph, inputs_behind, label_sources, tensor_of
+from dtrain.api.id_arrays import IdArrayStore
 from dtrain.api.inputs import open_input, reads_stores, require_labels
 from dtrain.api.runner import Runner, local_kernels
 from dtrain.api.saved import read_workspace
@@ -189,6 +190,9 @@ class Net:
             layer = reads_stores(layers[name])
             if isinstance(values, str | os.PathLike):
                 stores |= open_input([layer], os.fspath(values))
+                continue
+            if layer.survey.id_columns:
+                stores[name] = IdArrayStore(values, labels_of.get(name), layer.survey)
                 continue
             stores[name] = store = array_store(values, labels_of.get(name))
             if store.survey.class_names and not layer.class_names:

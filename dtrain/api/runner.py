@@ -6,11 +6,13 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import numpy as np
 
+from dtrain.api.big_tables import take_rows
 from dtrain.api.inputs import reads_stores
+from dtrain.data.ids import IdStore
 from dtrain.data.store import Store
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, Kernels
@@ -24,6 +26,7 @@ from dtrain.plan.partition import partition
 from dtrain.plan.placement import place
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
+from dtrain.ps.rows import lazy_zeros
 
 # Backward goes only as far as there are params, so a Tap has one, with no elements.
 _NOTHING = ParamSpec("/nothing", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)
@@ -98,6 +101,9 @@ class _Unlabelled:
     def read(self, indices: Array) -> tuple[Array, Array]:
         return self.store.read(indices)[0], np.empty((len(indices), 0), np.int64)
 
+    def read_ids(self, indices: Array) -> Array:
+        return cast("IdStore", self.store).read_ids(indices)
+
 
 class Runner:
     """The nodes behind one output and some ends. It is also their `Params`."""
@@ -125,7 +131,8 @@ class Runner:
         self.graph = replace(graph, phase="train" if training else "test", nodes=nodes)
         specs = {**specs, _NOTHING.name: _NOTHING}
         parts = partition(self.graph, specs, place(self.graph, 1, 0, {}), 1, 1)
-        self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed)
+        self.tables = {name: _LocalTable(self, name) for name in specs if specs[name].is_sparse}
+        self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed, self.tables)
 
     def _wired(self, wanted: list[Node], taps_inputs: bool) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
@@ -137,7 +144,8 @@ class Runner:
                 continue
             nodes[node.name].layer = self.feeds[node.name] = Feed(node.layer)
             values = Tensor(node.name, VALUES)
-            if taps_inputs and isinstance(node.layer, StoreInput):
+            is_read = any(values in reader.sources for reader in wanted)  # Or only its ids are.
+            if taps_inputs and is_read and isinstance(node.layer, StoreInput):
                 tap = self.taps[node.name] = Tap(LayerProto(name=f"{node.name}/tap"))
                 nodes[tap.name] = Node(
                     tap.name, tap, (values,), node.shapes[:1], {}, (_NOTHING.name,)
@@ -162,10 +170,27 @@ class Runner:
 
     def gradient(self, name: str, rows: range) -> Array:
         if name not in self.gradients:
-            self.gradients[name] = np.zeros_like(self.values[name])
+            value = self.values[name]
+            self.gradients[name] = (
+                lazy_zeros(value.shape) if name in self.tables else np.zeros_like(value)
+            )
         return self.gradients[name]
 
     def finish_gradient(self, name: str) -> None:
+        pass
+
+
+class _LocalTable:
+    def __init__(self, runner: Runner, name: str) -> None:
+        self.runner, self.name = runner, name
+
+    def pull(self, ids: Array) -> Array:
+        return take_rows(self.runner.values[self.name], ids)
+
+    def add(self, ids: Array, gradients: Array) -> None:
+        self.runner.gradients[self.name][ids] += gradients
+
+    def finish(self) -> None:
         pass
 
 

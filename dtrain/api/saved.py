@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from dtrain.api.big_tables import read_param
 from dtrain.cluster.description import read_description
 from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
@@ -11,7 +12,7 @@ from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.checkpoint import MODEL
-from dtrain.runtime.tensor_file import read_rows, read_shapes
+from dtrain.runtime.tensor_file import read_shapes
 from dtrain.user.code import own_scope
 
 
@@ -43,7 +44,7 @@ def read_workspace(root: Path) -> Saved:
                 f'{path} has no param "{name}" of shape {list(spec.shape)}, which '
                 f"{workspace.job} needs. Take both files from the same run."
             )
-    params = {name: read_rows(path, name, range(shapes[name][0])) for name in model.params}
+    params = {name: read_param(path, spec) for name, spec in model.params.items()}
     return Saved(job, model, params, checkpoint)
 
 

@@ -14,6 +14,9 @@ from dtrain.plan.hosts import Process
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.checkpoint import MODEL, sync
 
+# A larger model shares its file with the last checkpoint.
+LARGEST_COPY = 256 << 20
+
 
 class Journal:
     def __init__(self, workspace: Workspace, job: JobProto, first_step: int) -> None:
@@ -71,8 +74,14 @@ class Journal:
             draft.write_text(json.dumps(trace, separators=(",", ":")))
 
     def publish_model(self, step: int) -> None:
+        saved = self.workspace.checkpoint(step) / MODEL
         with _replacing(self.workspace.model) as draft:
-            shutil.copyfile(self.workspace.checkpoint(step) / MODEL, draft)
+            draft.unlink(missing_ok=True)  # A killed launcher may have left a link.
+            if saved.stat().st_size > LARGEST_COPY:
+                with suppress(OSError):  # Some file systems have no hard links.
+                    draft.hardlink_to(saved)
+            if not draft.exists():
+                shutil.copyfile(saved, draft)
             sync(draft)
 
     def _append(self, path: Path, text: bytes) -> None:

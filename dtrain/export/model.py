@@ -8,7 +8,7 @@ from dtrain.data.replacing import replacing
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.channels import outer_shape
-from dtrain.layers.inputs import Input
+from dtrain.layers.inputs import IDS, Input
 from dtrain.layers.user import UserLayer
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.version import VERSION
@@ -52,6 +52,11 @@ def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array])
         if not (exporter := exporter_of(type(node.layer))):
             raise _refusal(node)
         if isinstance(node.layer, Input):
+            if node.layer.survey.id_columns:
+                ids = names[Tensor(node.name, IDS)] = f"{node.name}/ids"
+                inputs.append(_batch_of(ids, graph, Tensor(node.name, IDS), TensorProto.INT64))
+                if not node.layer.survey.value_count:
+                    continue
             inputs.append(_batch_of(node.name, graph, Tensor(node.name)))
             sources, shape = [node.name], node.shapes[0]
         elif all(source in names for source in node.sources):
@@ -74,9 +79,11 @@ def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array])
     )
 
 
-def _batch_of(name: str, graph: Graph, tensor: Tensor) -> ValueInfoProto:
+def _batch_of(
+    name: str, graph: Graph, tensor: Tensor, kind: int = TensorProto.FLOAT
+) -> ValueInfoProto:
     shape: list[str | int] = ["N", *outer_shape(graph.shape(tensor))]
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    return helper.make_tensor_value_info(name, kind, shape)
 
 
 def _refusal(node: Node) -> InputError:

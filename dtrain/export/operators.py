@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import TensorProto
 
+from dtrain.errors import InputError
 from dtrain.export.builder import Builder
 from dtrain.kernels.protocol import Array, Window
 from dtrain.layers import arithmetic
@@ -160,6 +161,13 @@ def _gru_step(onnx: Builder, layer: GRU, shape: Shape, x: str, *rest: str) -> st
 
 @_exports(Embedding)
 def _embedding(onnx: Builder, layer: Embedding, shape: Shape, x: str, table: str) -> str:
+    if layer.conf.embedding_conf.hash:
+        raise InputError(
+            f'layer "{layer.written_name}" hashes its ids, which an ONNX model cannot. Use '
+            "`dtrain predict` or dtrain.load."
+        )
+    if layer.id_source:
+        x = onnx.add("Gather", x, onnx.integers(*layer.id_columns), axis=1)
     return onnx.flat(onnx.add("Gather", table, _ids(onnx, layer, x)))
 
 

@@ -1,6 +1,7 @@
 """Counts which class a net takes each class for, in tests and validations."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
@@ -25,10 +26,10 @@ def count_confusion(net: NeuralNet) -> Counter[int]:
     """Counts that the net's passes add to from here on, by `label * MOST_CLASSES + guess`."""
     counts, kernels = Counter[int](), net.kernels
 
-    def count(scores: Array, labels: Array) -> None:
-        guesses = kernels.best_indices(kernels.flatten(scores), 1)
+    def count(layer: ClassLoss, scores: Array, labels: Array) -> None:
+        guesses = kernels.best_indices(layer.class_scores(kernels, scores), 1)
         cells = np.array(labels.tolist(), int) * MOST_CLASSES
         counts.update((cells + np.array(guesses.tolist(), int).ravel()).tolist())
 
-    net.watchers = dict.fromkeys(judges(net.net.graph), count)
+    net.watchers = {layer: partial(count, layer) for layer in judges(net.net.graph)}
     return counts

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, Layer, Link, Param, Score
+from dtrain.layers.base import Context, Layer, Link, Param, Score, SparseTable
 from dtrain.layers.inputs import Input
 from dtrain.layers.output import Output
 from dtrain.net.graph import BatchSizes
@@ -51,7 +51,10 @@ class NeuralNet:
         link: Callable[[Bridge, int], Link],
         kernels: Kernels,
         seed: int,
+        sparse_tables: Mapping[str, SparseTable] | None = None,
     ) -> None:
+        """`params` still says when a sparse table is ready, and hears when it is finished."""
+        self.sparse_tables = sparse_tables or {}
         self.net, self.specs, self.params = net, specs, params
         self.link, self.kernels, self.seed = link, kernels, seed
         self.tasks = schedule(net, worker)
@@ -120,8 +123,7 @@ class NeuralNet:
     def forward(self, call: _Call) -> None:
         part, context = call.part, call.context
         if part.params:
-            params = self.on_device or self.params
-            context.params = [Param(params.value(name, rows)) for name, rows in part.params]
+            context.params = [Param(self._holder(n).value(n, rows)) for n, rows in part.params]
         xs = [_take(source.outputs, output) for source, output in call.sources]
         if not isinstance(part.layer, Input):
             outputs, saved = part.layer.forward(context, *xs)
@@ -151,12 +153,18 @@ class NeuralNet:
                 source.gradients[output] = gradient
         for name, _ in part.params:
             if self.last_writer.get(name) == number:
-                (self.on_device or self.params).finish_gradient(name)
+                if context.sparse_table:
+                    context.sparse_table.finish()
+                self._holder(name).finish_gradient(name)
+
+    def _holder(self, name: str) -> Params:
+        """A sparse table never goes to the device whole."""
+        return self.on_device if self.on_device and name not in self.sparse_tables else self.params
 
     def _with_gradient(self, value: Array, name: str, rows: range) -> Param:
         if name not in self.rows_used:
             return Param(value)
-        params, accumulate = self.on_device or self.params, name in self.written
+        params, accumulate = self._holder(name), name in self.written
         self.written.add(name)
         if not accumulate and len(self.rows_used[name]) > 1:
             # Tied layers that are cut differently: no single write covers all the rows.
@@ -187,6 +195,7 @@ class NeuralNet:
                 first_feature=features.start if features else 0,
                 wants_gradient=[source.part.has_backward for source in part.sources],
                 link=self.link(part.bridge, micro_batch) if part.bridge else None,
+                sparse_table=self.sparse_tables.get(part.params[0][0]) if part.params else None,
             )
             sources = [(calls[port.part, micro_batch], port.output) for port in part.sources]
             calls[part, micro_batch] = _Call(part, context, sources)
