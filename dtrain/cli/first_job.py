@@ -102,7 +102,8 @@ neuralnet {{
     def _inputs(self) -> Iterable[str]:
         statistics = f'mean_file: "data/{MEAN_FILE}" std_file: "data/{STD_FILE}"'
         if self.is_image:
-            mean, std = (", ".join(f"{x:.6g}" for x in part) for part in self.train.by_channel())
+            parts = self.train.by_channel()[0], self.train.divisors()
+            mean, std = (", ".join(f"{x:.6g}" for x in part) for part in parts)
             statistics = f"mean_value: [{mean}] std_value: [{std}]"
         splits = list(self.tallies)
         phases = {"kTrain": splits[0], "kVal": splits[1], "kTest": splits[-1]}

@@ -78,7 +78,7 @@ def converted(
             parts = [name, "val"] if validation and name == first else [name]
             survey = _numbered_as(store.survey, stores[first].survey)
             tallies |= {part: Tally(survey) for part in parts}
-            holdout = _Holdout(validation)
+            holdout = _Holdout(validation, bool(survey.class_names))
             with ExitStack() as stack:
                 adds = {part: stack.enter_context(WRITERS[to](scratch / part)) for part in parts}
                 for values, labels in _batches(store, survey, f"Writing {folder / name}", progress):
@@ -145,22 +145,26 @@ def _records(batch: Batch, survey: Survey) -> Iterator[tuple[NDArray[Any], Label
 
 
 class _Holdout:
-    """Picks a share of each class's records, evenly spread but with no period, as they go by."""
+    """Picks a share of each class's records, evenly spread but with no period, as they go by.
 
-    def __init__(self, share: float) -> None:
-        self._share, self._seen = share, Counter[int]()
+    `keeps_first` leaves every class a record to train on. Whole numbers may be no classes at all.
+    """
+
+    def __init__(self, share: float, keeps_first: bool) -> None:
+        self._share, self._keeps_first, self._seen = share, keeps_first, Counter[int]()
 
     def __call__(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
         is_class = labels.ndim == 1 and labels.dtype.kind == "i"
-        places = []
+        picked = []
         for stratum in (labels % _STRATA).tolist() if is_class else [0] * len(labels):
             self._seen[stratum] += 1
-            places.append(self._seen[stratum] * _GOLDEN + stratum * 2**0.5)
-        return np.asarray(np.array(places) % 1 < self._share)
+            place = (self._seen[stratum] * _GOLDEN + stratum * 2**0.5) % 1
+            picked.append(place < self._share and self._seen[stratum] > self._keeps_first)
+        return np.array(picked, bool)
 
 
 def _write_statistics(folder: Path, tally: Tally) -> None:
     """The mean of each element. The std is each channel's, since a corner's may be next to 0."""
     shape = tally.survey.shape
     write_statistic(folder / MEAN_FILE, tally.values.mean.reshape(shape))
-    write_statistic(folder / STD_FILE, tally.by_channel()[1])
+    write_statistic(folder / STD_FILE, tally.divisors())

@@ -155,7 +155,7 @@ def _has_decimal_comma(path: Path, rows: list[Row], reading: Reading) -> bool:
     if all(_MAY_BE_THOUSANDS.fullmatch(cell) for _, cell in commas):
         raise InputError(
             f'{path}, line {commas[0][0]}: the comma in "{commas[0][1]}" may mark decimals or '
-            'thousands. Set decimal_mark: ",", or save the numbers without thousands marks.'
+            'thousands. Set decimal_mark: "," (--decimal-mark), or remove the thousands marks.'
         )
     return True
 
@@ -233,5 +233,5 @@ def _numbers_columns(path: Path, row: Row, numbers: list[str], below: list[Row])
         return False
     raise InputError(
         f"{path}, line {row.line}: 0, 1, 2, ... may be a record or the names of the columns. "
-        "Set has_header to true or false."
+        "Set has_header to true or false (--header, --no-header)."
     )

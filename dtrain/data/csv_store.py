@@ -204,7 +204,7 @@ class _Parser:
         for column, cell in enumerate(cells):
             if complaint := self._complaint(column, cell):
                 if line == table.rows[0].line and not table.header and cell:
-                    complaint += " If this row names the columns, set has_header: true."
+                    complaint += " If this row names the columns, set has_header (--header)."
                 raise InputError(f"{place}, {describe_column(table, column)}: {complaint}")
         raise InputError(f"{place}: its quotes are misplaced. Put them right after the separator.")
 
@@ -218,7 +218,7 @@ class _Parser:
             return "the cell is empty. Fill it in, or remove the row."
         if column in self.truths:
             return None if cell.lower() in TRUTHS else f"{shown} is not true or false. Correct it."
-        mixed = "Correct it, or set text_labels if all labels are names."
+        mixed = "Correct it, or set text_labels (--text-labels) if all labels are names."
         if column in self.labels and self.is_text:
             if len(self.names) >= MAX_CLASSES:
                 return f"there are over {MAX_CLASSES:,} classes. Choose another label column."

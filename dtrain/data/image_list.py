@@ -121,6 +121,6 @@ def _labels(
     if words:
         raise InputError(
             f"{path}, line {words[0].line}: the label {excerpt(words[0].label)} is a word among "
-            "numbers. Correct it, or set text_labels if all of them are names."
+            "numbers. Correct it, or set text_labels (--text-labels) if all of them are names."
         )
     return whole_or_float(np.array([float(entry.label) for entry in entries])), ()

@@ -155,7 +155,7 @@ class _FileStore:
         if pixels.shape[1:] != shape[1:] or len(pixels) > shape[0]:
             raise InputError(
                 f"it is {list(pixels.shape)}, but {self._files[0]} is {list(shape)}. Give a shape "
-                "to resize them all to, such as shape: [3, 64, 64]."
+                "to resize them all to, such as shape: [3, 64, 64] (--shape 3,64,64)."
             )
         return pixels
 

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from dtrain.errors import InputError
@@ -12,6 +12,7 @@ from dtrain.errors import InputError
 @contextmanager
 def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
     """A scratch folder whose entries `names` move into `folder` if the block succeeds."""
+    made = [parent for parent in (folder, *folder.parents) if not os.path.lexists(parent)]
     try:
         for name in names:
             target = folder / name
@@ -24,3 +25,7 @@ def staged(folder: Path, names: Sequence[str]) -> Iterator[Path]:
                 Path(scratch, name).rename(folder / name)
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.") from None
+    finally:
+        with suppress(OSError):  # Only an empty folder can be removed.
+            for parent in made:
+                parent.rmdir()

@@ -68,11 +68,16 @@ class Tally:
                 self.classes = None
 
     def by_channel(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The mean and std of each channel of images, or column of a table. A std of 0 is 1."""
+        """The mean and std of each channel of images, or column of a table."""
         channels = self.survey.shape[0]
         means = self.values.mean.reshape(channels, -1)
         std = np.sqrt(self.values.variance.reshape(channels, -1).mean(1) + means.var(1))
-        return means.mean(1), np.where(std > 1e-30, std, 1)
+        return means.mean(1), std
+
+    def divisors(self) -> NDArray[np.float64]:
+        """Each channel's std, or 1 if it never varies."""
+        std = self.by_channel()[1]
+        return np.where(std > 1e-30, std, 1)
 
 
 def write_statistic(path: Path, values: NDArray[Any]) -> None:

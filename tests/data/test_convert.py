@@ -84,7 +84,7 @@ def test_a_late_fault_leaves_nothing():
     np.save("a.npy", values)
     with pytest.raises(InputError, match=r"record 4999 of a\.npy: its value 1 is inf"):
         run("data convert a.npy out")
-    assert not list(Path().glob("out/*"))
+    assert not Path("out").exists()
 
 
 def test_info_counts_and_draws():

@@ -137,6 +137,13 @@ def test_open_like_resizes_and_needs_no_labels():
         open_like("new.npy", Survey(100, (7,)))
 
 
+def test_a_file_larger_than_memory_is_read_at_random():
+    shape = (1 << 21, 256, 512)  # 256 GiB, nearly all of it a hole.
+    np.lib.format.open_memmap("big.npy", "w+", np.uint8, shape)[-1] = 7
+    values, _ = open_store("", "big.npy").read(np.array([shape[0] - 1, 5]))
+    assert values.mean(1).tolist() == [7, 0]
+
+
 def test_a_split_is_chosen_by_name():
     np.savez("a.npz", x_train=X[:9], y_train=Y[:9], x_test=X[9:], y_test=Y[9:])
     np.testing.assert_equal(read("a.npz", split="test")[1], Y[9:])
