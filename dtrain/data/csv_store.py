@@ -23,6 +23,7 @@ from dtrain.data.csv_columns import (
 )
 from dtrain.data.csv_dialect import read_start
 from dtrain.data.ids import id_of
+from dtrain.data.lines import NUMBER
 from dtrain.data.reading import Reading
 from dtrain.data.survey import Batch, Store, Survey
 from dtrain.errors import InputError, located
@@ -225,6 +226,11 @@ class _Parser:
             is_odd = dialect.is_number(cell) and not self.takes_numbers
             return f"{shown} is a number among words. {mixed}" if is_odd else None
         if not dialect.is_number(cell):
+            if NUMBER.fullmatch(cell.replace(",", "")):
+                return (
+                    f"{shown} does not fit the file's other numbers. Save them all with one "
+                    "decimal mark, and with no marks between thousands."
+                )
             if column in self.labels:
                 return f"{shown} is not a number, as the other labels are. {mixed}"
             return (

@@ -94,7 +94,7 @@ def test_what_the_fields_choose(text, fields, expected):
         ("a,b,c\n" + BODY, 'no column is named "label"'),
         ("a,b\n" + BODY, "line 1: the header has 2 names"),
         ("1;1,500\n", "line 1: .* decimals or thousands"),
-        ("1;0,5\n" * 70 + "1;1.500\n", 'line 71, column 2: "1.500" is not'),
+        ("1;0,5\n" * 70 + "1;1.500\n", 'line 71, column 2: "1.500" does not fit'),
         ("0,1,2,3\n1,5,6,7\n", "line 1: .* has_header"),
         ("label,a\n", "has no records"),
         ("", "has no records"),
