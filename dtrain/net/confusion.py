@@ -3,8 +3,6 @@
 from collections import Counter
 from functools import partial
 
-import numpy as np
-
 from dtrain.kernels.protocol import Array
 from dtrain.layers.loss import ClassLoss
 from dtrain.net.graph import Graph
@@ -28,8 +26,8 @@ def count_confusion(net: NeuralNet) -> Counter[int]:
 
     def count(layer: ClassLoss, scores: Array, labels: Array) -> None:
         guesses = kernels.best_indices(layer.class_scores(kernels, scores), 1)
-        cells = np.array(labels.tolist(), int) * MOST_CLASSES
-        counts.update((cells + np.array(guesses.tolist(), int).ravel()).tolist())
+        cells = kernels.download(labels) * MOST_CLASSES
+        counts.update((cells + kernels.download(guesses).astype(int).ravel()).tolist())
 
     net.watchers = {layer: partial(count, layer) for layer in judges(net.net.graph)}
     return counts

@@ -8,6 +8,7 @@ import pytest
 from dtrain.net.neural_net import NeuralNet
 from tests.api.nets import around, user_code
 from tests.api.test_user_layers import CODE, callback, mine
+from tests.clicks import click_job, write_clicks
 from tests.in_process import WorkerParams, plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close, inputs, job_text, layer, linear, smooth_job
 from tests.kernels.reference import ReferenceKernels
@@ -35,7 +36,7 @@ def assert_same_step(kernels, job, workers):
 @pytest.mark.parametrize("case", CASES, ids=[case.kind for case in CASES])
 def test_every_layer(data, kernels, case):
     assert_same_step(kernels, case.job(data), workers=4)  # One has no rows.
-    assert_same_step(kernels, case.job(data, 7, "partition_dim: 1", "micro_batches: 1"), workers=2)
+    assert_same_step(kernels, case.job(data, 7, "partition_dim: 1"), workers=2)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -63,6 +64,12 @@ def test_user_layers_and_losses_get_numpy(tmp_path, data, kernels, middle):
     job = around(middle, inputs(data, batch=5))
     job = job.replace("type: kSoftmaxLoss", 'user_type: "kCrossEntropy"')
     assert_same_step(kernels, f"{user_code(tmp_path, CODE)} micro_batches: 2 {job}", workers=2)
+
+
+def test_id_columns(tmp_path, kernels):
+    for seed, name in enumerate(("train.csv", "test.csv")):
+        write_clicks(tmp_path / name, 23, seed)
+    assert_same_step(kernels, click_job(tmp_path), workers=2)
 
 
 def test_dummies(kernels):
