@@ -38,6 +38,8 @@ def print_plan(plan: dict[str, Any]) -> None:
         f"({decimal(plan['param_bytes_per_step'])} of params and gradients, "
         f"{decimal(plan['bridge_bytes_per_step'])} over bridges)"
     )
+    if plan["sync_bytes_per_step"]:
+        print(f"Between server groups: {decimal(plan['sync_bytes_per_step'])} per step")
 
 
 def _connections(plan: dict[str, Any]) -> Iterable[Sequence[str]]:

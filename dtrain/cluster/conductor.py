@@ -10,6 +10,9 @@ serve or, if one of them has lost its state, at the newest checkpoint.
 
 Training runs on while a validation is scored. If that ends the job early, its step is saved, and
 a last incarnation runs the test from that checkpoint.
+
+Several worker groups repeat nothing, and go on from the newest step that a server has. None of
+them ever holds the final params, so their last evaluations also take an incarnation of their own.
 """
 
 from enum import Enum, auto
@@ -33,6 +36,7 @@ class Phase(Enum):
 class Conductor:
     def __init__(self, job: JobProto, reported: events.Reported, saved: int | None) -> None:
         self.job, self.reported = job, reported
+        self.is_asynchronous = job.cluster.nworker_groups > 1
         self.phase, self.incarnation, self.step = Phase.MUSTERING, 0, 0
         self.roster = Roster((), ())
         self.running: set[Process] = set()
@@ -110,6 +114,9 @@ class Conductor:
 
     @property
     def _is_overrun(self) -> bool:
+        """Whether the processes are past evaluating the last step."""
+        if self.is_asynchronous and self.step < self.job.train_steps == self.saved:
+            return True
         return self.cuts is not None and self.cuts.is_overrun
 
     def _halt(self) -> list[Action]:
@@ -152,6 +159,8 @@ class Conductor:
         if self.cuts:
             served = [self.halted_at[server] for server in self.roster.keepers]
             self.step = min(*served, self.reported.trained, self.job.train_steps)
+            if self.is_asynchronous:
+                self.step = max(served, default=self.step)
         missing = [process for process in self.roster.processes if process not in self.running]
         self.running.update(missing)
         self.phase, self.awaited = Phase.JOINING, set(self.running)
@@ -160,7 +169,7 @@ class Conductor:
         return [*map(events.Spawn, missing), join]
 
     def _start(self) -> list[Action]:
-        redone = 1 if self.cuts else max(self.got_to - self.step, 0)
+        redone = int(not self.is_asynchronous) if self.cuts else max(self.got_to - self.step, 0)
         start = events.Start(self.step, tuple(self.causes), redone)
         self.cuts = self.cuts or Cuts(self.job, self.roster.keepers, self.step)
         self.phase, self.causes, self.got_to = Phase.TRAINING, [], self.step

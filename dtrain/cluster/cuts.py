@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dtrain.cluster.events import Action, Go, Held, Hold, Reached, Reported, Save, Saved
 from dtrain.plan.hosts import Process
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import evaluations_at, is_checkpoint, next_cut
+from dtrain.runtime.calendar import NEVER, evaluations_at, is_checkpoint, next_cut
 
 
 class Cuts:
@@ -57,15 +57,24 @@ class Cuts:
             self.agreed = step
         return [Go(server, self.last_step, self.agreed) for server in self.servers]
 
+    def _after(self, step: int) -> int:
+        """The cut that follows a step."""
+        agreed = self.agreed if self.agreed > step else NEVER
+        return min(next_cut(self.job, step), agreed, self.last_step)
+
     def _save(self, reported: Reported, saved: int | None, stopping: bool) -> list[Action]:
-        step = min(next_cut(self.job, self.passed), self.last_step)
-        if self.agreed > self.passed:
-            step = min(step, self.agreed)
-        # A checkpoint waits for the metrics before it, so that a resumed run lacks none.
-        is_ready = all(at >= step for at in (*self.reached.values(), reported.trained))
-        is_scored = reported.evaluated >= step or "validate" not in evaluations_at(self.job, step)
+        step, reached = self._after(self.passed), min(self.reached.values(), default=NEVER)
         is_last = step == self.last_step
+        # A checkpoint waits for the metrics before it, so that a resumed run lacks none.
+        is_ready = min(reached, reported.trained) >= step
+        is_scored = reported.evaluated >= step or "validate" not in evaluations_at(self.job, step)
         is_settled = is_scored or (is_last and (stopping or self.is_overrun))
+        if self.job.cluster.nworker_groups > 1:
+            # The last step is scored from its checkpoint. And the group that owes an earlier
+            # line may be waiting for servers that are held, or that wait for this very save.
+            is_settled = is_settled or is_last
+            if reached >= step and (stopping or (not is_last and reached >= self._after(step))):
+                is_ready = is_settled = True
         if self.is_saving or step == saved or not is_ready or not is_settled:
             return []
         self.is_saving = True

@@ -18,12 +18,13 @@ from dtrain.runtime.checkpoint import CheckpointWriter
 async def load_params(crew: Crew, plan: Plan, origin: Origin) -> None:
     requests = (
         crew.ask(
-            Process(SERVER, chunk.server),
+            Process(SERVER, plan.hosts.servers_of(group)[chunk.server]),
             Envelope(load=number),
             b"".join(rows.tobytes() for rows in origin.read(chunk.param, chunk.rows)),
         )
         for number, chunk in enumerate(plan.chunks)
         if chunk.param in origin.files
+        for group in range(plan.hosts.server_groups)
     )
     async for _ in answers(requests):
         pass
@@ -33,7 +34,7 @@ async def save_checkpoint(crew: Crew, plan: Plan, step: int, folder: Path) -> No
     """Write a step that every server has reached. Training goes on meanwhile."""
     shapes = {name: spec.shape for name, spec in plan.model.params.items()}
     requests = (
-        crew.ask(Process(SERVER, chunk.server), Envelope(fetch=Fetch(chunk=number, step=step)))
+        crew.ask(plan.keeper_of(chunk), Envelope(fetch=Fetch(chunk=number, step=step)))
         for number, chunk in enumerate(plan.chunks)
     )
     chunks, loop = iter(plan.chunks), asyncio.get_running_loop()

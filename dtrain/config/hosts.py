@@ -19,7 +19,12 @@ def host_problems(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
     totals = {field.name: value for field, value in cluster.ListFields()}
     for role in ("workers", "servers"):
         stated = [n for host in cluster.host for f, n in host.ListFields() if f.name == role]
-        total, is_whole = totals.get(f"n{role}_per_group"), 0 < len(stated) == len(names)
-        if total is not None and (sum(stated) > total or (is_whole and sum(stated) < total)):
-            complaint = f"is {total}, but the hosts' {role} add up to {sum(stated)}. Leave it out."
-            yield f"cluster.n{role}_per_group", complaint
+        size, is_whole = totals.get(f"n{role}_per_group"), 0 < len(stated) == len(names)
+        groups = getattr(cluster, field := f"n{role[:-1]}_groups")
+        added = f"the hosts' {role} add up to {sum(stated)}"
+        if size is None:
+            if is_whole and groups > 1 and sum(stated) % groups:
+                yield f"cluster.{field}", f"is {groups}, but {added}. Make that a multiple of it."
+        elif sum(stated) > size * groups or (is_whole and sum(stated) < size * groups):
+            each = f" in each of {groups} groups" * (groups > 1)
+            yield f"cluster.n{role}_per_group", f"is {size}{each}, but {added}. Leave it out."

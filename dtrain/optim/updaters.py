@@ -25,11 +25,16 @@ class Updater(ABC):
         state: Sequence[Array],
         lr_scale: float,
         wd_scale: float,
+        updates: int | None = None,
     ) -> None:
-        """Write one chunk's `new_value`, and advance its `state` in place. Steps count from 0."""
+        """Write one chunk's `new_value`, and advance its `state` in place. Steps count from 0.
+
+        `updates` is how many this state has seen, where other copies took some of the steps.
+        """
         rate = learning_rate(self.conf.learning_rate, step) * lr_scale
         decay = self.conf.weight_decay * wd_scale
-        self._advance(step, Update(gradients, value, new_value, rate, decay, self.clip), state)
+        update = Update(gradients, value, new_value, rate, decay, self.clip)
+        self._advance(step if updates is None else updates, update, state)
 
     @staticmethod
     @abstractmethod

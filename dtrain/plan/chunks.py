@@ -19,7 +19,7 @@ MIN_CHUNK_BYTES = 128 << 10
 
 
 class Chunk(NamedTuple):
-    """Some rows of one param, which one server owns."""
+    """Some rows of one param, which one server of each group owns. Processes are given by rank."""
 
     param: str
     rows: range
@@ -27,19 +27,29 @@ class Chunk(NamedTuple):
     contributors: tuple[int, ...]  # The workers whose gradients are summed, in this order.
     readers: tuple[int, ...]  # The workers that need its value, in any phase.
     server: int = 0
+    master: int = 0  # The server group that reconciles it.
+    is_packed: bool = False  # Whether it travels as bfloat16.
+
+    @property
+    def wire_bytes(self) -> int:
+        return self.nbytes // 2 if self.is_packed else self.nbytes
 
 
 def cut_into_chunks(
-    params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], hosts: Hosts
+    params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], hosts: Hosts, packs: bool
 ) -> list[Chunk]:
     """All chunks, in the order of the params and their rows."""
     pieces = [piece for segment in _segments(params, nets) for piece in _cut(segment, hosts)]
-    load = [0] * len(hosts.servers)
+    load = [[0] * hosts.server_groups for _ in range(hosts.servers_per_group)]
     for number in sorted(range(len(pieces)), key=lambda number: -pieces[number].nbytes):
-        server = min(_candidates(pieces[number], hosts), key=load.__getitem__)
-        load[server] += pieces[number].nbytes
-        pieces[number] = pieces[number]._replace(server=server)
-    _keep_in_step(pieces, len(hosts.workers))
+        piece = pieces[number]
+        server = min(_candidates(piece, hosts), key=lambda server: sum(load[server]))
+        master = load[server].index(min(load[server]))
+        load[server][master] += piece.nbytes
+        # Statistics are small, and rounding would bias them. What never changes travels once.
+        is_packed = packs and bool(piece.contributors) and not params[piece.param].is_statistic
+        pieces[number] = piece._replace(server=server, master=master, is_packed=is_packed)
+    _keep_in_step(pieces, hosts.workers_per_group)
     return pieces
 
 
@@ -90,8 +100,8 @@ def _segments(
 
 def _candidates(chunk: Chunk, hosts: Hosts) -> list[int]:
     """The servers on the one host that uses a chunk, if there are any; otherwise all."""
-    users = {hosts.workers[worker] for worker in chunk.readers}
-    servers = range(len(hosts.servers))
+    groups, servers = map(hosts.workers_of, hosts.served_by(0)), hosts.servers_of(0)
+    users = {hosts.workers[group[rank]] for group in groups for rank in chunk.readers}
     return [server for server in servers if {hosts.servers[server]} == users] or list(servers)
 
 

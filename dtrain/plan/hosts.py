@@ -20,10 +20,40 @@ class Process(NamedTuple):
 
 @dataclass(frozen=True)
 class Hosts:
-    """The number of the host that each worker and server is on."""
+    """The number of the host that each worker and server is on, group after group.
+
+    A process's rank is its place in its group.
+    """
 
     workers: tuple[int, ...]
     servers: tuple[int, ...]
+    worker_groups: int = 1
+    server_groups: int = 1
+
+    @property
+    def workers_per_group(self) -> int:
+        return len(self.workers) // self.worker_groups
+
+    @property
+    def servers_per_group(self) -> int:
+        return len(self.servers) // self.server_groups
+
+    def workers_of(self, group: int) -> range:
+        return _share(len(self.workers), self.worker_groups, group)
+
+    def servers_of(self, server_group: int) -> range:
+        return _share(len(self.servers), self.server_groups, server_group)
+
+    def served_by(self, server_group: int) -> range:
+        """The worker groups that use a server group."""
+        return _share(self.worker_groups, self.server_groups, server_group)
+
+    def server_group_of(self, group: int) -> int:
+        return group * self.server_groups // self.worker_groups
+
+    @property
+    def first_group(self) -> "Hosts":
+        return Hosts(self.workers[: self.workers_per_group], self.servers[: self.servers_per_group])
 
     @property
     def processes(self) -> list[Process]:
@@ -49,6 +79,10 @@ class Hosts:
         ]
 
 
+def _share(total: int, groups: int, group: int) -> range:
+    return range(total)[even_share(total, groups, group)]
+
+
 def spread(cluster: ClusterProto, hosts: Mapping[int, HostProto]) -> Hosts:
     """Place the processes on these hosts, given by number: as they say, or else by their cores."""
     numbers = list(hosts)
@@ -61,19 +95,22 @@ def spread(cluster: ClusterProto, hosts: Mapping[int, HostProto]) -> Hosts:
         numbers = sorted(numbers, key=lambda n: bool(hosts[n].servers) - bool(hosts[n].workers))
         for_workers, for_servers = numbers[:-serving], numbers[-serving:]
     return Hosts(
-        _deal(WORKER, _total(cluster, WORKER), hosts, for_workers),
-        _deal(SERVER, _total(cluster, SERVER), hosts, for_servers),
+        _deal(WORKER, cluster, hosts, for_workers),
+        _deal(SERVER, cluster, hosts, for_servers),
+        cluster.nworker_groups,
+        cluster.nserver_groups,
     )
 
 
 def _total(cluster: ClusterProto, role: str) -> int | None:
-    given = {field.name: value for field, value in cluster.ListFields()}
-    return given.get(f"n{role}s_per_group")
+    size = {field.name: value for field, value in cluster.ListFields()}.get(f"n{role}s_per_group")
+    return None if size is None else int(size * getattr(cluster, f"n{role}_groups"))
 
 
 def _deal(
-    role: str, total: int | None, hosts: Mapping[int, HostProto], allowed: Sequence[int]
+    role: str, cluster: ClusterProto, hosts: Mapping[int, HostProto], allowed: Sequence[int]
 ) -> tuple[int, ...]:
+    total, groups = _total(cluster, role), getattr(cluster, f"n{role}_groups")
     stated = {
         number: count
         for number, host in hosts.items()
@@ -89,6 +126,6 @@ def _deal(
         return (counts[number] + 1) / max(hosts[number].cores, 1), counts[number]
 
     # Once a host is lost, the others take its processes even if they had stated their own.
-    while sum(counts.values()) < (total or 1):
+    while (placed := sum(counts.values())) < (total or 1) or placed % groups:
         counts[min(free or allowed, key=crowding)] += 1
     return tuple(number for number, count in counts.items() for _ in range(count))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from dtrain.net.model import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import Bridge, PartitionedNet
+from dtrain.plan.hosts import Hosts
 
 CACHE_LINE = 64
 
@@ -22,7 +23,7 @@ class Span(NamedTuple):
 
 class ArenaLayout:
     def __init__(
-        self, params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], workers: int
+        self, params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], hosts: Hosts
     ) -> None:
         self.params = params
         self._rows = cache(self._find_rows)
@@ -30,7 +31,10 @@ class ArenaLayout:
         self._offsets = {name: self._reserve(spec.nbytes) for name, spec in params.items()}
         # A server writes the next value beside the one that workers may still be reading.
         self._model_bytes = _round_up(self.size, mmap.PAGESIZE)
-        self.size = self._model_bytes * (2 + workers)
+        self._first_gradient = 2 * hosts.worker_groups
+        self._first_sync = self._first_gradient + len(hosts.workers)
+        self._first_packed = self._model_bytes * (self._first_sync + 2 * hosts.server_groups)
+        self.size = first_bridge = self._first_packed * 3 // 2
         self._bridges: dict[tuple[str, int, int, bool], int] = {}
         for phase, net in nets.items():
             # Room for the whole batch, since a slice may put all its rows in one micro-batch.
@@ -41,15 +45,32 @@ class ArenaLayout:
                     for is_gradient in (False, True):
                         key = phase, bridge.number, micro_batch, is_gradient
                         self._bridges[key] = self._reserve(nbytes)
+        self._bridge_bytes = self.size - first_bridge
+        self.size = first_bridge + self._bridge_bytes * hosts.worker_groups
 
-    def value(self, name: str, rows: range, version: int) -> Span:
-        return self._rows(version % 2, name, rows)
+    def value(self, name: str, rows: range, turn: int, group: int = 0) -> Span:
+        return self._rows(2 * group + turn % 2, name, rows)
 
     def gradient(self, name: str, rows: range, worker: int) -> Span:
-        return self._rows(2 + worker, name, rows)
+        return self._rows(self._first_gradient + worker, name, rows)
 
-    def bridge(self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool) -> int:
-        return self._bridges[phase, bridge.number, micro_batch, is_gradient]
+    def change(self, name: str, rows: range, server_group: int) -> Span:
+        """What a server group sends to a chunk's master."""
+        return self._rows(self._first_sync + 2 * server_group, name, rows)
+
+    def anchor(self, name: str, rows: range, server_group: int) -> Span:
+        """The master's reply."""
+        return self._rows(self._first_sync + 2 * server_group + 1, name, rows)
+
+    def on_wire(self, span: Span, is_packed: bool) -> Span:
+        """Where one of these tensors travels: each has a twin of half its size."""
+        return Span(self._first_packed + span.offset // 2, span.nbytes // 2) if is_packed else span
+
+    def bridge(
+        self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool, group: int = 0
+    ) -> int:
+        offset = self._bridges[phase, bridge.number, micro_batch, is_gradient]
+        return offset + group * self._bridge_bytes
 
     def _find_rows(self, copy: int, name: str, rows: range) -> Span:
         row_bytes = self.params[name].row_size * FLOAT_BYTES

@@ -9,10 +9,11 @@ from dtrain.net.parts import PartitionedNet
 from dtrain.plan.auto import choose_dims
 from dtrain.plan.chunks import Chunk, cut_into_chunks
 from dtrain.plan.devices import device_notices
-from dtrain.plan.hosts import Hosts
+from dtrain.plan.hosts import SERVER, Hosts, Process
 from dtrain.plan.memory import ArenaLayout
 from dtrain.plan.partition import partition
 from dtrain.plan.placement import WHOLE, Placement, place, stated_placement
+from dtrain.proto.cluster_pb2 import kBFloat16
 from dtrain.proto.job_pb2 import JobProto
 
 
@@ -27,13 +28,31 @@ class Plan:
 
     @cached_property
     def layout(self) -> ArenaLayout:
-        return ArenaLayout(self.model.params, self.nets, len(self.hosts.workers))
+        return ArenaLayout(self.model.params, self.nets, self.hosts)
 
     def chunks_of(self, server: int) -> dict[int, Chunk]:
-        return {number: c for number, c in enumerate(self.chunks) if c.server == server}
+        rank = server % self.hosts.servers_per_group
+        return {number: c for number, c in enumerate(self.chunks) if c.server == rank}
+
+    def chunks_for(self, group: int) -> list[Chunk]:
+        """The chunks with the numbers of a worker group's processes in place of ranks."""
+        workers = self.hosts.workers_of(group)
+        servers = self.hosts.servers_of(self.hosts.server_group_of(group))
+        return [
+            chunk._replace(
+                contributors=tuple(workers[rank] for rank in chunk.contributors),
+                readers=tuple(workers[rank] for rank in chunk.readers),
+                server=servers[chunk.server],
+            )
+            for chunk in self.chunks
+        ]
+
+    def keeper_of(self, chunk: Chunk) -> Process:
+        """The server whose copy goes into checkpoints."""
+        return Process(SERVER, self.hosts.servers_of(chunk.master)[chunk.server])
 
     def notices(self) -> list[str]:
-        workers = len(self.hosts.workers)
+        workers = self.hosts.workers_per_group
         beyond = [
             node.name
             for node in self.model.graphs["train"].nodes.values()
@@ -70,12 +89,12 @@ class Plan:
 
 
 def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
-    workers = len(hosts.workers)
+    workers = hosts.workers_per_group
     default_dim: int | None = job.neuralnet.partition_dim
     chosen: dict[str, int] = {}
     if job.neuralnet.auto_partition:
         default_dim = None
-        chosen = choose_dims(model, hosts, job.cluster, job.micro_batches)
+        chosen = choose_dims(model, hosts.first_group, job.cluster, job.micro_batches)
     placements = {
         phase: place(graph, workers, default_dim, chosen) for phase, graph in model.graphs.items()
     }
@@ -83,4 +102,5 @@ def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
         phase: partition(graph, model.params, placements[phase], workers, job.micro_batches)
         for phase, graph in model.graphs.items()
     }
-    return Plan(job, model, hosts, placements, nets, cut_into_chunks(model.params, nets, hosts))
+    chunks = cut_into_chunks(model.params, nets, hosts, job.cluster.compression == kBFloat16)
+    return Plan(job, model, hosts, placements, nets, chunks)

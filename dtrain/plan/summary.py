@@ -10,6 +10,7 @@ from dtrain.net.graph import Node, Tensor
 from dtrain.net.parts import PartitionedNet, block_shape
 from dtrain.net.schedule import schedule
 from dtrain.optim.updaters import state_names
+from dtrain.plan.chunks import Chunk
 from dtrain.plan.plan import Plan
 
 Pieces = list[dict[Tensor, Rows]]  # The rows of each micro-batch.
@@ -26,7 +27,7 @@ def summarise(plan: Plan) -> dict[str, Any]:
         for bridge in net.bridges
     }
     param_bytes = sum(
-        chunk.nbytes * (len(chunk.contributors) + len(chunk.readers))
+        chunk.wire_bytes * (len(chunk.contributors) + len(chunk.readers))
         for chunk in plan.chunks
         if chunk.contributors
     )
@@ -37,14 +38,14 @@ def summarise(plan: Plan) -> dict[str, Any]:
             copies[node.layer.written_name].append(_layer(plan, node, whole))
     workers = []
     for worker, host in enumerate(plan.hosts.workers):
+        group, rank = divmod(worker, plan.hosts.workers_per_group)
         memory = {
-            "param_bytes": _param_bytes(plan, worker),
-            "activation_bytes": _peak_activation_bytes(net, worker, pieces)
-            + sum(size for b, size in bridged.items() if worker in (b.sender, b.receiver)),
+            "param_bytes": _param_bytes(plan, rank),
+            "activation_bytes": _peak_activation_bytes(net, rank, pieces)
+            + sum(size for b, size in bridged.items() if rank in (b.sender, b.receiver)),
         }
-        workers.append(
-            {"index": worker, "host": host, **memory, "memory_bytes": sum(memory.values())}
-        )
+        place = {"index": worker, "group": group, "host": host}
+        workers.append({**place, **memory, "memory_bytes": sum(memory.values())})
     return {
         "layers": [
             {**each[-1], "time_steps": len(each), "flops": sum(copy["flops"] for copy in each)}
@@ -67,7 +68,15 @@ def summarise(plan: Plan) -> dict[str, Any]:
         "param_bytes_per_step": param_bytes,
         "bridge_bytes_per_step": 2 * sum(bridged.values()),
         "bytes_per_step": param_bytes + 2 * sum(bridged.values()),
+        "sync_bytes_per_step": _sync_bytes(plan),
     }
+
+
+def _sync_bytes(plan: Plan) -> int:
+    """A change and its reply, for the chunks that other server groups reconcile."""
+    groups = plan.hosts.server_groups
+    changing = sum(chunk.wire_bytes for chunk in plan.chunks if chunk.contributors)
+    return 2 * changing * (groups - 1) // (groups * plan.job.cluster.sync_freq)
 
 
 def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
@@ -93,9 +102,10 @@ def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
 
 
 def _param_bytes(plan: Plan, worker: int) -> int:
-    """Two versions of each value that changes, and the gradient."""
+    """Two versions of each value that changes, and the gradient; and both unpacked."""
     return sum(
-        chunk.nbytes * (1 + bool(chunk.contributors) + (worker in chunk.contributors))
+        chunk.wire_bytes * (1 + bool(chunk.contributors) + (worker in chunk.contributors))
+        + chunk.nbytes * chunk.is_packed * (1 + (worker in chunk.contributors))
         for chunk in plan.chunks
         if worker in chunk.readers
     )
@@ -118,13 +128,25 @@ def _peak_activation_bytes(net: PartitionedNet, worker: int, pieces: Pieces) -> 
 
 def _server(plan: Plan, server: int) -> dict[str, Any]:
     chunks, states = plan.chunks_of(server).values(), len(state_names(plan.job.updater))
+    hosts, group = plan.hosts, server // plan.hosts.servers_per_group
+
+    def memory(chunk: Chunk) -> int:
+        served = len(hosts.served_by(group))
+        if not chunk.contributors:
+            return served * chunk.nbytes
+        kept, travelling = 2 * served + states, served * len(chunk.contributors)
+        travelling += 2 * served * chunk.is_packed
+        if hosts.server_groups > 1:
+            is_master = chunk.master == group
+            kept += 1 + is_master * (1 + bool(plan.job.cluster.sync_momentum))
+            travelling += 2 * (hosts.server_groups if is_master else 1)
+        return kept * chunk.nbytes + travelling * chunk.wire_bytes
+
     return {
         "index": server,
+        "group": group,
         "host": plan.hosts.servers[server],
         "chunks": len(chunks),
         "param_bytes": sum(chunk.nbytes for chunk in chunks),
-        "memory_bytes": sum(
-            chunk.nbytes * (2 + states + len(chunk.contributors) if chunk.contributors else 1)
-            for chunk in chunks
-        ),
+        "memory_bytes": sum(map(memory, chunks)),
     }

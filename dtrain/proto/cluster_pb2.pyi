@@ -7,15 +7,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Compression(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    kNone: _ClassVar[Compression]
+    kBFloat16: _ClassVar[Compression]
+
 class Scheduler(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     kSSH: _ClassVar[Scheduler]
     kSlurm: _ClassVar[Scheduler]
+kNone: Compression
+kBFloat16: Compression
 kSSH: Scheduler
 kSlurm: Scheduler
 
 class ClusterProto(_message.Message):
-    __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "workspace", "share_memory", "heartbeat_timeout", "step_timeout", "server_worker_separate", "max_restarts", "host", "scheduler", "ssh_config", "encrypt", "first_port", "last_port", "link_gbits", "nworkers_per_procs", "nservers_per_procs", "poll_time", "start_port", "sync_freq")
+    __slots__ = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group", "workspace", "share_memory", "heartbeat_timeout", "step_timeout", "server_worker_separate", "max_restarts", "staleness", "compression", "sync_freq", "sync_rate", "sync_momentum", "host", "scheduler", "ssh_config", "encrypt", "first_port", "last_port", "link_gbits", "nworkers_per_procs", "nservers_per_procs", "poll_time", "start_port")
     NWORKER_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NSERVER_GROUPS_FIELD_NUMBER: _ClassVar[int]
     NWORKERS_PER_GROUP_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +33,11 @@ class ClusterProto(_message.Message):
     STEP_TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     SERVER_WORKER_SEPARATE_FIELD_NUMBER: _ClassVar[int]
     MAX_RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    STALENESS_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    SYNC_FREQ_FIELD_NUMBER: _ClassVar[int]
+    SYNC_RATE_FIELD_NUMBER: _ClassVar[int]
+    SYNC_MOMENTUM_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     SCHEDULER_FIELD_NUMBER: _ClassVar[int]
     SSH_CONFIG_FIELD_NUMBER: _ClassVar[int]
@@ -37,7 +49,6 @@ class ClusterProto(_message.Message):
     NSERVERS_PER_PROCS_FIELD_NUMBER: _ClassVar[int]
     POLL_TIME_FIELD_NUMBER: _ClassVar[int]
     START_PORT_FIELD_NUMBER: _ClassVar[int]
-    SYNC_FREQ_FIELD_NUMBER: _ClassVar[int]
     nworker_groups: int
     nserver_groups: int
     nworkers_per_group: int
@@ -48,6 +59,11 @@ class ClusterProto(_message.Message):
     step_timeout: float
     server_worker_separate: bool
     max_restarts: int
+    staleness: int
+    compression: Compression
+    sync_freq: int
+    sync_rate: float
+    sync_momentum: float
     host: _containers.RepeatedCompositeFieldContainer[HostProto]
     scheduler: Scheduler
     ssh_config: str
@@ -59,8 +75,7 @@ class ClusterProto(_message.Message):
     nservers_per_procs: int
     poll_time: int
     start_port: int
-    sync_freq: int
-    def __init__(self, nworker_groups: _Optional[int] = ..., nserver_groups: _Optional[int] = ..., nworkers_per_group: _Optional[int] = ..., nservers_per_group: _Optional[int] = ..., workspace: _Optional[str] = ..., share_memory: _Optional[bool] = ..., heartbeat_timeout: _Optional[float] = ..., step_timeout: _Optional[float] = ..., server_worker_separate: _Optional[bool] = ..., max_restarts: _Optional[int] = ..., host: _Optional[_Iterable[_Union[HostProto, _Mapping]]] = ..., scheduler: _Optional[_Union[Scheduler, str]] = ..., ssh_config: _Optional[str] = ..., encrypt: _Optional[bool] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., link_gbits: _Optional[float] = ..., nworkers_per_procs: _Optional[int] = ..., nservers_per_procs: _Optional[int] = ..., poll_time: _Optional[int] = ..., start_port: _Optional[int] = ..., sync_freq: _Optional[int] = ...) -> None: ...
+    def __init__(self, nworker_groups: _Optional[int] = ..., nserver_groups: _Optional[int] = ..., nworkers_per_group: _Optional[int] = ..., nservers_per_group: _Optional[int] = ..., workspace: _Optional[str] = ..., share_memory: _Optional[bool] = ..., heartbeat_timeout: _Optional[float] = ..., step_timeout: _Optional[float] = ..., server_worker_separate: _Optional[bool] = ..., max_restarts: _Optional[int] = ..., staleness: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ..., sync_freq: _Optional[int] = ..., sync_rate: _Optional[float] = ..., sync_momentum: _Optional[float] = ..., host: _Optional[_Iterable[_Union[HostProto, _Mapping]]] = ..., scheduler: _Optional[_Union[Scheduler, str]] = ..., ssh_config: _Optional[str] = ..., encrypt: _Optional[bool] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., link_gbits: _Optional[float] = ..., nworkers_per_procs: _Optional[int] = ..., nservers_per_procs: _Optional[int] = ..., poll_time: _Optional[int] = ..., start_port: _Optional[int] = ...) -> None: ...
 
 class HostProto(_message.Message):
     __slots__ = ("name", "address", "python", "cores", "workers", "servers")

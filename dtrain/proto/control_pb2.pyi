@@ -316,7 +316,7 @@ class Profile(_message.Message):
     def __init__(self, host: _Optional[str] = ..., sent_at: _Optional[float] = ..., steps: _Optional[int] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., totals: _Optional[_Iterable[_Union[Profile.Total, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Profile.Span, _Mapping]]] = ...) -> None: ...
 
 class Tally(_message.Message):
-    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages", "confusion")
+    __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages", "staleness", "confusion")
     class Score(_message.Message):
         __slots__ = ("loss", "correct", "rows")
         LOSS_FIELD_NUMBER: _ClassVar[int]
@@ -348,6 +348,7 @@ class Tally(_message.Message):
     TENSOR_BYTES_FIELD_NUMBER: _ClassVar[int]
     NETWORK_BYTES_FIELD_NUMBER: _ClassVar[int]
     NETWORK_MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    STALENESS_FIELD_NUMBER: _ClassVar[int]
     CONFUSION_FIELD_NUMBER: _ClassVar[int]
     phase: str
     step: int
@@ -357,8 +358,9 @@ class Tally(_message.Message):
     tensor_bytes: int
     network_bytes: int
     network_messages: int
+    staleness: int
     confusion: _containers.ScalarMap[int, int]
-    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ..., confusion: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ..., staleness: _Optional[int] = ..., confusion: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
 class Entries(_message.Message):
     __slots__ = ("phase", "layer", "batch")

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64train/proto/wire.proto\x12\x06\x64train\"\xc4\x01\n\x06Header\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.dtrain.Header.Kind\x12\x0e\n\x06sender\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\r\x12\x0f\n\x07offsets\x18\x05 \x03(\x04\x12\r\n\x05sizes\x18\x06 \x03(\x04\x12\r\n\x05token\x18\x07 \x01(\x06\":\n\x04Kind\x12\r\n\tGRADIENTS\x10\x00\x12\n\n\x06VALUES\x10\x01\x12\n\n\x06TENSOR\x10\x02\x12\x0b\n\x07RELEASE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x64train/proto/wire.proto\x12\x06\x64train\"\xb3\x02\n\x06Header\x12!\n\x04kind\x18\x01 \x01(\x0e\x32\x13.dtrain.Header.Kind\x12\x0e\n\x06sender\x18\x02 \x01(\r\x12\x0c\n\x04step\x18\x03 \x01(\r\x12\x0e\n\x06\x63hunks\x18\x04 \x03(\r\x12\x0f\n\x07offsets\x18\x05 \x03(\x04\x12\r\n\x05sizes\x18\x06 \x03(\x04\x12\r\n\x05token\x18\x07 \x01(\x06\x12\r\n\x05\x62\x61tch\x18\x14 \x01(\r\x12\x0e\n\x06\x63ounts\x18\x15 \x03(\r\x12\x0f\n\x07is_last\x18\x16 \x01(\x08\"y\n\x04Kind\x12\r\n\tGRADIENTS\x10\x00\x12\n\n\x06VALUES\x10\x01\x12\n\n\x06TENSOR\x10\x02\x12\x0b\n\x07RELEASE\x10\x03\x12\x0c\n\x08\x46INISHED\x10\x04\x12\x08\n\x04\x44\x45\x41L\x10\x05\x12\x0b\n\x07RETIRED\x10\x06\x12\x0b\n\x07\x43HANGES\x10\x07\x12\x0b\n\x07\x41NCHORS\x10\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,7 +32,7 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'dtrain.proto.wire_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_HEADER']._serialized_start=36
-  _globals['_HEADER']._serialized_end=232
-  _globals['_HEADER_KIND']._serialized_start=174
-  _globals['_HEADER_KIND']._serialized_end=232
+  _globals['_HEADER']._serialized_end=343
+  _globals['_HEADER_KIND']._serialized_start=222
+  _globals['_HEADER_KIND']._serialized_end=343
 # @@protoc_insertion_point(module_scope)

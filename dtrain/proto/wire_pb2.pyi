@@ -8,17 +8,27 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes", "token")
+    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes", "token", "batch", "counts", "is_last")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         GRADIENTS: _ClassVar[Header.Kind]
         VALUES: _ClassVar[Header.Kind]
         TENSOR: _ClassVar[Header.Kind]
         RELEASE: _ClassVar[Header.Kind]
+        FINISHED: _ClassVar[Header.Kind]
+        DEAL: _ClassVar[Header.Kind]
+        RETIRED: _ClassVar[Header.Kind]
+        CHANGES: _ClassVar[Header.Kind]
+        ANCHORS: _ClassVar[Header.Kind]
     GRADIENTS: Header.Kind
     VALUES: Header.Kind
     TENSOR: Header.Kind
     RELEASE: Header.Kind
+    FINISHED: Header.Kind
+    DEAL: Header.Kind
+    RETIRED: Header.Kind
+    CHANGES: Header.Kind
+    ANCHORS: Header.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -26,6 +36,9 @@ class Header(_message.Message):
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
     kind: Header.Kind
     sender: int
     step: int
@@ -33,4 +46,7 @@ class Header(_message.Message):
     offsets: _containers.RepeatedScalarFieldContainer[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     token: int
-    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ...) -> None: ...
+    batch: int
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    is_last: bool
+    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ..., batch: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., is_last: _Optional[bool] = ...) -> None: ...

@@ -2,10 +2,14 @@
 
 For each chunk, a worker is in a team: alone on the server's host, or with its own host's other
 workers elsewhere. The team's leader sums its gradients, and passes the values on.
+
+Its `step` counts its own group's turns, which with one group are the job's steps.
 """
 
 import sys
 from collections import Counter, defaultdict
+
+import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
@@ -15,6 +19,7 @@ from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.batching import Batcher
+from dtrain.ps.packing import wire_array
 
 
 class Client:
@@ -22,6 +27,8 @@ class Client:
 
     def __init__(self, plan: Plan, worker: int, mailbox: Mailbox, first_step: int) -> None:
         self.plan, self.worker, self.mailbox, self.step = plan, worker, mailbox, first_step
+        self.group, self.batch = worker // plan.hosts.workers_per_group, first_step
+        self.chunks = plan.chunks_for(self.group)
         self.versions: dict[int, int] = {}
         self.read: dict[str, list[int]] = defaultdict(list)
         self.written: dict[str, list[int]] = defaultdict(list)
@@ -34,7 +41,7 @@ class Client:
         self.arrived = Counter[int]()
         # A server that has a chunk to which this worker adds nothing must not wait for its push.
         self.needs_word: set[Process] = set()
-        for number, chunk in enumerate(plan.chunks):
+        for number, chunk in enumerate(self.chunks):
             if worker in chunk.readers:
                 self.read[chunk.param].append(number)
                 self.versions[number] = -1
@@ -53,6 +60,13 @@ class Client:
         self.relays = Batcher(plan.chunks, self._relay)
         self.traffic = Counter[int]()  # Tensor bytes by step.
         self.views: dict[Span, Array] = {}
+        # The float32 copies of values that arrive packed, and the step of each chunk's.
+        self.unpacked = {
+            name: np.empty(plan.model.params[name].shape, np.float32)
+            for name, numbers in self.read.items()
+            if any(self.chunks[number].is_packed for number in numbers)
+        }
+        self.unpacked_at: dict[int, int] = {}
         mailbox.handlers[Header.VALUES] = self._on_values
         mailbox.handlers[Header.GRADIENTS] = self._on_gradients
 
@@ -61,7 +75,11 @@ class Client:
             self.mailbox.drain()
         for number in self.read[name]:
             self._await(number)
-        return self._view(self._value_span(name, rows, self.step), name)
+        if name not in self.unpacked:
+            return self._view(self._value_span(name, rows, self.step), name)
+        for number in self.read[name]:
+            self._unpack(number)
+        return self.unpacked[name][rows.start : rows.stop]
 
     def gradient(self, name: str, rows: range) -> Array:
         self._vouch()
@@ -69,7 +87,7 @@ class Client:
 
     def finish_gradient(self, name: str) -> None:
         for number in self.written[name]:
-            self.traffic[self.step] += self.plan.chunks[number].nbytes
+            self.traffic[self.step] += self.chunks[number].wire_bytes
             self._gather(number, self.step)
         if self.leads:
             self.mailbox.drain()
@@ -88,7 +106,7 @@ class Client:
 
     def _team(self, number: int, workers: tuple[int, ...]) -> tuple[Process, list[int]]:
         """Whom this worker deals with for a chunk, and whom it speaks for."""
-        server = self.plan.chunks[number].server
+        server = self.chunks[number].server
         found = teams(workers, server, self.plan.hosts)
         leader = next(leader for leader, team in found.items() if self.worker in team)
         if leader != self.worker:
@@ -112,6 +130,14 @@ class Client:
                 lambda: self.versions[number] >= self.step, self.supplier[number]
             )
 
+    def _unpack(self, number: int) -> None:
+        if self.unpacked_at.get(number) != self.step:
+            self.unpacked_at[number], chunk = self.step, self.chunks[number]
+            out = self.unpacked[chunk.param][chunk.rows.start : chunk.rows.stop].reshape(-1)
+            out[:] = wire_array(
+                self.mailbox.arena, self._sent_span(number, self.step), chunk.is_packed
+            )
+
     def _gather(self, number: int, step: int) -> None:
         """Count one team member's gradient. The last sets the team's sum on its way."""
         if helpers := self.helpers[number]:
@@ -119,13 +145,19 @@ class Client:
             if self.arrived[number] <= len(helpers):
                 return
             del self.arrived[number]
-            total = self.mailbox.arena.floats(self._gradient_span(number, self.worker))
+        if (chunk := self.chunks[number]).is_packed or helpers:
+            arena = self.mailbox.arena
+            total = arena.floats(self.plan.layout.gradient(chunk.param, chunk.rows, self.worker))
             for helper in helpers:
-                total += self.mailbox.arena.floats(self._gradient_span(number, helper))
+                total += wire_array(arena, self._gradient_span(number, helper), chunk.is_packed)
+            if chunk.is_packed:
+                wire_array(arena, self._gradient_span(number, self.worker), True)[:] = total
         self.pushes.add(self.collector[number], step, number)
 
     def _push(self, peer: Process, step: int, numbers: list[int]) -> None:
-        header = Header(kind=Header.GRADIENTS, sender=self.worker, step=step, chunks=numbers)
+        header = Header(
+            kind=Header.GRADIENTS, sender=self.worker, step=step, chunks=numbers, batch=self.batch
+        )
         self.mailbox.send(peer, header, [self._gradient_span(n, self.worker) for n in numbers])
 
     def _on_gradients(self, header: Header) -> None:
@@ -136,7 +168,7 @@ class Client:
 
     def _on_values(self, header: Header) -> None:
         for number, nbytes in zip(header.chunks, header.sizes, strict=True):
-            if self.plan.chunks[number].contributors:
+            if self.chunks[number].contributors:
                 self.versions[number] = header.step
                 self.traffic[header.step] += nbytes
             else:
@@ -147,18 +179,21 @@ class Client:
         self.mailbox.count(self.supplier[header.chunks[0]], header)
 
     def _relay(self, follower: Process, version: int, numbers: list[int]) -> None:
-        chunks = [self.plan.chunks[number] for number in numbers]
         header = Header(kind=Header.VALUES, sender=self.worker, step=version, chunks=numbers)
-        self.mailbox.send(
-            follower, header, [self._value_span(c.param, c.rows, version) for c in chunks]
-        )
+        self.mailbox.send(follower, header, [self._sent_span(n, version) for n in numbers])
 
     def _value_span(self, name: str, rows: range, version: int) -> Span:
-        return self.plan.layout.value(name, rows, version if name in self.changing else 0)
+        turn = version if name in self.changing else 0
+        return self.plan.layout.value(name, rows, turn, self.group)
+
+    def _sent_span(self, number: int, version: int) -> Span:
+        chunk = self.chunks[number]
+        span = self._value_span(chunk.param, chunk.rows, version)
+        return self.plan.layout.on_wire(span, chunk.is_packed)
 
     def _gradient_span(self, number: int, worker: int) -> Span:
-        chunk = self.plan.chunks[number]
-        return self.plan.layout.gradient(chunk.param, chunk.rows, worker)
+        chunk, layout = self.chunks[number], self.plan.layout
+        return layout.on_wire(layout.gradient(chunk.param, chunk.rows, worker), chunk.is_packed)
 
     def _view(self, span: Span, name: str) -> Array:
         if (view := self.views.get(span)) is None:

@@ -1,10 +1,14 @@
 """What a server decides: events in, actions out. It touches no socket, clock or tensor.
 
-A chunk's version is the number of steps that it has applied. A worker's push in step t vouches
-that it holds version t of all its chunks, and has reported all that came before. So once every
-worker has pushed in step t, step t - 1 is committed everywhere, and only then may a chunk apply
-step t and overwrite version t - 1. At any moment, then, all servers can still serve one common
-version, from which a new incarnation goes on.
+A chunk's version is the number of steps that it has applied. Each group of workers counts its own
+steps as turns, and has two places for a chunk's value. A worker's push in turn t vouches that it
+holds turn t of all its chunks, and has reported all that came before. Only when its whole group
+has pushed in turn t may a chunk apply that turn, and overwrite the values of turn t - 1.
+
+With one group, turns are steps. So at any moment all servers can still serve one common version,
+from which a new incarnation goes on, and a chunk that had applied that step ignores the repeat.
+With several groups nothing is repeated: an incarnation begins at the newest version, and chunks
+that lag catch up without a gradient.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -22,9 +26,11 @@ class Halted(NamedTuple):
 
 
 class Pushed(NamedTuple):
-    worker: int
-    step: int
+    worker: int  # Its rank in the group.
+    turn: int
     chunks: Collection[int]
+    group: int = 0
+    steps: int = 1  # How many the gradient stands for.
 
 
 class Fetched(NamedTuple):
@@ -49,17 +55,20 @@ class Preserve(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """Sum the contributors' gradients, and make version step + 1."""
+    """Sum the gradients of a group's turn, and make version step + 1, for its next turn."""
 
     chunk: int
     step: int
+    turn: int
+    group: int = 0
 
 
 class Publish(NamedTuple):
-    """Send a version of a chunk to its readers."""
+    """Send a group's readers the value for a turn."""
 
     chunk: int
-    version: int
+    turn: int
+    group: int = 0
 
 
 class Reached(NamedTuple):
@@ -73,7 +82,7 @@ Action: TypeAlias = Preserve | Apply | Publish | Reached
 
 
 class Shard:
-    """One server's changing chunks, each given with the workers that contribute to it."""
+    """One server's changing chunks, each given with the ranks that contribute to it."""
 
     def __init__(
         self,
@@ -82,39 +91,46 @@ class Shard:
         first_step: int,
         last_step: int,
         is_checkpoint: Callable[[int], bool],
+        groups: int = 1,
     ) -> None:
-        self.contributors, self.workers = contributors, workers
+        self.contributors, self.workers, self.groups = contributors, workers, range(groups)
         self.last_step, self.cut, self.is_checkpoint = last_step, first_step, is_checkpoint
+        self.repeats = groups == 1
         self.oldest = self.newest = first_step
         self.versions = dict.fromkeys(contributors, first_step)
         self.fetched = dict.fromkeys(contributors, first_step)
         self.preserved: dict[int, int] = {}  # The step of each chunk's copy.
-        # The rest is of one incarnation. A chunk may have applied the step that it is open for.
-        self.open_for = dict(self.versions)
-        self.missing = {chunk: set(workers) for chunk, workers in contributors.items()}
-        self.complete: dict[int, None] = {}  # Chunks that miss no gradient, oldest first.
-        self.vouched: list[int] = []
+        self.owed: dict[int, int] = {}  # The version that a chunk is to reach with no gradient.
+        # The rest is of one incarnation, and by chunk and group.
+        self.open_for = {(chunk, g): first_step for chunk in contributors for g in self.groups}
+        self.missing = {(chunk, g): set(contributors[chunk]) for chunk, g in self.open_for}
+        # Those that miss no gradient, oldest first, with the steps that it stands for.
+        self.complete: dict[tuple[int, int], int] = {}
+        self.vouched: list[list[int]] = [[] for _ in self.groups]
 
-    def awaited_workers(self) -> set[int]:
-        step = min(self.open_for.values(), default=-1)
-        silent = {worker for worker, vouched in enumerate(self.vouched) if vouched < step}
-        return silent.union(*(self.missing[c] for c, at in self.open_for.items() if at == step))
+    def awaited_workers(self, group: int = 0) -> set[int]:
+        turns = {chunk: self.open_for[chunk, group] for chunk in self.contributors}
+        turn = min(turns.values(), default=-1)
+        silent = {worker for worker, at in enumerate(self.vouched[group]) if at < turn}
+        return silent.union(*(self.missing[c, group] for c, at in turns.items() if at == turn))
 
     def handle(self, event: Event) -> list[Action]:
         actions: list[Action] = []
         match event:
             case Started(step):
-                self.vouched = [step - 1] * self.workers
-                actions += [self._open(chunk, step) for chunk in self.contributors]
+                self.vouched = [[step - 1] * self.workers for _ in self.groups]
+                self.owed = {chunk: step for chunk, at in self.versions.items() if at < step}
+                actions += [self._open(chunk, step, group) for chunk, group in self.open_for]
             case Halted():
                 self.complete.clear()
-            case Pushed(worker, step, chunks):
-                self.vouched[worker] = max(step, self.vouched[worker])
+                self.owed.clear()
+            case Pushed(worker, turn, chunks, group, steps):
+                self.vouched[group][worker] = max(turn, self.vouched[group][worker])
                 for chunk in chunks:
-                    if step == self.open_for[chunk]:  # A repeat must not count twice.
-                        self.missing[chunk].discard(worker)
-                        if not self.missing[chunk]:
-                            self.complete[chunk] = None
+                    if turn == self.open_for[chunk, group]:  # A repeat must not count twice.
+                        (missing := self.missing[chunk, group]).discard(worker)
+                        if not missing:
+                            self.complete[chunk, group] = steps
             case Fetched(chunks, step):
                 for chunk in chunks:
                     self.fetched[chunk] = step
@@ -123,35 +139,55 @@ class Shard:
             case Limited(last_step, cut):
                 self.last_step, self.cut = last_step, cut
                 actions.append(Reached(self.oldest))
-        return actions + self._advance()
-
-    def _open(self, chunk: int, step: int) -> Publish:
-        self.complete.pop(chunk, None)
-        self.open_for[chunk], self.missing[chunk] = step, set(self.contributors[chunk])
-        return Publish(chunk, step)
-
-    def _advance(self) -> list[Action]:
-        actions: list[Action] = []
-        newest_allowed = min(self.last_step - 1, *self.vouched) if self.complete else -1
-        for chunk in list(self.complete):
-            step = self.open_for[chunk]
-            if step > newest_allowed:
-                continue
-            if step == self.versions[chunk]:
-                if step > self.fetched[chunk] and self._is_cut(step):
-                    if chunk in self.preserved:
-                        continue  # Training waits for a slow disk, rather than pile up copies.
-                    self.preserved[chunk] = step
-                    actions.append(Preserve(chunk, step))
-                self.versions[chunk] = step + 1
-                self.newest = max(self.newest, step + 1)
-                actions.append(Apply(chunk, step))
-            actions.append(self._open(chunk, step + 1))
-        if actions and (oldest := min(self.versions.values())) > self.oldest:
-            self.oldest = oldest
-            if self._is_cut(oldest):
-                actions.append(Reached(oldest))
+        self._advance(actions)
         return actions
+
+    def _open(self, chunk: int, turn: int, group: int) -> Publish:
+        self.complete.pop((chunk, group), None)
+        self.open_for[chunk, group] = turn
+        self.missing[chunk, group] = set(self.contributors[chunk])
+        return Publish(chunk, turn, group)
+
+    def _advance(self, actions: list[Action]) -> None:
+        has_moved = bool(self.owed)
+        for chunk in list(self.owed):
+            self._catch_up(chunk, actions)
+        for (chunk, group), steps in list(self.complete.items()):
+            turn, step = self.open_for[chunk, group], self.versions[chunk]
+            if turn > min(self.vouched[group]):
+                continue
+            if turn == step or not self.repeats:
+                if not self._count_step(chunk, actions):
+                    continue
+                has_moved = True
+                actions.append(Apply(chunk, step, turn, group))
+                if steps > 1:
+                    self.owed[chunk] = step + steps
+                    self._catch_up(chunk, actions)
+            actions.append(self._open(chunk, turn + 1, group))
+        if has_moved and (oldest := min(self.versions.values())) > self.oldest:
+            passed, self.oldest = range(self.oldest + 1, oldest + 1), oldest
+            actions += map(Reached, filter(self._is_cut, passed))
+
+    def _catch_up(self, chunk: int, actions: list[Action]) -> None:
+        while self.versions[chunk] < self.owed[chunk]:
+            if not self._count_step(chunk, actions):
+                return
+        del self.owed[chunk]
+
+    def _count_step(self, chunk: int, actions: list[Action]) -> bool:
+        """Raise a chunk's version, unless it has to wait."""
+        step = self.versions[chunk]
+        if step >= self.last_step:
+            return False
+        if step > self.fetched[chunk] and self._is_cut(step):
+            if chunk in self.preserved:
+                return False  # Training waits for a slow disk, rather than pile up copies.
+            self.preserved[chunk] = step
+            actions.append(Preserve(chunk, step))
+        self.versions[chunk] = step + 1
+        self.newest = max(self.newest, step + 1)
+        return True
 
     def _is_cut(self, step: int) -> bool:
         return step in (self.last_step, self.cut) or self.is_checkpoint(step)

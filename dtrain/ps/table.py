@@ -12,63 +12,106 @@ from dtrain.optim.updaters import make_updater, state_names
 from dtrain.plan.chunks import Chunk
 from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
+from dtrain.ps.packing import wire_array
 
 
-class _Entry:
-    def __init__(self, chunk: Chunk, plan: Plan, arena: Arena, kernels: Kernels) -> None:
-        layout, name, rows = plan.layout, chunk.param, chunk.rows
-        self.spec = plan.model.params[name]
-        self.first_element = rows.start * self.spec.row_size
-        # A chunk that never changes has all its versions in one place.
-        versions = (0, 1) if chunk.contributors else (0, 0)
-        self.spans = [layout.value(name, rows, version) for version in versions]
-        self.values = [arena.floats(span) for span in self.spans]
-        self.gradients = [arena.floats(layout.gradient(name, rows, w)) for w in chunk.contributors]
-        self.state = [kernels.zeros(self.values[0].shape) for _ in state_names(plan.job.updater)]
+class _Slots:
+    """One worker group's places for a chunk."""
+
+    def __init__(self, chunk: Chunk, group: int, plan: Plan, arena: Arena) -> None:
+        layout, name, rows, is_packed = plan.layout, chunk.param, chunk.rows, chunk.is_packed
+        # A chunk that never changes has all its turns in one place.
+        spans = [layout.value(name, rows, turn, group) for turn in (0, bool(chunk.contributors))]
+        self.values = [arena.floats(span) for span in spans]
+        self.spans = [layout.on_wire(span, is_packed) for span in spans]
+        self.sent = [wire_array(arena, span, is_packed) for span in self.spans]
+        workers = [plan.hosts.workers_of(group)[rank] for rank in chunk.contributors]
+        spans = [layout.on_wire(layout.gradient(name, rows, w), is_packed) for w in workers]
+        self.gradients = [wire_array(arena, span, is_packed) for span in spans]
+
+
+class Entry:
+    def __init__(
+        self, chunk: Chunk, groups: range, plan: Plan, arena: Arena, kernels: Kernels, step: int
+    ) -> None:
+        self.spec, self.is_packed = plan.model.params[chunk.param], chunk.is_packed
+        self.first_element = chunk.rows.start * self.spec.row_size
+        self.slots = [_Slots(chunk, group, plan, arena) for group in groups]
+        self.latest = self.slots[0].values[step % 2]  # It lies with the group that pushed last.
+        self.anchor: Array | None = None  # Where this server reconciles the server groups.
+        self.state = [kernels.zeros(self.latest.shape) for _ in state_names(plan.job.updater)]
+
+    @property
+    def saved(self) -> list[Array]:
+        return [self.latest if self.anchor is None else self.anchor, *self.state]
 
 
 class Table:
-    def __init__(self, plan: Plan, server: int, arena: Arena, kernels: Kernels) -> None:
+    """Groups are numbered among those that this server serves."""
+
+    def __init__(self, plan: Plan, server: int, arena: Arena, kernels: Kernels, step: int) -> None:
         self.kernels, self.seed = kernels, plan.job.seed
         self.updater = make_updater(plan.job.updater, kernels)
+        groups = plan.hosts.served_by(server // plan.hosts.servers_per_group)
         self.entries = {
-            number: _Entry(chunk, plan, arena, kernels)
+            number: Entry(chunk, groups, plan, arena, kernels, step)
             for number, chunk in plan.chunks_of(server).items()
         }
         self.preserved: dict[tuple[int, int], list[Array]] = {}
+        sizes = [entry.latest.size for entry in self.entries.values() if entry.is_packed]
+        self.unpacked = kernels.zeros([max(sizes, default=0)])
 
-    def initialise(self, step: int, skipped: Collection[str]) -> None:
+    def initialise(self, skipped: Collection[str]) -> None:
         for entry in self.entries.values():
             if (spec := entry.spec).name not in skipped:
-                key, out = random_key(self.seed, "init", spec.name), entry.values[step % 2]
+                key, out = random_key(self.seed, "init", spec.name), entry.latest
                 initialise(self.kernels, out, spec.init, spec.shape, key, entry.first_element)
 
-    def load(self, chunk: int, step: int, data: bytes) -> None:
+    def load(self, chunk: int, data: bytes) -> None:
         """Take a value, and the updater's state if that follows it."""
-        targets = self._current(chunk, step)
+        targets = self.entries[chunk].saved
         given = np.frombuffer(data, np.float32).reshape(-1, targets[0].size)
         for target, values in zip(targets, given, strict=False):
             target[:] = values
 
-    def span(self, chunk: int, version: int) -> Span:
-        return self.entries[chunk].spans[version % 2]
+    def level(self, turn: int) -> None:
+        """Give every group the latest values, for its first turn."""
+        for entry in self.entries.values():
+            for slots in entry.slots:
+                slots.values[turn % 2][:] = entry.latest
+            entry.latest = entry.slots[0].values[turn % 2]
 
-    def apply(self, chunk: int, step: int) -> None:
+    def pack(self, chunk: int, turn: int, group: int) -> None:
+        """Make a value ready to be sent from its `span`."""
+        if (entry := self.entries[chunk]).is_packed:
+            entry.slots[group].sent[turn % 2][:] = entry.slots[group].values[turn % 2]
+
+    def span(self, chunk: int, turn: int, group: int) -> Span:
+        return self.entries[chunk].slots[group].spans[turn % 2]
+
+    def apply(self, chunk: int, version: int, turn: int, group: int, step: int) -> None:
+        """`step` is the job's. Only with several server groups is it not the chunk's version."""
         entry = self.entries[chunk]
-        old, new, spec = entry.values[step % 2], entry.values[1 - step % 2], entry.spec
-        if spec.is_statistic:  # No updater: it takes the mean of what its layers ask for.
-            self.kernels.sgd(Update(entry.gradients, old, new, 1 / spec.measurers, 0), 0, None)
+        slots, spec = entry.slots[group], entry.spec
+        old, new, gradients = entry.latest, slots.values[1 - turn % 2], slots.gradients
+        entry.latest = new
+        if spec.is_statistic:
+            # No updater: it takes the mean of what its layers ask for. They reckon from the
+            # value that they saw; from a newer one, the same fall could make a variance negative.
+            seen = slots.values[turn % 2]
+            self.kernels.sgd(Update(gradients, seen, new, 1 / spec.measurers, 0), 0, None)
             return
-        self.updater.apply(
-            step, entry.gradients, old, new, entry.state, spec.lr_scale, spec.wd_scale
-        )
+        if entry.is_packed:
+            (total := self.unpacked[: new.size])[:] = gradients[0]
+            for gradient in gradients[1:]:
+                total += gradient
+            gradients = [total]
+        scales = spec.lr_scale, spec.wd_scale
+        self.updater.apply(step, gradients, old, new, entry.state, *scales, updates=version)
 
     def preserve(self, chunk: int, step: int) -> None:
-        self.preserved[chunk, step] = [array.copy() for array in self._current(chunk, step)]
+        self.preserved[chunk, step] = [array.copy() for array in self.entries[chunk].saved]
 
     def take(self, chunk: int, step: int) -> list[Array]:
         """The value and the updater's state, as they were at a checkpoint's step."""
-        return self.preserved.pop((chunk, step), None) or self._current(chunk, step)
-
-    def _current(self, chunk: int, step: int) -> list[Array]:
-        return [self.entries[chunk].values[step % 2], *self.entries[chunk].state]
+        return self.preserved.pop((chunk, step), None) or self.entries[chunk].saved

@@ -9,7 +9,7 @@ from dtrain.kernels.protocol import Array
 from dtrain.layers.shapes import Shape
 from dtrain.net.parts import Bridge
 from dtrain.plan.hosts import WORKER, Process
-from dtrain.plan.memory import ArenaLayout
+from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
 
 
@@ -20,8 +20,10 @@ class Bridges:
     has released it. That also keeps a sender from running ahead.
     """
 
-    def __init__(self, worker: int, mailbox: Mailbox, layout: ArenaLayout) -> None:
-        self.worker, self.mailbox, self.layout = worker, mailbox, layout
+    def __init__(self, worker: int, mailbox: Mailbox, plan: Plan) -> None:
+        self.worker, self.mailbox, self.layout = worker, mailbox, plan.layout
+        self.group = worker // plan.hosts.workers_per_group
+        self.members = plan.hosts.workers_of(self.group)
         self.arrived: set[int] = set()  # By offset.
         self.sent_to: set[int] = set()  # In this pass.
         self.received_from: set[int] = set()
@@ -32,12 +34,13 @@ class Bridges:
 
     def link(self, phase: str, bridge: Bridge, micro_batch: int) -> "_End":
         tensor, gradient = (
-            self.layout.bridge(phase, bridge, micro_batch, is_gradient)
+            self.layout.bridge(phase, bridge, micro_batch, is_gradient, self.group)
             for is_gradient in (False, True)
         )
-        if bridge.sender == self.worker:
-            return _End(self, bridge.receiver, outgoing=tensor, incoming=gradient)
-        return _End(self, bridge.sender, outgoing=gradient, incoming=tensor)
+        sender, receiver = self.members[bridge.sender], self.members[bridge.receiver]
+        if sender == self.worker:
+            return _End(self, receiver, outgoing=tensor, incoming=gradient)
+        return _End(self, sender, outgoing=gradient, incoming=tensor)
 
     def send(self, peer: int, offset: int, tensor: Array) -> None:
         process = Process(WORKER, peer)

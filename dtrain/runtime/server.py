@@ -7,103 +7,157 @@ from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
 from dtrain.kernels.protocol import Kernels
 from dtrain.plan.chunks import teams
-from dtrain.plan.hosts import WORKER, Process
+from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Beat, Envelope, Setup
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps import shard
 from dtrain.ps.batching import Batcher
 from dtrain.ps.table import Table
-from dtrain.runtime.calendar import is_cut
+from dtrain.runtime.calendar import NEVER, is_cut
+from dtrain.runtime.dealing import DEALER, run_dealer
+from dtrain.runtime.reconciler import Reconciler
 
 
 class Server:
     def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
         self.plan, self.number, self.kernels, self.control = plan, number, kernels, control
-        self.chunks = chunks = plan.chunks_of(number)
-        self.readers = {n: teams(c.readers, number, plan.hosts) for n, c in chunks.items()}
-        self.teams = {n: teams(c.contributors, number, plan.hosts) for n, c in chunks.items()}
+        self.chunks, hosts = plan.chunks_of(number), plan.hosts
+        self.groups = hosts.served_by(number // hosts.servers_per_group)
+        # By worker group, counted among those that it serves, and then by chunk.
+        served = [plan.chunks_for(group) for group in self.groups]
+        self.readers = [
+            {n: teams(s[n].readers, number, hosts) for n in self.chunks} for s in served
+        ]
+        self.teams = [
+            {n: teams(s[n].contributors, number, hosts) for n in self.chunks} for s in served
+        ]
         self.batcher = Batcher(plan.chunks, self._send_values, self._is_near)
+        self.reconciler: Reconciler | None = None
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
-        self.mailbox, self.first_step = mailbox, setup.first_step
+        plan, step = self.plan, setup.first_step
+        self.mailbox, self.first_step, self.newest_batch = mailbox, step, step
         mailbox.handlers[Header.GRADIENTS] = self._on_gradients
-        if setup.keep:
-            return
-        self.table = Table(self.plan, self.number, mailbox.arena, self.kernels)
-        self.table.initialise(setup.first_step, skipped=set(setup.loaded))
-        self.shard = shard.Shard(
-            {n: chunk.contributors for n, chunk in self.chunks.items() if chunk.contributors},
-            len(self.plan.hosts.workers),
-            setup.first_step,
-            self.plan.job.train_steps,
-            partial(is_cut, self.plan.job),
-        )
+        if not setup.keep:
+            self.table = Table(plan, self.number, mailbox.arena, self.kernels, step)
+            self.table.initialise(skipped=set(setup.loaded))
+            if plan.hosts.server_groups > 1:
+                self.reconciler = Reconciler(plan, self.number, self.table, self.control, step)
+        if not setup.keep or self.reconciler:  # Its copies start again from the anchors.
+            self.shard = shard.Shard(
+                {n: chunk.contributors for n, chunk in self.chunks.items() if chunk.contributors},
+                plan.hosts.workers_per_group,
+                step,
+                NEVER if self.reconciler else plan.job.train_steps,
+                (lambda _: False) if self.reconciler else partial(is_cut, plan.job),
+                len(self.groups),
+            )
+
+    @property
+    def keeper(self) -> "Server | Reconciler":
+        """Whose shard the checkpoints are cut from."""
+        return self.reconciler or self
 
     def run(self) -> None:
-        for number, chunk in self.chunks.items():
-            if not chunk.contributors:
-                self._publish(number, self.first_step)
-        self._handle(shard.Started(self.first_step))
+        self.start()
         self.mailbox.wait_until(lambda: False, "the launcher")
 
+    def start(self) -> None:
+        if self.plan.hosts.worker_groups > 1 and Process(SERVER, self.number) == DEALER:
+            run_dealer(self.plan, self.mailbox, self.first_step)
+        opening = partial(self._open, self.shard.handle(shard.Started(self.first_step)))
+        if self.reconciler:
+            self.reconciler.start(self.mailbox, self.first_step, opening)
+        else:
+            opening()
+
     def halt(self) -> int:
-        self._handle(shard.Halted())
-        return self.shard.oldest
+        self.keeper.handle(shard.Halted())
+        kept = self.keeper.shard
+        return kept.oldest if kept.repeats else kept.newest
 
     def describe(self) -> Beat:
-        awaited = ", ".join(str(Process(WORKER, w)) for w in sorted(self.shard.awaited_workers()))
+        awaited = ", ".join(
+            str(Process(WORKER, self.plan.hosts.workers_of(group)[rank]))
+            for served, group in enumerate(self.groups)
+            for rank in sorted(self.shard.awaited_workers(served))
+        )
         step = self.shard.oldest
         return Beat(step=step, progress=step, waiting_for=awaited or "the launcher")
 
     def obey(self, message: Message) -> None:
-        order = message.envelope
+        order, handle, kept = message.envelope, self.keeper.handle, self.keeper.shard
         match order.WhichOneof("body"):
             case "load":
-                self.table.load(order.load, self.first_step, message.payload)
+                self.table.load(order.load, message.payload)
                 self.control.send(Envelope(is_reply=True))
             case "hold":
-                self._handle(shard.Limited(self.shard.newest, self.shard.cut))
-                self.control.send(Envelope(held=self.shard.newest))
+                handle(shard.Limited(kept.newest, kept.cut))
+                self.control.send(Envelope(held=kept.newest))
             case "go":
-                self._handle(shard.Limited(order.go.last_step, order.go.cut))
+                handle(shard.Limited(order.go.last_step, order.go.cut))
             case "fetch":
                 arrays = self.table.take(order.fetch.chunk, order.fetch.step)
                 self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
-                self._handle(shard.Fetched([order.fetch.chunk], order.fetch.step))
+                handle(shard.Fetched([order.fetch.chunk], order.fetch.step))
             case "release":
                 for chunk in self.chunks:
                     self.table.take(chunk, order.release)
-                self._handle(shard.Fetched(self.chunks, order.release))
+                handle(shard.Fetched(self.chunks, order.release))
+
+    def handle(self, event: shard.Event) -> None:
+        self._do(self.shard.handle(event))
+
+    def _open(self, actions: list[shard.Action]) -> None:
+        if self.plan.hosts.worker_groups > 1:
+            self.table.level(self.first_step)
+        for number, chunk in self.chunks.items():
+            for group in range(0 if chunk.contributors else len(self.groups)):
+                self._publish(number, self.first_step, group)
+        self._do(actions)
 
     def _on_gradients(self, header: Header) -> None:
+        self.newest_batch = max(self.newest_batch, header.batch)
+        group = self._group_of(header.sender)
         pushed: dict[int, list[int]] = {header.sender: []}
         for chunk in header.chunks:
-            for member in self.teams[chunk][header.sender]:
+            for member in self.teams[group][chunk][header.sender]:
                 pushed.setdefault(member, []).append(chunk)
         for worker, chunks in pushed.items():
-            self._handle(shard.Pushed(worker, header.step, chunks))
+            rank = worker % self.plan.hosts.workers_per_group
+            self.handle(shard.Pushed(rank, header.step, chunks, group))
 
-    def _handle(self, event: shard.Event) -> None:
-        for action in self.shard.handle(event):
+    def _do(self, actions: list[shard.Action]) -> None:
+        for action in actions:
             match action:
                 case shard.Preserve(chunk, step):
                     self.table.preserve(chunk, step)
-                case shard.Apply(chunk, step):
-                    self.table.apply(chunk, step)
-                case shard.Publish(chunk, version):
-                    self._publish(chunk, version)
+                case shard.Apply(chunk, version, turn, group):
+                    step = self.newest_batch if self.reconciler else version
+                    self.table.apply(chunk, version, turn, group, step)
+                    if self.reconciler:
+                        self.reconciler.note_update(chunk)
+                case shard.Publish(chunk, turn, group):
+                    self._publish(chunk, turn, group)
                 case shard.Reached(step):
                     self.control.send(Envelope(reached=step))
         self.batcher.flush()
+        if self.reconciler:
+            self.reconciler.changes.flush()
+
+    def _group_of(self, worker: int) -> int:
+        return worker // self.plan.hosts.workers_per_group - self.groups.start
 
     def _is_near(self, worker: Process) -> bool:
         return self.mailbox.routes[worker].shares_arena
 
-    def _publish(self, chunk: int, version: int) -> None:
-        for leader in self.readers[chunk]:
-            self.batcher.add(Process(WORKER, leader), version, chunk)
+    def _publish(self, chunk: int, turn: int, group: int) -> None:
+        self.table.pack(chunk, turn, group)
+        for leader in self.readers[group][chunk]:
+            self.batcher.add(Process(WORKER, leader), turn, chunk)
 
-    def _send_values(self, worker: Process, version: int, chunks: list[int]) -> None:
-        header = Header(kind=Header.VALUES, sender=self.number, step=version, chunks=chunks)
-        self.mailbox.send(worker, header, [self.table.span(chunk, version) for chunk in chunks])
+    def _send_values(self, worker: Process, turn: int, chunks: list[int]) -> None:
+        header = Header(kind=Header.VALUES, sender=self.number, step=turn, chunks=chunks)
+        group = self._group_of(worker.number)
+        self.mailbox.send(worker, header, [self.table.span(n, turn, group) for n in chunks])

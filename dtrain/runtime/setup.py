@@ -24,4 +24,6 @@ def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
 def unpack_plan(setup: Setup) -> Plan:
     surveys = map(Survey.from_json, setup.surveys)
     model = build_model(setup.job, lambda layer: next(surveys))
-    return make_plan(setup.job, model, Hosts(tuple(setup.worker_hosts), tuple(setup.server_hosts)))
+    groups = setup.job.cluster.nworker_groups, setup.job.cluster.nserver_groups
+    hosts = Hosts(tuple(setup.worker_hosts), tuple(setup.server_hosts), *groups)
+    return make_plan(setup.job, model, hosts)

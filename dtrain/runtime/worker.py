@@ -13,12 +13,15 @@ from dtrain.net.confusion import count_confusion
 from dtrain.net.graph import BatchSizes
 from dtrain.net.model import evaluation_steps
 from dtrain.net.neural_net import NeuralNet
+from dtrain.plan.hosts import SERVER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Beat, Envelope, Setup, Tally
 from dtrain.proto.job_pb2 import kUserAlg
+from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.client import Client
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
+from dtrain.runtime.dealing import Batches
 from dtrain.runtime.stopwatch import WARM_UP_STEPS
 from dtrain.runtime.tables import send_tables
 
@@ -29,16 +32,18 @@ class Worker:
     def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
         self.plan, self.job, self.number = plan, plan.job, number
         self.kernels, self.control = kernels, control
+        self.group, self.rank = divmod(number, plan.hosts.workers_per_group)
         self.passes = 0
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.client = Client(self.plan, self.number, mailbox, setup.first_step)
-        self.bridges = Bridges(self.number, mailbox, self.plan.layout)
+        self.bridges = Bridges(self.number, mailbox, self.plan)
+        self.batches = Batches(self.plan, self.number, mailbox, setup.first_step)
         self.nets = {
             phase: NeuralNet(
                 net,
-                self.number,
+                self.rank,
                 self.plan.model.params,
                 self.client,
                 partial(self.bridges.link, phase),
@@ -64,23 +69,34 @@ class Worker:
 
     def run(self) -> None:
         net, first, last = self.trainer, self.client.step, self.job.train_steps
-        sizes, tally = net.net.graph.full_batch, Tally(phase="train")
-        self._evaluate(first)
-        for step in range(first, min(first + 2, last)):
-            net.prefetch(step, sizes)
-        for step in range(first, last):
+        sizes, tally, batches = net.net.graph.full_batch, Tally(phase="train"), self.batches
+        is_alone = self.plan.hosts.worker_groups == 1
+        while (step := batches.current()) is not None:
+            for coming in batches.coming():
+                net.prefetch(coming, sizes)  # Now, since the servers keep us waiting anyway.
+            self._evaluate(step)
+            self.client.batch, tally.staleness = step, batches.hand.lead(batches.turn)
             self._pass(net, step, sizes, tally, f"step {step + 1}")
             tally.tensor_bytes += self.client.finish_step()
-            if step + 2 < last:
-                net.prefetch(step + 2, sizes)  # Now, since the servers keep us waiting anyway.
-            if step + 1 in (first + WARM_UP_STEPS, last):
+            batches.finish()
+            if batches.turn == WARM_UP_STEPS or batches.is_over:
                 self.control.beat()  # The launcher times the steps between these two.
-            if is_display(self.job, step + 1):
-                self._report(tally)
+            if is_display(self.job, step + 1) or not is_alone:
+                self._report(tally, step + 1)
                 tally = Tally(phase="train")
-            self._evaluate(step + 1)
+        self._retire()
+        if is_alone or (first == last and self.group == 0):
+            self._evaluate(last)
         # Peers may still need what is in our queues; the agent ends us.
         self.mailbox.wait_until(lambda: False, "the end of the job")
+
+    def _retire(self) -> None:
+        """Let this group's servers send their last changes to the other server groups."""
+        hosts = self.plan.hosts
+        if hosts.server_groups > 1 and self.rank == 0:
+            for server in hosts.servers_of(hosts.server_group_of(self.group)):
+                header = Header(kind=Header.RETIRED, step=self.client.step)
+                self.mailbox.send(Process(SERVER, server), header)
 
     def _evaluate(self, step: int) -> None:
         for phase in evaluations_at(self.job, step):
@@ -96,7 +112,7 @@ class Worker:
             if current:
                 self._pass(net, *current, tally, f"the {phase} after step {step}")
         tally.confusion.update(confusion)
-        self._report(tally)
+        self._report(tally, step)
 
     def _pass(
         self, net: NeuralNet | SteeredNet, step: int, sizes: BatchSizes, tally: Tally, when: str
@@ -120,8 +136,8 @@ class Worker:
         if not self.client.changing:  # Nothing else would make it hear the launcher.
             self.mailbox.drain()
 
-    def _report(self, tally: Tally) -> None:
-        mailbox, tally.step = self.mailbox, self.client.step
+    def _report(self, tally: Tally, step: int) -> None:
+        mailbox, tally.step = self.mailbox, step
         tally.network_bytes, tally.network_messages = mailbox.remote_bytes, mailbox.remote_messages
         mailbox.remote_bytes = mailbox.remote_messages = 0
         self.control.send(Envelope(tally=tally))

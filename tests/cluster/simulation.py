@@ -106,7 +106,7 @@ class Worker(Member):
         return self.step
 
     def receive(self, message):
-        self.versions[message.chunk] = max(self.versions[message.chunk], message.version)
+        self.versions[message.chunk] = max(self.versions[message.chunk], message.turn)
 
     def advance(self):
         self.can_go = next(self.work, lambda: False)

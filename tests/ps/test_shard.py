@@ -19,7 +19,7 @@ def shard(contributors, workers, last=10, every=100):
 
 
 def applied(chunk, step):
-    return [Apply(chunk, step), Publish(chunk, step + 1)]
+    return [Apply(chunk, step, step), Publish(chunk, step + 1)]
 
 
 def test_a_chunk_is_applied_once_all_its_contributors_have_pushed():
