@@ -118,6 +118,11 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
     for spec in params.values():
         if spec.is_sparse and job.train_one_batch.alg == kUserAlg:
             raise InputError(f'a user_alg needs all of the table "{spec.name}". {MAKE_DENSE}')
+        if spec.is_sparse and job.cluster.nserver_groups > 1:
+            raise InputError(
+                f'the sparse table "{spec.name}" needs one server group, since several reconcile '
+                "whole params. Set nserver_groups to 1, or sparse: false in the embedding_conf."
+            )
     _require_same_ids(graphs)
     aliases = {
         conf.name: conf.share_from

@@ -76,7 +76,7 @@ class _Cost:
         self.to_own_server = local if set(hosts.workers) <= set(hosts.servers) else network
 
     def param_bytes(self, node: Node) -> int:
-        return sum(self.params[name].nbytes for name in node.params)
+        return 0 if node.layer.is_sparse else sum(self.params[n].nbytes for n in node.params)
 
     def seconds(self, dims: dict[str, int]) -> float:
         placements = place(self.graph, self.workers, None, dims)
@@ -105,6 +105,8 @@ class _Cost:
         return rows * flops / FLOPS_PER_SECOND
 
     def _synchronise(self, node: Node, placement: Placement) -> float:
+        if node.layer.is_sparse:  # Its few rows cost the same in any plan.
+            return 0
         nbytes = 2 * sum(self.params[n].nbytes for n in node.params if not self.params[n].frozen)
         if placement.dim == BY_ROWS:
             return nbytes / self.to_all_servers.bytes_per_second

@@ -11,6 +11,7 @@ from dtrain.net.model import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import PartitionedNet
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.memory import CACHE_LINE
+from dtrain.plan.stripes import Stripes
 
 # Large enough to hide the cost of a message, small enough to overlap transfer and update.
 MAX_CHUNK_BYTES = 4 << 20
@@ -29,6 +30,8 @@ class Chunk(NamedTuple):
     server: int = 0
     master: int = 0  # The server group that reconciles it.
     is_packed: bool = False  # Whether it travels as bfloat16.
+    # Its number, if it is a share of a sparse table. It then has no `rows`: those travel apart.
+    share: int | None = None
 
     @property
     def wire_bytes(self) -> int:
@@ -39,10 +42,16 @@ def cut_into_chunks(
     params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet], hosts: Hosts, packs: bool
 ) -> list[Chunk]:
     """All chunks, in the order of the params and their rows."""
-    pieces = [piece for segment in _segments(params, nets) for piece in _cut(segment, hosts)]
+    pieces: list[Chunk] = []
+    for segment in _segments(params, nets):
+        if (spec := params[segment.param]).is_sparse:
+            pieces += _shares(segment, spec, hosts.servers_per_group, len(pieces))
+        else:
+            pieces += _cut(segment, hosts)
     load = [[0] * hosts.server_groups for _ in range(hosts.servers_per_group)]
     for number in sorted(range(len(pieces)), key=lambda number: -pieces[number].nbytes):
-        piece = pieces[number]
+        if (piece := pieces[number]).share is not None:
+            continue
         server = min(_candidates(piece, hosts), key=lambda server: sum(load[server]))
         master = load[server].index(min(load[server]))
         load[server][master] += piece.nbytes
@@ -64,6 +73,13 @@ def teams(workers: Iterable[int], server: int, hosts: Hosts) -> dict[int, tuple[
     alone = {worker: (worker,) for worker in by_host.pop(hosts.servers[server], [])}
     joined = {team[server % len(team)]: tuple(team) for team in by_host.values()}
     return dict(sorted((alone | joined).items()))
+
+
+def teams_of(chunk: Chunk, workers: Iterable[int], hosts: Hosts) -> dict[int, tuple[int, ...]]:
+    """A sparse table has no teams, since a leader's word could overtake a member's rows."""
+    if chunk.share is None:
+        return teams(workers, chunk.server, hosts)
+    return {worker: (worker,) for worker in workers}
 
 
 def _keep_in_step(chunks: list[Chunk], workers: int) -> None:
@@ -103,6 +119,12 @@ def _candidates(chunk: Chunk, hosts: Hosts) -> list[int]:
     groups, servers = map(hosts.workers_of, hosts.served_by(0)), hosts.servers_of(0)
     users = {hosts.workers[group[rank]] for group in groups for rank in chunk.readers}
     return [server for server in servers if {hosts.servers[server]} == users] or list(servers)
+
+
+def _shares(table: Chunk, spec: ParamSpec, servers: int, first_server: int) -> Iterator[Chunk]:
+    for share in range(Stripes.of(spec, servers).shares):
+        server = (first_server + share) % servers
+        yield table._replace(rows=range(0), nbytes=0, server=server, share=share)
 
 
 def _cut(segment: Chunk, hosts: Hosts) -> Iterator[Chunk]:

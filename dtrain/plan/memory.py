@@ -9,16 +9,39 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
+from dtrain.net.graph import Graph, Tensor
 from dtrain.net.model import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import Bridge, PartitionedNet
 from dtrain.plan.hosts import Hosts
+from dtrain.plan.stripes import Stripes
 
 CACHE_LINE = 64
+PLACE_BYTES = 8
 
 
 class Span(NamedTuple):
     offset: int
     nbytes: int
+
+
+class RowRoom(NamedTuple):
+    """Where some rows of a sparse table travel: their places in a share, and their vectors."""
+
+    offset: int
+    capacity: int
+    row_bytes: int
+
+    def places(self, count: int) -> Span:
+        assert count <= self.capacity
+        return Span(self.offset, count * PLACE_BYTES)
+
+    def vectors(self, count: int) -> Span:
+        start = self.offset + _round_up(self.capacity * PLACE_BYTES, CACHE_LINE)
+        return Span(start, count * self.row_bytes)
+
+    @property
+    def nbytes(self) -> int:
+        return _round_up(sum(self.vectors(self.capacity)) - self.offset, CACHE_LINE)
 
 
 class ArenaLayout:
@@ -28,7 +51,10 @@ class ArenaLayout:
         self.params = params
         self._rows = cache(self._find_rows)
         self.size = self.largest_tensor = 0
-        self._offsets = {name: self._reserve(spec.nbytes) for name, spec in params.items()}
+        self._offsets = {
+            name: self._reserve(0 if spec.is_sparse else spec.nbytes)
+            for name, spec in params.items()
+        }
         # A server writes the next value beside the one that workers may still be reading.
         self._model_bytes = _round_up(self.size, mmap.PAGESIZE)
         self._first_gradient = 2 * hosts.worker_groups
@@ -47,6 +73,21 @@ class ArenaLayout:
                         self._bridges[key] = self._reserve(nbytes)
         self._bridge_bytes = self.size - first_bridge
         self.size = first_bridge + self._bridge_bytes * hosts.worker_groups
+        self.stripes = {
+            name: Stripes.of(spec, hosts.servers_per_group)
+            for name, spec in params.items()
+            if spec.is_sparse
+        }
+        self._rooms: dict[str, RowRoom] = {}  # The first of each table's.
+        for name, stripes in self.stripes.items():
+            most = max(_look_ups(net.graph, params[name]) for net in nets.values())
+            room = RowRoom(0, min(most, stripes.size(0)), params[name].row_size * FLOAT_BYTES)
+            self._rooms[name] = room._replace(offset=self._reserve(room.nbytes))
+            self.size += room.nbytes * (2 * stripes.shares * len(hosts.workers) - 1)
+
+    def room(self, name: str, share: int, worker: int, is_gradient: bool) -> RowRoom:
+        first, number = self._rooms[name], worker * self.stripes[name].shares + share
+        return first._replace(offset=first.offset + (2 * number + is_gradient) * first.nbytes)
 
     def value(self, name: str, rows: range, turn: int, group: int = 0) -> Span:
         return self._rows(2 * group + turn % 2, name, rows)
@@ -73,7 +114,7 @@ class ArenaLayout:
         return offset + group * self._bridge_bytes
 
     def _find_rows(self, copy: int, name: str, rows: range) -> Span:
-        row_bytes = self.params[name].row_size * FLOAT_BYTES
+        row_bytes = 0 if name in self.stripes else self.params[name].row_size * FLOAT_BYTES
         start = copy * self._model_bytes + self._offsets[name]
         return Span(start + rows.start * row_bytes, len(rows) * row_bytes)
 
@@ -81,6 +122,16 @@ class ArenaLayout:
         offset, self.largest_tensor = self.size, max(self.largest_tensor, nbytes)
         self.size += _round_up(max(nbytes, 1), CACHE_LINE)  # An offset names its tensor.
         return offset
+
+
+def _look_ups(graph: Graph, table: ParamSpec) -> int:
+    """The ids that a whole batch looks up."""
+    rows = graph.rows(graph.full_batch, 0, 1)
+    return sum(
+        rows[Tensor(node.name)].total * node.shapes[0][0] // table.row_size
+        for node in graph.nodes.values()
+        if table.name in node.params
+    )
 
 
 def _round_up(size: int, unit: int) -> int:

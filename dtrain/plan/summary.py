@@ -130,7 +130,15 @@ def _server(plan: Plan, server: int) -> dict[str, Any]:
     chunks, states = plan.chunks_of(server).values(), len(state_names(plan.job.updater))
     hosts, group = plan.hosts, server // plan.hosts.servers_per_group
 
+    def held(chunk: Chunk) -> int:
+        if chunk.share is None:
+            return chunk.nbytes
+        spec, stripes = plan.model.params[chunk.param], plan.layout.stripes[chunk.param]
+        return spec.nbytes // stripes.rows * stripes.size(chunk.share)
+
     def memory(chunk: Chunk) -> int:
+        if chunk.share is not None:
+            return held(chunk) * (1 + states * bool(chunk.contributors))
         served = len(hosts.served_by(group))
         if not chunk.contributors:
             return served * chunk.nbytes
@@ -147,6 +155,6 @@ def _server(plan: Plan, server: int) -> dict[str, Any]:
         "group": group,
         "host": plan.hosts.servers[server],
         "chunks": len(chunks),
-        "param_bytes": sum(chunk.nbytes for chunk in chunks),
+        "param_bytes": sum(map(held, chunks)),
         "memory_bytes": sum(map(memory, chunks)),
     }

@@ -20,6 +20,9 @@ class Header(_message.Message):
         RETIRED: _ClassVar[Header.Kind]
         CHANGES: _ClassVar[Header.Kind]
         ANCHORS: _ClassVar[Header.Kind]
+        PULL: _ClassVar[Header.Kind]
+        ROWS: _ClassVar[Header.Kind]
+        ROW_GRADIENTS: _ClassVar[Header.Kind]
     GRADIENTS: Header.Kind
     VALUES: Header.Kind
     TENSOR: Header.Kind
@@ -29,6 +32,9 @@ class Header(_message.Message):
     RETIRED: Header.Kind
     CHANGES: Header.Kind
     ANCHORS: Header.Kind
+    PULL: Header.Kind
+    ROWS: Header.Kind
+    ROW_GRADIENTS: Header.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]

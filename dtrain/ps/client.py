@@ -13,7 +13,7 @@ import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
-from dtrain.plan.chunks import teams
+from dtrain.plan.chunks import teams_of
 from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
@@ -107,7 +107,7 @@ class Client:
     def _team(self, number: int, workers: tuple[int, ...]) -> tuple[Process, list[int]]:
         """Whom this worker deals with for a chunk, and whom it speaks for."""
         server = self.chunks[number].server
-        found = teams(workers, server, self.plan.hosts)
+        found = teams_of(self.chunks[number], workers, self.plan.hosts)
         leader = next(leader for leader, team in found.items() if self.worker in team)
         if leader != self.worker:
             return Process(WORKER, leader), []

@@ -18,6 +18,9 @@ from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Updater
 from dtrain.plan.stripes import Stripes
 
+# A checkpoint's old rows may take this much of a share, or this many bytes if that is more.
+KEPT_SHARE, KEPT_BYTES = 1 / 16, 64 << 20
+
 # Distinct rows in ascending order, and a vector for each.
 RowVectors = tuple[Array, Array]
 
@@ -126,6 +129,13 @@ class Share:
         if self.overwritten and self.overwritten.step == step:
             self.overwritten.restore(places, arrays)
         return arrays
+
+    def is_burdened_by(self, step: int | None) -> bool:
+        """Whether it keeps as many old rows for this step's checkpoint as it may."""
+        if not (kept := self.overwritten) or kept.step != step:
+            return False
+        row_bytes = sum(array[0].nbytes for array in self.arrays)
+        return kept.count > max(len(kept.slots) * KEPT_SHARE, KEPT_BYTES / row_bytes)
 
     def is_last(self, stripe: int) -> bool:
         return stripe == self.stripes.numbers(self.number)[-1]

@@ -63,7 +63,7 @@ class Table:
 
     def initialise(self, skipped: Collection[str]) -> None:
         for entry in self.entries.values():
-            if (spec := entry.spec).name not in skipped:
+            if (spec := entry.spec).name not in skipped and not spec.is_sparse:
                 key, out = random_key(self.seed, "init", spec.name), entry.latest
                 initialise(self.kernels, out, spec.init, spec.shape, key, entry.first_element)
 

@@ -120,7 +120,8 @@ def start_stopwatch(
 
 def _time_details(watch: Stopwatch, role: Server | Worker, plan: Plan, mailbox: Mailbox) -> None:
     if isinstance(role, Server):
-        watch.time(role.table, "apply", lambda chunk, *_: ("update", plan.chunks[chunk].param))
+        for owner in role.table, role.rows:
+            watch.time(owner, "apply", lambda chunk, *_: ("update", plan.chunks[chunk].param))
     else:
         for phase, net in role.nets.items():
             watch.time(net, "forward", _layer_labels("forward" if phase == "train" else phase))

@@ -6,13 +6,14 @@ from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
 from dtrain.kernels.protocol import Kernels
-from dtrain.plan.chunks import teams
+from dtrain.plan.chunks import teams_of
 from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Beat, Envelope, Setup
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps import shard
 from dtrain.ps.batching import Batcher
+from dtrain.ps.row_server import RowServer
 from dtrain.ps.table import Table
 from dtrain.runtime.calendar import NEVER, is_cut
 from dtrain.runtime.dealing import DEALER, run_dealer
@@ -27,19 +28,22 @@ class Server:
         # By worker group, counted among those that it serves, and then by chunk.
         served = [plan.chunks_for(group) for group in self.groups]
         self.readers = [
-            {n: teams(s[n].readers, number, hosts) for n in self.chunks} for s in served
+            {n: teams_of(s[n], s[n].readers, hosts) for n in self.chunks} for s in served
         ]
         self.teams = [
-            {n: teams(s[n].contributors, number, hosts) for n in self.chunks} for s in served
+            {n: teams_of(s[n], s[n].contributors, hosts) for n in self.chunks} for s in served
         ]
         self.batcher = Batcher(plan.chunks, self._send_values, self._is_near)
         self.reconciler: Reconciler | None = None
+        self.rows = RowServer(plan, number, kernels)
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         plan, step = self.plan, setup.first_step
         self.mailbox, self.first_step, self.newest_batch = mailbox, step, step
         mailbox.handlers[Header.GRADIENTS] = self._on_gradients
+        self.rows.join(mailbox)
         if not setup.keep:
+            self.rows.start_anew(step, skipped=set(setup.loaded))
             self.table = Table(plan, self.number, mailbox.arena, self.kernels, step)
             self.table.initialise(skipped=set(setup.loaded))
             if plan.hosts.server_groups > 1:
@@ -89,6 +93,9 @@ class Server:
     def obey(self, message: Message) -> None:
         order, handle, kept = message.envelope, self.keeper.handle, self.keeper.shard
         match order.WhichOneof("body"):
+            case "load" if order.load in self.rows.shares:
+                self.rows.shares[order.load].load(order.stripe, message.payload)
+                self.control.send(Envelope(is_reply=True))
             case "load":
                 self.table.load(order.load, message.payload)
                 self.control.send(Envelope(is_reply=True))
@@ -97,11 +104,19 @@ class Server:
                 self.control.send(Envelope(held=kept.newest))
             case "go":
                 handle(shard.Limited(order.go.last_step, order.go.cut))
+            case "fetch" if order.fetch.chunk in self.rows.shares:
+                chunk, step = order.fetch.chunk, order.fetch.step
+                arrays = self.rows.take(chunk, order.stripe, step)
+                self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
+                if self.rows.shares[chunk].is_last(order.stripe):
+                    self.rows.release([chunk], step)
+                    handle(shard.Fetched([chunk], step))
             case "fetch":
                 arrays = self.table.take(order.fetch.chunk, order.fetch.step)
                 self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
                 handle(shard.Fetched([order.fetch.chunk], order.fetch.step))
             case "release":
+                self.rows.release(self.chunks, order.release)
                 for chunk in self.chunks:
                     self.table.take(chunk, order.release)
                 handle(shard.Fetched(self.chunks, order.release))
@@ -131,6 +146,10 @@ class Server:
     def _do(self, actions: list[shard.Action]) -> None:
         for action in actions:
             match action:
+                case shard.Preserve(chunk, step) if chunk in self.rows.shares:
+                    self.rows.shares[chunk].preserve(step)
+                case shard.Apply(chunk, version, _, group) if chunk in self.rows.shares:
+                    self.rows.apply(chunk, version, group)
                 case shard.Preserve(chunk, step):
                     self.table.preserve(chunk, step)
                 case shard.Apply(chunk, version, turn, group):

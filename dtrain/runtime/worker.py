@@ -19,9 +19,11 @@ from dtrain.proto.control_pb2 import Beat, Envelope, Setup, Tally
 from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.client import Client
+from dtrain.ps.row_client import RowClient
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
 from dtrain.runtime.dealing import Batches
+from dtrain.runtime.scores import add_score
 from dtrain.runtime.stopwatch import WARM_UP_STEPS
 from dtrain.runtime.tables import send_tables
 
@@ -38,6 +40,9 @@ class Worker:
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox = mailbox
         self.client = Client(self.plan, self.number, mailbox, setup.first_step)
+        self.rows = RowClient(
+            self.plan, self.number, mailbox, self.kernels, lambda: self.client.step
+        )
         self.bridges = Bridges(self.number, mailbox, self.plan)
         self.batches = Batches(self.plan, self.number, mailbox, setup.first_step)
         self.nets = {
@@ -49,6 +54,7 @@ class Worker:
                 partial(self.bridges.link, phase),
                 self.kernels,
                 self.job.seed,
+                self.rows.tables,
             )
             for phase, net in self.plan.nets.items()
         }
@@ -125,13 +131,10 @@ class Worker:
         batch = step - self.job.step if tally.phase == "train" else step
         send_tables(self.control, self.nets[tally.phase], sizes, batch)
         for name, score in scores.items():
-            total = tally.scores[name]
-            total.loss += score.loss
-            total.correct += score.correct
-            total.rows += score.rows
+            add_score(tally.scores[name], score)
         tally.passes += 1
         tally.samples += max(sizes)
-        tally.tensor_bytes += self.bridges.finish_pass()
+        tally.tensor_bytes += self.bridges.finish_pass() + self.rows.finish_pass()
         self.passes += 1
         if not self.client.changing:  # Nothing else would make it hear the launcher.
             self.mailbox.drain()

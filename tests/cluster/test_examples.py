@@ -16,8 +16,9 @@ pytestmark = pytest.mark.slow
 
 CONF = Path(__file__).parents[2] / "conf"
 # These need a text or each other's results, so test_sequences.py trains them.
+# test_sparse.py trains clicks.
 SEQUENCES = {"char_rnn", "rbm1", "rbm2", "rbm3", "autoencoder"}
-JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - {"cluster"})
+JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - {"cluster", "clicks"})
 OF_PYTHON = {"callback": "noisy", "user_code": "prelu"}  # And the layer that ONNX cannot hold.
 LARGE = {"alexnet", "resnet18", "vgg"}
 

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.clicks import click_job, write_clicks
+from tests.jobs import assert_close
+
+pytestmark = pytest.mark.root
+
+
+def test_rows_cross_the_network(remote, testbed):
+    write_clicks(remote.folder / "train.csv", 53, 0)
+    write_clicks(remote.folder / "test.csv", 23, 1)
+    job = click_job(remote.folder)
+    hosts = '{name: "h1" workers: 2 servers: 1}, {name: "h2" workers: 0 servers: 1}'
+    run = remote.train(job, f"cluster.host=[{hosts}]", f"cluster.ssh_config={testbed.ssh_config}")
+    assert_close(run.params, remote.train(job).params, 1e-5)
+    assert 0 < run.lines()[-1]["network_bytes_per_step"] < 3000
