@@ -148,7 +148,12 @@ def _start_from(
 
 @click.group()
 def data() -> None:
-    """Make stores of records, and look into them."""
+    """Make stores of records, and look into them.
+
+    \b
+    Example:
+      dtrain data info data/fashion-mnist/train
+    """
 
 
 @data.command()

@@ -11,7 +11,12 @@ takes_cluster = click.argument("cluster", type=click.Path(path_type=Path))
 
 @click.group()
 def hosts() -> None:
-    """Prepare and examine a cluster's hosts."""
+    """Prepare and examine a cluster's hosts.
+
+    \b
+    Example:
+      dtrain hosts setup cluster.conf && dtrain hosts check cluster.conf
+    """
 
 
 @hosts.command()

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dtrain.cli import data, generate, hosts, jobs, models, runs
+from dtrain.cli import completion, data, generate, hosts, jobs, models, reports, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -31,10 +31,13 @@ for command in (
     jobs.plan,
     runs.status,
     runs.stop,
+    reports.report,
+    reports.tensorboard,
     models.evaluate,
     models.predict,
     models.export,
     generate.generate,
+    completion.completion,
 ):
     dtrain.add_command(command)
 
@@ -42,7 +45,7 @@ for command in (
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only idle.
     try:
-        sys.exit(dtrain(standalone_mode=False))
+        sys.exit(dtrain(prog_name="dtrain", standalone_mode=False))
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)

@@ -1,7 +1,9 @@
 """Commands that take a workspace."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -14,21 +16,44 @@ takes_workspace = click.argument("workspace", type=click.Path(path_type=Path))
 @takes_workspace
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def status(workspace: Path, as_json: bool) -> None:
-    """Show a run's state, step and processes.
+    """Show how far a run is, what each process is doing, and whom a stall waits for.
 
     \b
     Example:
+      dtrain status runs/lenet
       dtrain status runs/lenet --json
     """
     found = Workspace(workspace).status()
     if as_json:
         click.echo(json.dumps(found))
         return
-    click.echo(f"{found['state']} at step {found['step']:,}")
+    total = f" of {found['train_steps']:,}" if "train_steps" in found else ""
+    click.echo(f"{found['state']} at step {found['step']:,}{total}")
+    if stall := found.get("stall"):
+        click.echo("Nothing has moved for {seconds} s. Waiting for {waiting_for}.".format(**stall))
     if "error" in found:
         click.echo(found["error"])
-    for process in found["processes"]:
-        click.echo("{role:6} {index:<3} pid {pid:<8} {host}".format(**process))
+    if found["processes"]:
+        _print_processes(found["processes"])
+
+
+def _print_processes(processes: list[dict[str, Any]]) -> None:
+    from rich.filesize import decimal
+
+    from dtrain.cli.tables import print_table
+
+    forms: dict[str, Callable[[Any], str]] = {
+        "pid": str,
+        "step": "{:,}".format,
+        "memory_bytes": decimal,
+        "waiting": "{:.0%}".format,
+    }
+    rows = (
+        [f"{process['role']} {process['index']}", process["host"], process.get("doing", "")]
+        + [form(process[name]) if name in process else "" for name, form in forms.items()]
+        for process in processes
+    )
+    print_table(("process", "host", "doing"), ("pid", "step", "memory", "waiting"), rows)
 
 
 @click.command()

@@ -12,6 +12,7 @@ import socket
 import sys
 
 from dtrain.cluster.errands import Errands, introduce
+from dtrain.comm.footprint import resident_bytes
 from dtrain.comm.lifetime import die_with_parent
 from dtrain.comm.pipe import BEAT_SECONDS, Message, read_message, write_message
 from dtrain.errors import DtrainError
@@ -71,7 +72,8 @@ class Agent:
     async def _beat(self) -> None:
         # Counting beats rather than reading a clock forgives a pause of the whole machine.
         while self.silence <= self.patience:
-            write_message(self.reports, Envelope(beat=Beat(progress=self.errands.progress)))
+            beat = Beat(progress=self.errands.progress, memory_bytes=resident_bytes())
+            write_message(self.reports, Envelope(beat=beat))
             await asyncio.sleep(BEAT_SECONDS)
             self.silence += BEAT_SECONDS
         print(f"The launcher was silent for {self.patience:g} s.", file=sys.stderr)

@@ -66,7 +66,15 @@ class Crew:
     def name(self, process: Process) -> str:
         return f"{process} on {self.fleet.links[self.hosts.of(process)].name}"
 
-    def listing(self) -> list[dict[str, Any]]:
+    def machines(self) -> dict[int, dict[str, Any]]:
+        fleet = self.fleet
+        return {
+            n: {"host": fleet.links[n].name, "cores": fleet.hosts[n].cores} for n in self.hosts.used
+        }
+
+    def listing(
+        self, vitals: Callable[[Process], dict[str, Any]] = lambda _: {}
+    ) -> list[dict[str, Any]]:
         fleet = self.fleet
         agents = {Process(AGENT, n): h.pid for n, h in fleet.hellos.items() if fleet.is_up(n)}
         members = {p: self.pids[p] for p in self.hosts.processes if self.pids.get(p)}
@@ -76,6 +84,7 @@ class Crew:
                 "index": process.number,
                 "host": fleet.links[self.hosts.of(process)].name,
                 "pid": pid,
+                **vitals(process),
             }
             for process, pid in (members | agents).items()
         ]
@@ -104,6 +113,7 @@ class Crew:
             if process.role == AGENT and self._errands_done.get(host) != envelope.beat.progress:
                 self._errands_done[host] = envelope.beat.progress
                 self.watchdog.progressed()
+            self.on_report(process, message)
         elif envelope.is_reply:
             self.watchdog.progressed()
         elif body == "started":

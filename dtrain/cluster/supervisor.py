@@ -19,7 +19,9 @@ from dtrain.cluster.muster import Muster
 from dtrain.cluster.origin import Origin
 from dtrain.cluster.output_files import OutputFiles
 from dtrain.cluster.profiles import Profiles
+from dtrain.cluster.recorder import Recorder
 from dtrain.cluster.recoveries import Recoveries
+from dtrain.cluster.stalls import Stalls
 from dtrain.cluster.transfer import load_params
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
@@ -71,6 +73,8 @@ class Supervisor:
         self.muster = Muster(job, self.crew, observer.notice)
         self.archive = Archive(job, model, origin, journal, observer.notice)
         self.recoveries = Recoveries(journal, observer.notice, launched_at)
+        self.recorder = Recorder(journal.workspace, origin.step, launched_at)
+        self.stalls = Stalls(self.crew.watchdog, self.crew.name, observer.notice)
         self.ledger = Ledger(job, model.graphs, origin.step)
         self.files = OutputFiles(job, model, origin.step)
         self.conductor = Conductor(
@@ -98,6 +102,8 @@ class Supervisor:
             await asyncio.gather(*tasks, return_exceptions=True)
             await self.crew.fleet.close()
             self.files.close()
+            self.recorder.write()
+            self.journal.update_status(stall=None)
         if end.failure:
             raise RunError(end.failure)
         self.journal.flush()
@@ -214,6 +220,7 @@ class Supervisor:
             self.archive.saved_at = time.monotonic()
             self.observer.begin(plan, order.step)
         self.recoveries.end(order)
+        self.recorder.begin(plan, order.step, self.crew.machines())
         state = "stopping" if self.conductor.stopping else "running"
         self.journal.update_status(state=state, step=order.step, processes=self.crew.listing())
 
@@ -226,15 +233,19 @@ class Supervisor:
             await asyncio.sleep(TICK_SECONDS)
             if self.journal.workspace.stop_request.exists():
                 self.stop()
-            if self.conductor.phase is not Phase.TRAINING:
+            is_training, activity = self.conductor.phase is Phase.TRAINING, self.recorder.activity
+            awaited = sorted(self.conductor.running if is_training else self.conductor.awaited)
+            self.journal.update_status(stall=self.stalls.check(awaited, activity))
+            if not is_training:
                 continue
             if self.archive.take_turn():
                 self.tell(events.CheckpointWanted())
             beats = self.crew.watchdog.beats
             steps = [beat.step for process, beat in beats.items() if process.role == WORKER]
             step = max(self.journal.status["step"], min(steps, default=0))
-            self.journal.update_status(step=step)
+            self.journal.update_status(step=step, processes=self.crew.listing(activity.vitals))
             self.observer.advance(step)
+            self.recorder.tick()
 
     def _on_stall(self, report: str) -> None:
         if self.conductor.phase is Phase.TRAINING:
@@ -245,6 +256,8 @@ class Supervisor:
 
     def _on_report(self, process: Process, message: Message) -> None:
         match (report := message.envelope).WhichOneof("body"):
+            case "beat":
+                self.recorder.activity.add(process, report.beat)
             case "notice":
                 self.observer.notice(report.notice)
             case "preempted":
@@ -264,9 +277,11 @@ class Supervisor:
                 self._write_outputs(process, message)
             case "tally":
                 self._write_outputs(process, message)
+                self.recorder.add_tally(report.tally)
                 seconds = time.monotonic() - self.launched_at
                 if line := self.ledger.add(process.number, report.tally, seconds):
                     self.journal.add_line(line)
+                    self.recorder.add_line(line)
                     self.observer.record(line)
                     if line["phase"] == "validate" and self._ends_early(line["step"]):
                         self.ledger.shorten()

@@ -23,6 +23,10 @@ class Workspace:
         self.model = root / "model.safetensors"
         self.recoveries = root / "recoveries.jsonl"
         self.trace = root / "trace.json"
+        self.activity = root / "activity.json"
+        self.picture = root / "placement.svg"
+        self.report = root / "report.html"
+        self.events = root / "tensorboard"
         self.logs = root / "logs"
         self.status_file = root / "status.json"
         self.stop_request = root / ".stop"
@@ -96,7 +100,7 @@ class Workspace:
             raise InputError(f"{self.root} holds no run. Name the workspace that `launch` printed.")
         status: dict[str, Any] = json.loads(self.status_file.read_bytes())
         if not in_use and status["state"] in ("starting", "running", "recovering", "stopping"):
-            status.update(state="killed", processes=[])
+            status.update(state="killed", processes=[], stall=None)
         return status
 
     def stop(self) -> bool:

@@ -1,0 +1,82 @@
+"""Commands that show a run outside the terminal."""
+
+import time
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from dtrain.cli.runs import takes_workspace
+from dtrain.cluster.workspace import Workspace
+from dtrain.errors import InputError
+
+FOLLOW_SECONDS = 1
+
+
+@click.command()
+@click.argument(
+    "workspaces", nargs=-1, required=True, metavar="WORKSPACE...", type=click.Path(path_type=Path)
+)
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.html",
+    help="Write the page there, instead of report.html in the first workspace.",
+)
+def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
+    """Draw a run, or compare several, on one page that works offline.
+
+    It also says what limits each run, and what to try. A run may still be going on.
+
+    \b
+    Example:
+      dtrain report runs/lenet
+      dtrain report runs/slow runs/fast --output compared.html
+    """
+    from dtrain.report.record import read_record
+
+    records = [read_record(root) for root in workspaces]
+    if output and output.suffix.lower() not in (".html", ".htm") and output.is_file():
+        raise InputError(f"the page would overwrite {output}. Give a name that ends in .html.")
+    from dtrain.data.replacing import replacing
+    from dtrain.report.page import labelled, render, verdict_of
+
+    runs, output = labelled(records), output or Workspace(workspaces[0]).report
+    page = render(runs)
+    with replacing(output) as draft:
+        draft.write_text(page, "utf-8", "replace")
+    for label, record in runs.items():
+        verdict = verdict_of(record)
+        click.echo(f"{label}: " * (len(runs) > 1) + f"{verdict.finding} {verdict.advice}")
+    click.echo(f"report: {output}")
+
+
+@click.command()
+@takes_workspace
+@click.option("--follow", is_flag=True, help="Go on writing until the run ends.")
+def tensorboard(workspace: Path, follow: bool) -> None:
+    """Write a run's metrics as event files for TensorBoard.
+
+    \b
+    Example:
+      dtrain tensorboard runs/lenet --follow &
+      tensorboard --logdir runs
+    """
+    if not find_spec("tensorboard"):
+        raise InputError(
+            'this needs the tensorboard extra. Run `pip install ".[tensorboard]"` in dtrain\'s '
+            "folder, or `pip install tensorboard`."
+        )
+    from dtrain.report.events import Events
+    from dtrain.report.record import read_record
+
+    folder = Workspace(workspace)
+    with closing(Events(folder.events)) as events:
+        while follow and folder.is_in_use():
+            events.add(read_record(workspace))
+            time.sleep(FOLLOW_SECONDS)
+        events.add(read_record(workspace))
+    if not events.steps:
+        raise InputError(f"{workspace} has no metrics yet. Use --follow while the run goes on.")
+    click.echo(f"events: {folder.events}")

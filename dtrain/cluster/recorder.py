@@ -1,0 +1,116 @@
+"""Keeps what `dtrain report` needs besides the metrics, in the workspace's activity.json."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from dtrain.cluster.activity import Activity
+from dtrain.cluster.ledger import Line
+from dtrain.cluster.workspace import Workspace
+from dtrain.data.replacing import replacing
+from dtrain.errors import InputError
+from dtrain.net.confusion import MOST_CLASSES, judges
+from dtrain.net.graph import Graph
+from dtrain.plan.picture import draw
+from dtrain.plan.plan import Plan
+from dtrain.plan.summary import summarise
+from dtrain.proto.control_pb2 import Tally
+
+FORMAT_VERSION = 1
+WRITE_SECONDS = 2
+MOST_CELLS = 20_000  # Of a confusion matrix. The fullest are kept.
+MOST_DRAWN_PARTS = 600
+
+
+class Recorder:
+    """Times and traffic are those of the latest plan that trained."""
+
+    def __init__(self, workspace: Workspace, first_step: int, launched_at: float) -> None:
+        self.workspace, self.launched_at = workspace, launched_at
+        self.activity = Activity()
+        self.plan: Plan | None = None
+        self.hosts: Mapping[int, dict[str, Any]] = {}
+        self.is_described = True
+        self.written_at = time.monotonic()
+        self.confusions: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
+        self.kept: dict[str, Any] = {"launches": [], "confusion": {}}
+        with suppress(OSError, ValueError, TypeError):  # A resumed run adds to its record.
+            self.kept |= json.loads(workspace.activity.read_bytes()) if first_step else {}
+        recoveries = workspace.recoveries.read_bytes() if workspace.recoveries.exists() else b""
+        self.launch = {
+            "step": first_step,
+            "date": round(time.time() - (time.monotonic() - launched_at), 3),
+            "earlier_recoveries": recoveries.count(b"\n"),
+        }
+        self.kept["launches"].append(self.launch)
+
+    def begin(self, plan: Plan, step: int, hosts: Mapping[int, dict[str, Any]]) -> None:
+        """An incarnation starts. `hosts` has each one's name and cores."""
+        self.launch.setdefault("trained_from", round(time.monotonic() - self.launched_at, 4))
+        if plan is not self.plan and (step < plan.job.train_steps or "plan" not in self.kept):
+            self.activity, self.hosts, self.is_described = Activity(), hosts, False
+            self.kept["processes"] = []
+        self.plan = plan
+        self.activity.begin(step)
+        self.confusions.clear()
+
+    def add_tally(self, tally: Tally) -> None:
+        if tally.confusion:
+            self.confusions[tally.phase, tally.step].update(dict(tally.confusion))
+
+    def add_line(self, line: Line) -> None:
+        """All tallies of this line have come."""
+        phase, step = line["phase"], line["step"]
+        if self.plan and (counts := self.confusions.pop((phase, step), None)):
+            self.kept["confusion"][phase] = {
+                "step": step,
+                "classes": _class_names(self.plan.model.graphs[phase]),
+                "cells": [[*divmod(c, MOST_CLASSES), n] for c, n in counts.most_common(MOST_CELLS)],
+            }
+
+    def tick(self) -> None:
+        if time.monotonic() > self.written_at + WRITE_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        self.written_at = time.monotonic()
+        with suppress(InputError, OSError):  # No report is worth ending the job for.
+            if self.plan and not self.is_described:
+                self._describe(self.plan)
+            if self.plan and self.hosts:
+                self.kept["processes"] = self._processes(self.plan)
+            with replacing(self.workspace.activity) as draft:
+                draft.write_text(json.dumps(self.kept | {"format_version": FORMAT_VERSION}) + "\n")
+
+    def _describe(self, plan: Plan) -> None:
+        self.kept["name"] = plan.job.name
+        self.kept["plan"] = {
+            "layers": summarise(plan)["layers"],
+            "micro_batches": plan.job.micro_batches,
+        }
+        self.workspace.picture.unlink(missing_ok=True)
+        if len((net := plan.nets["train"]).parts) <= MOST_DRAWN_PARTS:
+            with replacing(self.workspace.picture) as draft:
+                draft.write_text(draw(net), "utf-8")
+        self.is_described = True
+
+    def _processes(self, plan: Plan) -> list[dict[str, Any]]:
+        return [
+            {
+                "role": process.role,
+                "index": process.number,
+                **self.hosts[plan.hosts.of(process)],
+                **vars(self.activity.usage[process]),
+            }
+            for process in plan.hosts.processes
+        ]
+
+
+def _class_names(graph: Graph) -> list[str]:
+    judge = judges(graph)[0]
+    above = graph.ancestry(graph.nodes[judge.name].sources[1].node)
+    names = next((layer.class_names for layer in graph.inputs if layer.name in above), ())
+    return [names[n] if n < len(names) else str(n) for n in range(judge.classes)]

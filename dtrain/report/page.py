@@ -1,0 +1,143 @@
+"""The report: what all runs share on one page, and then each run by itself."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import timedelta
+from importlib.resources import files
+from itertools import cycle
+from pathlib import Path
+from statistics import fmean
+
+from dtrain.cluster.ledger import Line
+from dtrain.display import counted, scores
+from dtrain.plan.hosts import SERVER, WORKER
+from dtrain.report import charts
+from dtrain.report.charts import Curve
+from dtrain.report.details import details
+from dtrain.report.markup import Markup, card, key, table, tag
+from dtrain.report.record import Record, refusing_damage, throughput
+from dtrain.report.verdict import Verdict, judge
+from dtrain.version import VERSION
+
+COLOURS = "#1f6fc5", "#d9650d", "#1b8a5a", "#8e4ec6", "#b8860b", "#0e8fa3", "#c2408f", "#5b6570"
+DASHES = {"train": "solid", "test": "dashed", "validate": "dotted"}
+MOST_POINTS = 400
+# The page runs no script and fetches nothing, and the browser is told to hold it to that.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+def verdict_of(record: Record) -> Verdict:
+    with refusing_damage(record.root):
+        return judge(record.members, record.layers, record.micro_batches)
+
+
+def labelled(records: Sequence[Record]) -> dict[str, Record]:
+    """By their folders, without the part that all have in common."""
+    roots = [record.root.resolve() for record in records]
+    common = Path(os.path.commonpath([root.parent for root in roots]))
+    return {str(root.relative_to(common)): r for root, r in zip(roots, records, strict=True)}
+
+
+def render(runs: Mapping[str, Record]) -> str:
+    first = next(iter(runs.values()))
+    title = first.name if len(runs) == 1 else f"{len(runs)} runs compared"
+    with refusing_damage(first.root if len(runs) == 1 else Path("one of the workspaces")):
+        progress = tag("div", *_progress(runs), class_="cards")
+        if len(runs) == 1:
+            body = [*_summary(first), progress, *details(first)]
+        else:
+            body = [tag("div", card("Runs", _comparison(runs), is_wide=True), class_="cards")]
+            body.append(progress)
+            for label, record in runs.items():
+                heading = label if label == record.name else f"{label}: {record.name}"
+                body += [tag("h2", heading), *_summary(record), *details(record)]
+    head = tag(
+        "head",
+        tag("meta", charset="utf-8"),
+        tag("meta", **{"http-equiv": "Content-Security-Policy", "content": POLICY}),
+        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        tag("title", f"{title} - dtrain"),
+        tag("style", Markup(files("dtrain.report").joinpath("page.css").read_text("utf-8"))),
+    )
+    main = tag("body", tag("h1", title), *body, tag("footer", f"Made by dtrain {VERSION}"))
+    return f"<!doctype html>\n{tag('html', head, main, lang='en')}\n"
+
+
+def _summary(record: Record) -> Iterator[Markup]:
+    yield tag("ul", *(tag("li", tag("small", n), v) for n, v in _facts(record)), class_="facts")
+    if error := record.status.get("error"):
+        yield tag("p", error, class_="verdict failed")
+    verdict = verdict_of(record)
+    pieces = verdict.advice.split("`")
+    advice = (tag("code", piece) if n % 2 else piece for n, piece in enumerate(pieces))
+    finding = tag("strong", verdict.finding)
+    yield tag("p", finding, " ", *advice, class_="verdict", **{"data-cause": verdict.cause})
+
+
+def _facts(record: Record) -> Iterator[tuple[str, str]]:
+    status, members = record.status, record.members
+    total = f" of {status['train_steps']:,}" if "train_steps" in status else ""
+    yield status["state"], f"step {status['step']:,}{total}"
+    if members:
+        counts = {role: sum(m.process.role == role for m in members) for role in (WORKER, SERVER)}
+        counts["host"] = len({member.host for member in members})
+        yield "cluster", ", ".join(counted(count, noun) for noun, count in counts.items())
+    for phase in DASHES:
+        if lines := record.phase(phase):
+            yield phase, scores(lines[-1]).replace("  ", ", ")
+    if record.lines:
+        yield "time", str(timedelta(seconds=round(max(line["clock"] for line in record.lines))))
+    if rate := throughput(record.phase("train")):
+        yield "speed", f"{rate:,.0f} samples/s"
+
+
+def _comparison(runs: Mapping[str, Record]) -> Markup:
+    facts = {label: list(_facts(record)) for label, record in runs.items()}
+    names = list(dict.fromkeys(name for each in facts.values() for name, _ in each[1:]))
+    rows = (
+        [label, verdict_of(runs[label]).cause, " at ".join(each[0])]
+        + [dict(each).get(name, "") for name in names]
+        for label, each in facts.items()
+    )
+    return table(["run", "limit", "state", *names], [], rows)
+
+
+def _progress(runs: Mapping[str, Record]) -> Iterator[Markup]:
+    for title, metric in (("Loss", "loss"), ("Accuracy", "accuracy")):
+        if drawn := _curves(runs, metric, "step", _mean_of(metric)):
+            yield _curve_card(title, drawn, charts.curves(drawn, "step", metric == "accuracy"))
+    if drawn := _curves(runs, "seconds", "clock", throughput):
+        marks = [recovery["clock"] for record in runs.values() for recovery in record.recoveries]
+        chart = charts.curves(drawn, "seconds", from_zero=True, marks=marks)
+        recovery = [Curve("recovery", charts.ALARM, (), (), "dotted")] if marks else []
+        yield _curve_card("Throughput, in samples a second", drawn + recovery, chart)
+    if drawn := _curves(runs, "learning_rate", "step", _mean_of("learning_rate")):
+        yield _curve_card("Learning rate", drawn, charts.curves(drawn, "step", from_zero=True))
+
+
+def _curve_card(title: str, drawn: Sequence[Curve], chart: str) -> Markup:
+    return card(title, Markup(chart), key((c.label, c.colour, c.dashes) for c in drawn))
+
+
+def _mean_of(metric: str) -> Callable[[list[Line]], float]:
+    return lambda lines: fmean(line[metric] for line in lines)
+
+
+def _curves(
+    runs: Mapping[str, Record], needed: str, x: str, y_of: Callable[[list[Line]], float]
+) -> list[Curve]:
+    """One run's phases differ in colour. Several runs do, and their phases in dashes."""
+    found = []
+    for (label, record), run_colour in zip(runs.items(), cycle(COLOURS)):
+        for (phase, dashes), phase_colour in zip(DASHES.items(), COLOURS, strict=False):
+            if not (lines := [line for line in record.phase(phase) if needed in line]):
+                continue
+            size = -(-len(lines) // MOST_POINTS)
+            groups = [lines[start : start + size] for start in range(0, len(lines), size)]
+            points = [group[-1][x] for group in groups], [y_of(group) for group in groups]
+            if len(runs) == 1:
+                found.append(Curve(phase, phase_colour, *points))
+            else:
+                name = label if phase == "train" else f"{label}, {phase}"
+                found.append(Curve(name, run_colour, *points, dashes))
+    return found

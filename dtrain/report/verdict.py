@@ -1,0 +1,193 @@
+"""Says what limits a run, from its recorded figures alone.
+
+Workers wait for the one that waits least, so that one's step is the job's. Its time is shared
+out among the causes.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from rich.filesize import decimal
+
+from dtrain.plan.hosts import SERVER, WORKER
+from dtrain.report.record import Member
+from dtrain.runtime.stopwatch import COMPUTE, EVALUATE, INPUT, WAIT
+
+# Computing is the work itself, so a lesser cause that could be removed is of more interest.
+WORTH_MENDING = 0.25
+MOSTLY = 0.5
+
+
+class Verdict(NamedTuple):
+    cause: str
+    finding: str
+    advice: str
+
+
+class Link(NamedTuple):
+    sender: Member
+    receiver: Member
+    bytes_per_step: float
+
+    @property
+    def is_remote(self) -> bool:
+        return self.sender.host != self.receiver.host
+
+
+def links(members: Sequence[Member]) -> list[Link]:
+    """The busiest first."""
+    by_name = {str(member.process): member for member in members}
+    found = [
+        Link(member, by_name[peer], count / member.steps)
+        for member in members
+        for peer, count in member.sent_bytes.items()
+        if count and member.steps
+    ]
+    return sorted(found, key=lambda link: -link.bytes_per_step)
+
+
+def training_seconds(member: Member) -> float:
+    return sum(member.seconds.values()) - member.seconds[EVALUATE]
+
+
+def share(member: Member, kind: str) -> float:
+    return member.seconds[kind] / training_seconds(member)
+
+
+def judge(
+    members: Sequence[Member], layers: Sequence[dict[str, Any]] = (), micro_batches: int = 1
+) -> Verdict:
+    workers = [member for member in members if member.process.role == WORKER]
+    if not workers or not all(w.steps and training_seconds(w) > 0 for w in workers):
+        return Verdict(
+            "unknown",
+            "Too few steps have been timed to say what limits this run.",
+            "Train for more steps, and make the report again.",
+        )
+    slowest = min(workers, key=lambda worker: share(worker, WAIT))
+    evaluating = slowest.seconds[EVALUATE] / sum(slowest.seconds.values())
+    if evaluating >= MOSTLY:
+        return Verdict(
+            "evaluation",
+            f"Evaluation limits this run: tests and validations take {evaluating:.0%} of its time.",
+            "Raise test_freq and validate_freq, or lower test_steps and validate_steps.",
+        )
+    others = [share(worker, COMPUTE) for worker in workers if worker is not slowest]
+    computing, waiting = share(slowest, COMPUTE), share(slowest, WAIT)
+    # Where workers have different layers, they take turns unless micro-batches overlap them.
+    is_staged = any(
+        layer["flops"] and len(layer["workers"]) < len(workers) / _groups(workers, layers)
+        for layer in layers
+    )
+    in_turns = min(waiting, sum(others) / micro_batches) if is_staged else 0.0
+    updating = min(waiting - in_turns, _server_share(members, slowest))
+    candidates = [
+        _input(slowest),
+        _straggler(slowest, median(others or [computing]), is_staged),
+        _pipeline(in_turns),
+        _servers(updating),
+        _messages(members, slowest, waiting - in_turns - updating),
+    ]
+    lost, verdict = max(candidates, key=lambda candidate: candidate[0])
+    return verdict if lost >= WORTH_MENDING else _compute(computing, layers)
+
+
+def _groups(workers: Sequence[Member], layers: Sequence[dict[str, Any]]) -> float:
+    """The plan names the workers of one group."""
+    return len(workers) / len({worker for layer in layers for worker in layer["workers"]})
+
+
+def _server_share(members: Sequence[Member], worker: Member) -> float:
+    """The busiest server's work, as a share of this worker's step."""
+    busy = [m.seconds[COMPUTE] / m.steps for m in members if m.process.role == SERVER and m.steps]
+    return max(busy, default=0) / (training_seconds(worker) / worker.steps)
+
+
+def _name(member: Member) -> str:
+    return f"{member.process} on {member.host}"
+
+
+def _input(worker: Member) -> tuple[float, Verdict]:
+    lost = share(worker, INPUT)
+    return lost, Verdict(
+        "input",
+        f"Input limits this run: {_name(worker)} spends {lost:.0%} of each step waiting for "
+        "records.",
+        "Put the data on a local disk, or pack it at the size that the net needs with "
+        "`dtrain data convert`.",
+    )
+
+
+def _straggler(worker: Member, usual: float, is_staged: bool) -> tuple[float, Verdict]:
+    computing = share(worker, COMPUTE)
+    return computing - usual, Verdict(
+        "straggler",
+        f"A straggler limits this run: {_name(worker)} computes for {computing:.0%} of each step, "
+        f"while the others need {usual:.0%} and then wait for it.",
+        "Move some of its layers to another worker, or set neuralnet.auto_partition."
+        if is_staged
+        else "See what else runs on its cores, leave its host out, or set nworker_groups so that "
+        "the others need not wait.",
+    )
+
+
+def _pipeline(lost: float) -> tuple[float, Verdict]:
+    return lost, Verdict(
+        "pipeline",
+        f"The pipeline limits this run: workers take turns, so even the busiest waits for "
+        f"{lost:.0%} of each step.",
+        "Raise micro_batches, so that the stages overlap.",
+    )
+
+
+def _servers(lost: float) -> tuple[float, Verdict]:
+    return lost, Verdict(
+        "servers",
+        f"The servers limit this run: updating the params takes {lost:.0%} of each step.",
+        "Raise nservers_per_group, or use a larger batchsize, which needs fewer updates.",
+    )
+
+
+def _messages(members: Sequence[Member], worker: Member, lost: float) -> tuple[float, Verdict]:
+    """Waiting that nobody's work explains."""
+    between = Counter[tuple[str, str]]()
+    for link in links(members):
+        if link.is_remote:
+            between[link.sender.host, link.receiver.host] += round(link.bytes_per_step)
+    if between:
+        (sender, receiver), count = between.most_common(1)[0]
+        return lost, Verdict(
+            "network",
+            f"The network limits this run: workers wait for it for {lost:.0%} of each step, in "
+            f"which {decimal(count)} go from {sender} to {receiver}.",
+            "Use a larger batchsize, set compression: kBFloat16, or train on fewer hosts.",
+        )
+    workers = sum(member.process.role == WORKER for member in members)
+    if workers > worker.cores:
+        return lost, Verdict(
+            "cores",
+            f"A lack of cores limits this run: {workers} workers share {worker.cores}, and wait "
+            f"for {lost:.0%} of each step.",
+            f"Lower nworkers_per_group to {worker.cores}, or add hosts.",
+        )
+    return lost, Verdict(
+        "messages",
+        f"Messages limit this run: workers wait for {lost:.0%} of each step, although no process "
+        "is busy for that long.",
+        "Use a larger batchsize or fewer processes, and see whether other programs use the cores.",
+    )
+
+
+def _compute(computing: float, layers: Sequence[dict[str, Any]]) -> Verdict:
+    finding = f"Compute limits this run: it takes {computing:.0%} of each step."
+    if total := sum(layer["flops"] for layer in layers):
+        most = max(layers, key=lambda layer: layer["flops"])
+        finding = (
+            f'{finding[:-1]}, and layer "{most["name"]}" has {most["flops"] / total:.0%} of the '
+            "arithmetic."
+        )
+    return Verdict(
+        "compute", finding, "Add cores or hosts. `dtrain launch --profile` times each layer."
+    )
