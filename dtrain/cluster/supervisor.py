@@ -84,7 +84,7 @@ class Supervisor:
         self.endpoints: dict[Process, Endpoint] = {}
         self.on_connected: Callable[[], None] = lambda: None
         self.profiles: Profiles | None = None
-        self.has_trained = False
+        self.has_trained = self.is_refused = False
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparing: asyncio.Task[None] | None = None
@@ -105,7 +105,7 @@ class Supervisor:
             self.recorder.write()
             self.journal.update_status(stall=None)
         if end.failure:
-            raise RunError(end.failure)
+            raise (InputError if self.is_refused else RunError)(end.failure)
         self.journal.flush()
         if end.is_finished and (step := self.conductor.saved) is not None:
             await asyncio.to_thread(self.journal.publish_model, step)
@@ -129,6 +129,7 @@ class Supervisor:
         causes = len(conductor.causes)
         self._do_all(conductor.handle(event))
         if isinstance(event, events.Fault) and len(conductor.causes) > causes:
+            self.is_refused |= event.is_final and not self.has_trained
             if self._preparing:
                 self._preparing.cancel()
             if not conductor.failure:

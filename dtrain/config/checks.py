@@ -49,6 +49,7 @@ _RANGES = {
     "neuralnet.unroll_len": _FROM_ONE,
     "step": _FROM_ZERO,
     "micro_batches": _FROM_ONE,
+    "gpu": _Range(lambda x: x >= -1, "a GPU's number, or -1 for PyTorch on the CPU"),
     "test_steps": _BATCHES,
     "validate_steps": _BATCHES,
     **{
@@ -136,8 +137,9 @@ def problems(job: JobProto) -> Iterator[Problem]:
         if any(layer.type == layer_pb2.kRNNDummy for layer in job.neuralnet.layer):
             yield Problem("neuralnet", f"is {SAMPLING_JOB}")
         yield Problem("train_steps", "is missing. Add the number of updates: train_steps: 1000.")
-    if job.gpu:
-        yield Problem("gpu", "asks for a GPU, but dtrain computes on CPUs. Add --set gpu=")
+    if job.backend not in ("cpu", "torch"):
+        mend = 'Use "cpu" or "torch"; for a GPU, add gpu: 0.'
+        yield Problem("backend", f'is "{job.backend}". {mend}')
     if job.step > job.train_steps > 0:
         yield Problem("step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out.")
     yield from _value_problems(job, "")
@@ -194,6 +196,7 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Problem]:
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *_idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
+    idle += _idle_device_fields(job)
     idle += [*_idle_rbm_fields(job), *idle_settings(job), *dict(legacy_fields(job)).items()]
     return [f"{field} has no effect: {reason}." for field, reason in idle] + changed_defaults(job)
 
@@ -228,6 +231,13 @@ def _idle_updater_fields(updater: UpdaterProto) -> Iterator[tuple[str, str]]:
         and schedule.base_lr not in schedule.fixedstep_conf.step_lr[:1]
     ):
         yield f"{_SCHEDULE}.base_lr", "kFixedStep takes its rates from step_lr"
+
+
+def _idle_device_fields(job: JobProto) -> Iterator[tuple[str, str]]:
+    if job.precision != JobProto.kFloat32 and not job.gpu and job.backend == "cpu":
+        yield "precision", 'the "cpu" back end computes in float32'
+    if job.cudnn_search and max(job.gpu, default=-1) < 0:
+        yield "cudnn_search", "the job names no gpu"
 
 
 def _idle_rbm_fields(job: JobProto) -> Iterator[tuple[str, str]]:
