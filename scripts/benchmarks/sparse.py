@@ -43,7 +43,7 @@ def write_records(path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 50_000_000])
-    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--steps", type=int, default=960)
     parser.add_argument("--set", action="append", default=[], help="As for dtrain launch.")
     options, runs = parser.parse_args(), {}
     settings = "cluster.nservers_per_group=4", *options.set
