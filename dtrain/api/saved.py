@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from dtrain.api.big_tables import read_param
 from dtrain.cluster.description import read_description
+from dtrain.cluster.origin import newest_whole
 from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
@@ -29,9 +30,8 @@ def read_workspace(root: Path) -> Saved:
     with own_scope():
         job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
-    if (steps := workspace.checkpoint_steps()) and (not path.exists() or _went_on(workspace)):
-        checkpoint = workspace.checkpoint(steps[0])
-        path = checkpoint / MODEL
+    if (not path.exists() or _went_on(workspace)) and (newest := newest_whole(workspace)):
+        checkpoint, path = newest.folder, newest.folder / MODEL
     if not path.exists():
         raise InputError(
             f"{root} has no model and no checkpoint. Let the job finish, or end it with "

@@ -1,6 +1,6 @@
 """`launch --detach`: the same command, run again in a session of its own.
 
-Its output reaches the terminal until the hosts have answered, so that refusals are seen there.
+Its output reaches the terminal until the job is under way, so that refusals are seen there.
 """
 
 import os

@@ -48,7 +48,7 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
 @takes_job
 @click.option("--workspace", metavar="DIR", help="Where results go, instead of the cluster's.")
 @click.option("--resume", is_flag=True, help="Go on from the workspace's last checkpoint.")
-@click.option("--detach", is_flag=True, help="Return once the hosts have answered, and train on.")
+@click.option("--detach", is_flag=True, help="Return once the job is under way, and train on.")
 @click.option("--profile", is_flag=True, help="Time each layer and wait, and write a trace.")
 def launch(
     files: tuple[Path, ...],
@@ -75,10 +75,10 @@ def launch(
     if workspace:
         job.cluster.workspace = workspace
     folder = launcher.workspace_of(job)
-    on_connected = partial(detached.let_go, folder) if detached else lambda: None
+    on_under_way = partial(detached.let_go, folder) if detached else lambda: None
     profiles = Profiles() if profile else None
     with closing(Display()) as display:
-        outcome = launcher.launch(job, model, resume, display, launched_at, on_connected, profiles)
+        outcome = launcher.launch(job, model, resume, display, launched_at, on_under_way, profiles)
     if profiles:
         from dtrain.cli.profile_tables import print_profiles
 

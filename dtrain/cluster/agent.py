@@ -13,7 +13,7 @@ import sys
 
 from dtrain.cluster.errands import Errands, introduce
 from dtrain.comm.footprint import resident_bytes
-from dtrain.comm.lifetime import die_with_parent
+from dtrain.comm.lifetime import when_parent_ends
 from dtrain.comm.pipe import BEAT_SECONDS, Message, read_message, write_message
 from dtrain.errors import DtrainError
 from dtrain.proto.control_pb2 import Beat, Envelope, Failure
@@ -21,6 +21,7 @@ from dtrain.proto.control_pb2 import Beat, Envelope, Failure
 # What a login shell prints comes before this, and is not ours.
 GREETING = b"\x01dtrain agent "
 STREAM_LIMIT = 8 << 20
+LAST_WORDS_SECONDS = 3  # Only a daemon that user code started keeps a dead child's streams open.
 # The scheduler's SIGTERM reaches every process, and means: checkpoint, then end.
 SCHEDULED = "--scheduled"
 
@@ -58,8 +59,8 @@ class Agent:
         write_message(self.reports, Envelope(preempted=True))
 
     async def _obey(self) -> None:
-        while message := await read_message(self.orders):
-            self.silence, order = 0.0, message.envelope
+        while message := await read_message(self.orders, self._heard):
+            order = message.envelope
             if order.HasField("spawn"):
                 await self._spawn(order)
             elif order.HasField("kill"):
@@ -68,6 +69,9 @@ class Agent:
                 write_message(self.lines[order.role, order.number], *message)
             elif not order.HasField("beat"):
                 self.requests.put_nowait(message)
+
+    def _heard(self) -> None:
+        self.silence = 0.0
 
     async def _beat(self) -> None:
         # Counting beats rather than reading a clock forgives a pause of the whole machine.
@@ -90,49 +94,64 @@ class Agent:
 
     async def _spawn(self, order: Envelope) -> None:
         name, (ours, theirs) = (order.role, order.number), socket.socketpair()
-        with theirs:
+        # Not the loop's own pipe, whose end it would await before it told of the child's exit.
+        our_output, their_output = socket.socketpair()
+        with theirs, their_output:
             arguments = *name, theirs.fileno(), self.arena, order.spawn.threads, *order.spawn.cores
             child = self.children[name] = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-Pu", "-X", "faulthandler", "-m", "dtrain.runtime"],
                 *map(str, arguments),
                 stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
+                stdout=their_output.fileno(),
                 stderr=asyncio.subprocess.STDOUT,
+                process_group=0,  # With whatever user code starts.
                 pass_fds=(theirs.fileno(), self.arena),
                 env=os.environ | CHILD_ENVIRONMENT,
             )
         reader, self.lines[name] = await asyncio.open_unix_connection(sock=ours, limit=STREAM_LIMIT)
-        self.relays.append(asyncio.create_task(self._relay(name, child, reader)))
+        self.relays.append(asyncio.create_task(self._relay(name, child, reader, our_output)))
 
     async def _relay(
-        self, name: tuple[str, int], child: asyncio.subprocess.Process, line: asyncio.StreamReader
+        self,
+        name: tuple[str, int],
+        child: asyncio.subprocess.Process,
+        line: asyncio.StreamReader,
+        printed: socket.socket,
     ) -> None:
         def report(envelope: Envelope, payload: bytes = b"") -> None:
             envelope.role, envelope.number = name
             write_message(self.reports, envelope, payload)
 
         async def relay_output() -> None:
-            while child.stdout and (text := await child.stdout.read(1 << 16)):
-                report(Envelope(log=text))
+            output, writer = await asyncio.open_unix_connection(sock=printed)
+            with contextlib.closing(writer):
+                while text := await output.read(1 << 16):
+                    report(Envelope(log=text))
+
+        async def relay_messages() -> None:
+            while message := await read_message(line):
+                report(*message)
 
         report(Envelope(started=child.pid))
-        output = asyncio.create_task(relay_output())
-        while message := await read_message(line):
-            report(*message)
-        await output
+        streams = [asyncio.create_task(relay()) for relay in (relay_output, relay_messages)]
+        status = await child.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        await asyncio.wait(streams, timeout=LAST_WORDS_SECONDS)
+        for stream in streams:
+            stream.cancel()
         self.lines[name].close()
-        report(Envelope(exited=await child.wait()))
+        report(Envelope(exited=status))
 
 
 def _kill(child: asyncio.subprocess.Process) -> None:
-    # Not child.kill(), which may reap the child behind the back of the loop and lose its status.
     if child.returncode is None:
         with contextlib.suppress(ProcessLookupError):
-            os.kill(child.pid, signal.SIGKILL)
+            os.killpg(child.pid, signal.SIGKILL)
 
 
 async def main(patience: str, *flags: str) -> None:
-    die_with_parent()
+    when_parent_ends(signal.SIGCONT)  # Even if frozen, it must see its input close, and tidy up.
     os.write(1, GREETING + introduce().SerializeToString().hex().encode() + b"\n")
     loop, orders = asyncio.get_running_loop(), asyncio.StreamReader(STREAM_LIMIT)
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)

@@ -123,8 +123,8 @@ class AgentLink:
         self.silence = 0.0
         self._printed.clear()  # A login banner explains nothing that happens later.
         self._greeted.set()
-        while message := await read_message(stream):
-            self.silence, envelope = 0.0, message.envelope
+        while message := await read_message(stream, self._heard):
+            envelope = message.envelope
             if envelope.is_reply:
                 reply = self._replies[envelope.role, envelope.number].popleft()
                 if not reply.cancelled():
@@ -132,6 +132,9 @@ class AgentLink:
             elif envelope.HasField("exited"):
                 self._abandon((envelope.role, envelope.number))
             self.on_message(message)
+
+    def _heard(self) -> None:
+        self.silence = 0.0
 
     async def _read_errors(self) -> None:
         while self._process.stderr and (line := await self._process.stderr.readline()):

@@ -5,6 +5,7 @@ import math
 import shutil
 import time
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.events import Save
@@ -107,6 +108,16 @@ class Archive:
         steps = self._steps(newest)
         for step in set(steps) - kept_steps(steps, self.job.checkpoint_keep, self.losses):
             folder = self.workspace.checkpoint(step)
-            shutil.rmtree(gone := folder.with_name(".old"), ignore_errors=True)
-            folder.rename(gone)  # Complete or absent, even now.
-            shutil.rmtree(gone)
+            try:
+                _remove(gone := folder.with_name(".old"))
+                folder.rename(gone)  # Complete or absent, even now.
+                _remove(gone)
+            except OSError as error:
+                self.notify(f"Warning: cannot delete {folder}: {error.strerror}.")
+
+
+def _remove(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    elif folder.exists():
+        shutil.rmtree(folder)

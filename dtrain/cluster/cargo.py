@@ -17,6 +17,7 @@ NOTICE_SECONDS = 5
 
 class Cargo:
     def __init__(self, notify: Callable[[str], None], on_progress: Callable[[], None]) -> None:
+        """`notify` is called only of work that takes long."""
         self.notify, self.on_progress = notify, on_progress
         # Taken once, so that a host that joins again gets what the others train on.
         self.digests: dict[str, asyncio.Task[str]] = {}
@@ -29,9 +30,7 @@ class Cargo:
     async def _deliver(self, link: AgentLink, path: str) -> str:
         root = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps the name it was given
         if path not in self.digests:
-            self.digests[path] = asyncio.create_task(
-                asyncio.to_thread(digest_of, root, self.on_progress)
-            )
+            self.digests[path] = asyncio.create_task(self._digest(path, root))
         try:
             offer = Offer(digest=await asyncio.shield(self.digests[path]), path=str(root))
             if found := await link.errand(Envelope(offer=offer)):
@@ -41,6 +40,22 @@ class Cargo:
         except OSError as error:
             raise InputError(f"cannot copy {error.filename or path}: {error.strerror}.") from None
         return await link.errand(Envelope(seal=offer))
+
+    async def _digest(self, path: str, root: Path) -> str:
+        is_wanted = True
+
+        def go_on() -> None:
+            if not is_wanted:  # The launcher would wait for this thread before it exits.
+                raise InterruptedError
+            self.on_progress()
+
+        text = f"Reading {path}, to see which hosts have it."
+        notice = asyncio.get_running_loop().call_later(1, self.notify, text)
+        try:
+            return await asyncio.to_thread(digest_of, root, go_on)
+        finally:
+            is_wanted = False
+            notice.cancel()
 
     def _pieces(
         self, link: AgentLink, path: str, root: Path, digest: str

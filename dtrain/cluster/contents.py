@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from dtrain.cluster.workspace import Workspace
 from dtrain.config.cache import cache_folder
 
 BLOCK_BYTES = 1 << 20
@@ -25,12 +26,13 @@ class Block(NamedTuple):
 def files_of(root: Path) -> dict[str, Path]:
     if root.is_file():
         return {"": root}
-    found = (
-        Path(folder, name)
-        for folder, _, names in os.walk(root, followlinks=True)
-        for name in names
-        if name != IGNORED
-    )
+    found: list[Path] = []
+    for folder, subfolders, names in os.walk(root, followlinks=True):
+        # A list of images may lie in the folder that the runs go to.
+        subfolders[:] = [
+            name for name in subfolders if not Workspace(Path(folder, name)).has_lock()
+        ]
+        found += [Path(folder, name) for name in names if name != IGNORED]
     return {str(path.relative_to(root)): path for path in sorted(found) if path.is_file()}
 
 

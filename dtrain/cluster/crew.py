@@ -95,10 +95,8 @@ class Crew:
             # Counted, not read from a clock: time that the launcher overslept is nobody's fault.
             self.watchdog.advance(BEAT_SECONDS)
             for process in self.watchdog.silent_processes():
-                link = self.fleet.links[self.hosts.of(process)]
-                if link.silence < link.patience / 2:  # Or else its whole host is silent.
-                    silence = self.watchdog.silence[process]
-                    self._blame(process, f"has been silent for {silence:.0f} s", [process], silence)
+                silence = self.watchdog.silence[process]
+                self._blame(process, f"has been silent for {silence:.0f} s", [process], silence)
             if report := self.watchdog.stall_report():
                 on_stall(report)
                 self.watchdog.progressed()
@@ -110,9 +108,8 @@ class Crew:
         if body == "log":
             self.journal.add_log(process, envelope.log)
         elif body == "beat":
-            if process.role == AGENT and self._errands_done.get(host) != envelope.beat.progress:
-                self._errands_done[host] = envelope.beat.progress
-                self.watchdog.progressed()
+            if process.role == AGENT:
+                self._on_agent_beat(host, envelope.beat.progress)
             self.on_report(process, message)
         elif envelope.is_reply:
             self.watchdog.progressed()
@@ -136,6 +133,14 @@ class Crew:
             self._bury([process])
         else:
             self.on_report(process, message)
+
+    def _on_agent_beat(self, host: int, errands_done: int) -> None:
+        # Its beats are its processes' clock, so a slow or silent link is not held against them.
+        here = [process for process in self.pids if self.hosts.of(process) == host]
+        self.watchdog.count_silence(here, BEAT_SECONDS)
+        if self._errands_done.get(host) != errands_done:
+            self._errands_done[host] = errands_done
+            self.watchdog.progressed()
 
     def _blame(
         self,

@@ -20,8 +20,12 @@ LARGEST_COPY = 256 << 20
 
 class Journal:
     def __init__(self, workspace: Workspace, job: JobProto, first_step: int) -> None:
-        """Begin a run at this step. Metrics of later steps go, since those will be done again."""
-        self.workspace = workspace
+        """Until `begin`, an earlier run's files stay as they are, in case this one is refused."""
+        self.workspace, self.job = workspace, job
+        path = workspace.status_file
+        self._earlier_status = (
+            path.read_bytes() if workspace.has_results() and path.exists() else b""
+        )
         self.status: dict[str, Any] = {}
         self._unwritten = b""
         self.update_status(
@@ -34,13 +38,25 @@ class Journal:
         }
         self.validation_lines = {n["step"]: n for n in kept if n["phase"] == "validate"}
         self.recorded = {(line["phase"], line["step"]) for line in kept}
+        self._kept = kept
+
+    def begin(self) -> None:
+        """Training starts. Metrics of later steps go, since those will be done again."""
+        self._earlier_status = b""
         for path, text in (
-            (workspace.job, job_text(job)),
-            (workspace.cluster, cluster_text(job)),
-            (workspace.metrics, "".join(json.dumps(line) + "\n" for line in kept)),
+            (self.workspace.job, job_text(self.job)),
+            (self.workspace.cluster, cluster_text(self.job)),
+            (self.workspace.metrics, "".join(json.dumps(line) + "\n" for line in self._kept)),
         ):
             with _replacing(path) as draft:
                 draft.write_text(text, "utf-8")
+
+    def fail(self, error: str) -> None:
+        if self._earlier_status:
+            self.status = json.loads(self._earlier_status) | {"processes": None}
+            self.update_status(processes=[])
+        else:
+            self.update_status(state="failed", error=error, processes=[])
 
     def add_line(self, line: Line) -> None:
         if line["phase"] == "validate":

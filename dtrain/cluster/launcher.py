@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
-from dtrain.cluster.origin import fresh_origin, resumed_origin
+from dtrain.cluster.origin import fresh_origin, newest_whole, resumed_origin
 from dtrain.cluster.output_files import require_writable
 from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.slurm import was_requeued
@@ -32,10 +32,10 @@ def launch(
     resume: bool,
     observer: Observer,
     launched_at: float,
-    on_connected: Callable[[], None] = lambda: None,
+    on_under_way: Callable[[], None] = lambda: None,
     profiles: Profiles | None = None,
 ) -> Outcome:
-    """`on_connected` is called whenever every host has answered. `profiles` gets the timings."""
+    """`on_under_way` is called once training, or a long wait for it, has begun."""
     workspace = workspace_of(job)
     workspace.require_ours()
     require_writable(job, model)
@@ -50,11 +50,15 @@ def launch(
         origin = origin or resumed_origin(job, model, workspace, observer.notice)
         complete = with_companions(job)
         journal = Journal(workspace, job, origin.step)
-        write_description(workspace, job, model)
+
+        def begin() -> None:
+            journal.begin()
+            write_description(workspace, job, model)
 
         async def supervise() -> Outcome:
             supervisor = Supervisor(complete, model, origin, journal, observer, launched_at)
-            supervisor.on_connected, supervisor.profiles = on_connected, profiles
+            supervisor.on_under_way, supervisor.on_first_start = on_under_way, begin
+            supervisor.profiles = profiles
             if threading.current_thread() is threading.main_thread():
                 _stop_on_signals(supervisor)
             try:
@@ -66,11 +70,11 @@ def launch(
         try:
             outcome = asyncio.run(supervise())
         except (DtrainError, OSError) as error:
-            journal.update_status(state="failed", error=str(error), processes=[])
+            journal.fail(str(error))
             if isinstance(error, InputError):
                 raise
-            steps = workspace.checkpoint_steps()
-            kept = f"\nThe last checkpoint is {workspace.checkpoint(steps[0])}." if steps else ""
+            last = newest_whole(workspace)
+            kept = f"\nThe last checkpoint is {last.folder}." if last else ""
             raise RunError(f"{error}{kept}") from None
         state = "finished" if outcome.finished else "stopped"
         journal.update_status(state=state, step=outcome.step or 0, processes=[])

@@ -1,8 +1,9 @@
 """Brings a job's hosts to the point where its processes can start and meet."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Mapping
-from itertools import product
+from itertools import permutations
 
 from dtrain.cluster.agent_link import GoneError
 from dtrain.cluster.cargo import Cargo
@@ -17,6 +18,7 @@ from dtrain.proto.job_pb2 import JobProto
 
 class Muster:
     def __init__(self, job: JobProto, crew: Crew, notify: Callable[[str], None]) -> None:
+        self.cut_off: dict[int, str] = {}  # Hosts to go on without, and why.
         self.job, self.crew, self.fleet, self.notify = job, crew, crew.fleet, notify
         self.cargo = Cargo(notify, crew.watchdog.progressed)
         self.paths: dict[int, dict[str, str]] = {}  # By host: where it has the job's inputs.
@@ -27,7 +29,8 @@ class Muster:
         A host that refuses at the launch is the user's to mend. Later, the job goes on without it.
         """
         crew, fleet, has_begun = self.crew, self.fleet, bool(self.paths)
-        while refusals := await fleet.connect(crew.hosts.used or list(fleet.hosts)):
+        while refusals := self.cut_off or await fleet.connect(crew.hosts.used or list(fleet.hosts)):
+            self.cut_off = {}
             if not has_begun:
                 raise InputError("\n".join(refusals.values()))
             for number in refusals:
@@ -47,32 +50,48 @@ class Muster:
 
     async def deliver_inputs(self) -> None:
         used = self.crew.hosts.used
-        self.paths = dict(zip(used, await asyncio.gather(*map(self._deliver, used)), strict=True))
+        copies = [asyncio.create_task(self._deliver(host)) for host in used]
+        # All to their end: one that ran on would be in the way of the next muster's.
+        await asyncio.gather(*copies, return_exceptions=True)
+        self.paths = {host: copy.result() for host, copy in zip(used, copies, strict=True)}
 
-    async def blocked_port(self, endpoints: Mapping[Process, Endpoint]) -> str:
-        """What is wrong with the first port that another host cannot reach, if there is one."""
-        hosts = self.crew.hosts
-        pairs = [(h, p) for h, p in product(hosts.used, hosts.processes) if hosts.of(p) != h]
-        probes = [
-            asyncio.create_task(
-                self.fleet.links[host].errand(Envelope(probe=Probe(endpoint=endpoints[process])))
-            )
-            for host, process in pairs
-        ]
-        try:
-            for (host, process), probe in zip(pairs, probes, strict=True):
-                if reason := await probe:
-                    place = f"port {endpoints[process].port} of {endpoints[process].address}"
+    async def check_links(self, endpoints: Mapping[Process, Endpoint], has_trained: bool) -> str:
+        """Refuse a port that another host cannot reach or, later, say which host is cut off."""
+        for has_waited in (False, True):
+            if not (broken := await self._broken_links(endpoints)):
+                return ""
+            if not has_waited:
+                # If a process or host has died instead, its fault comes first and cancels this.
+                await asyncio.sleep(self.job.cluster.heartbeat_timeout + 1 if has_trained else 0.5)
+            if not has_trained:
+                raise InputError(
+                    f"{next(iter(broken.values()))}. Open a range of ports and name it with "
+                    "first_port and last_port, or set that host's `address`."
+                )
+        blame = Counter(host for pair in broken for host in pair)
+        worst = max(blame, key=lambda host: (blame[host], host))
+        text = next(text for pair, text in broken.items() if worst in pair)
+        self.cut_off = {worst: f"{self.fleet.hosts[worst].name} is cut off from its peers."}
+        return f"{text}."
+
+    async def _broken_links(
+        self, endpoints: Mapping[Process, Endpoint]
+    ) -> dict[tuple[int, int], str]:
+        hosts, pairs = self.crew.hosts, list(permutations(self.crew.hosts.used, 2))
+
+        async def try_link(source: int, target: int) -> str:
+            for process in (process for process in hosts.processes if hosts.of(process) == target):
+                end = endpoints[process]
+                probe = Envelope(probe=Probe(endpoint=end))
+                if reason := await self.fleet.links[source].errand(probe):
                     return (
-                        f"host {self.fleet.hosts[host].name} cannot reach {self.crew.name(process)}"
-                        f" at {place} ({reason}). Open a range of ports and name it with "
-                        "first_port and last_port, or set that host's `address`."
+                        f"host {self.fleet.hosts[source].name} cannot reach "
+                        f"{self.crew.name(process)} at port {end.port} of {end.address} ({reason})"
                     )
-        finally:
-            for probe in probes:
-                probe.cancel()
-            await asyncio.gather(*probes, return_exceptions=True)
-        return ""
+            return ""
+
+        texts = await asyncio.gather(*(try_link(*pair) for pair in pairs))
+        return {pair: text for pair, text in zip(pairs, texts, strict=True) if text}
 
     async def _deliver(self, host: int) -> dict[str, str]:
         if is_local(self.job.cluster, self.fleet.hosts[host]):

@@ -86,7 +86,11 @@ def resumed_origin(job: JobProto, model: Model, workspace: Workspace, notify: No
             )
         notify(f"{workspace.root} has no checkpoint, so the job starts at step 0.")
         return fresh_origin(job, model, notify)
-    checkpoint = _newest_whole(workspace, notify)
+    checkpoint = newest_whole(workspace, notify)
+    if not checkpoint:
+        raise InputError(
+            f"{workspace.root} has no whole checkpoint. Start anew in another workspace."
+        )
     with located(f"cannot resume {checkpoint.folder}"):
         _require_fit(checkpoint, job, model.params)
     notify(f"Resuming from step {checkpoint.step}.")
@@ -95,13 +99,13 @@ def resumed_origin(job: JobProto, model: Model, workspace: Workspace, notify: No
     )
 
 
-def _newest_whole(workspace: Workspace, notify: Notify) -> Checkpoint:
+def newest_whole(workspace: Workspace, notify: Notify = lambda _: None) -> Checkpoint | None:
     for step in workspace.checkpoint_steps():
         try:
             return open_checkpoint(workspace.checkpoint(step))
         except DamagedCheckpointError as error:
             notify(f"{error} It is passed over.")
-    raise InputError(f"{workspace.root} has no whole checkpoint. Start anew in another workspace.")
+    return None
 
 
 def _require_fit(checkpoint: Checkpoint, job: JobProto, params: Params) -> None:

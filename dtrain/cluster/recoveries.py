@@ -12,7 +12,7 @@ class Recoveries:
         self.journal, self.notify, self.launched_at = journal, notify, launched_at
         self.struck_at: float | None = None
         self.started_at, self.first_step = launched_at, 0
-        self.seconds_per_step = 0.0
+        self.seconds_per_step, self.last_line = 0.0, 0
 
     def begin(self, cause: str, seconds_ago: float) -> None:
         first, *traceback = cause.splitlines()
@@ -24,13 +24,15 @@ class Recoveries:
         if self.journal.status["state"] == "running":
             self.journal.update_status(state="recovering")
 
-    def end(self, start: Start) -> None:
+    def end(self, start: Start, last_line: int) -> None:
         """The steps that are redone count at the pace that the job had."""
         self.started_at, self.first_step = time.monotonic(), start.step
         if self.struck_at is None:
             return
         # When all processes die, none is left to say how far they had got.
-        redone = max(start.steps_redone, self.journal.status["step"] - start.step)
+        known = max(self.journal.status["step"], last_line if last_line > self.last_line else 0)
+        redone = max(start.steps_redone, known - start.step)
+        self.last_line = last_line
         lost = self.started_at - self.struck_at + redone * self.seconds_per_step
         self.journal.add_recovery(
             {

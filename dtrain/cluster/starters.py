@@ -17,7 +17,8 @@ SETUP = "Run `dtrain hosts setup` with this cluster file"
 
 # By a phrase of what ssh, the shell or Python printed.
 MENDS = {
-    "Permission denied": "Load a key that it accepts, or name one in your SSH config",
+    "Permission denied (": "Load a key that it accepts, or name one in your SSH config",
+    "exec: ": "Set the host's `python` to the interpreter itself, such as venv/bin/python",
     "Host key verification failed": "Check its key, by logging in once with ssh",
     "Could not resolve": "Check its name",
     "connect to host": "Check that it is up and runs sshd, or take it out of the cluster",

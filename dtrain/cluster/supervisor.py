@@ -70,7 +70,7 @@ class Supervisor:
         self.journal, self.observer, self.launched_at = journal, observer, launched_at
         self._ends_early(origin.step)
         self.crew = Crew(job.cluster, journal, self.tell, self._on_report)
-        self.muster = Muster(job, self.crew, observer.notice)
+        self.muster = Muster(job, self.crew, self._notice_long_wait)
         self.archive = Archive(job, model, origin, journal, observer.notice)
         self.recoveries = Recoveries(journal, observer.notice, launched_at)
         self.recorder = Recorder(journal.workspace, origin.step, launched_at)
@@ -82,7 +82,8 @@ class Supervisor:
         )
         self.plan: Plan | None = None
         self.endpoints: dict[Process, Endpoint] = {}
-        self.on_connected: Callable[[], None] = lambda: None
+        self.on_under_way: Callable[[], None] = lambda: None
+        self.on_first_start: Callable[[], None] = lambda: None
         self.profiles: Profiles | None = None
         self.has_trained = self.is_refused = False
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
@@ -168,7 +169,6 @@ class Supervisor:
         roster = None
         with suppress(GoneError):  # That is a fault, after which the conductor asks again.
             await self.muster.gather_hosts()
-            self.on_connected()
             await self.muster.deliver_inputs()
         if (hosts := self.crew.hosts).used and not (self.plan and self.plan.hosts is hosts):
             self.plan = plan = make_plan(self.job, self.model, hosts)
@@ -199,10 +199,10 @@ class Supervisor:
 
     async def _prepare(self, order: events.Prepare) -> None:
         assert self.plan
-        if blocked := await self.muster.blocked_port(self.endpoints):
-            # If a process or host has died instead, its fault comes first and cancels this.
-            await asyncio.sleep(self.job.cluster.heartbeat_timeout + 1 if self.has_trained else 0.5)
-            raise (RunError if self.has_trained else InputError)(blocked)
+        if broken := await self.muster.check_links(self.endpoints, self.has_trained):
+            self._preparing = None
+            self.tell(events.Fault(broken))
+            return
         if not order.keep:
             await load_params(self.crew, self.plan, self.origin)
         self._preparing = None
@@ -218,12 +218,18 @@ class Supervisor:
         self.crew.watchdog.progressed()
         if not self.has_trained:
             self.has_trained = True
+            self.on_first_start()
             self.archive.saved_at = time.monotonic()
             self.observer.begin(plan, order.step)
-        self.recoveries.end(order)
+        self.recoveries.end(order, self.ledger.latest.get("train", {}).get("step", 0))
         self.recorder.begin(plan, order.step, self.crew.machines())
         state = "stopping" if self.conductor.stopping else "running"
         self.journal.update_status(state=state, step=order.step, processes=self.crew.listing())
+        self.on_under_way()
+
+    def _notice_long_wait(self, text: str) -> None:
+        self.observer.notice(text)
+        self.on_under_way()
 
     async def _save(self, order: events.Save) -> None:
         assert self.plan
@@ -260,7 +266,7 @@ class Supervisor:
             case "beat":
                 self.recorder.activity.add(process, report.beat)
             case "notice":
-                self.observer.notice(report.notice)
+                self._notice_long_wait(report.notice)
             case "preempted":
                 self.stop()
             case "joined":

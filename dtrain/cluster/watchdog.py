@@ -1,5 +1,7 @@
 """Decides when a process counts as dead, or a job as hung. It is told the time, and does no I/O."""
 
+from collections.abc import Iterable
+
 from dtrain.plan.hosts import Process
 from dtrain.proto.control_pb2 import Beat
 from dtrain.runtime.backend import LOADING
@@ -38,7 +40,9 @@ class Watchdog:
 
     def advance(self, seconds: float) -> None:
         self.stall += seconds
-        for process in self.silence:
+
+    def count_silence(self, processes: Iterable[Process], seconds: float) -> None:
+        for process in self.silence.keys() & processes:
             self.silence[process] += seconds
 
     def silent_processes(self) -> list[Process]:

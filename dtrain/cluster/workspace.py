@@ -1,8 +1,10 @@
 """The folder that holds a run, as anyone may look at it."""
 
+import fcntl
 import json
 import os
 import re
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,9 @@ from typing import Any
 from dtrain.errors import InputError, RunError
 
 STOP_SECONDS = 900
+# A lock of the open file: one of the process would go when any other code in it closed the file.
+FLOCK = struct.Struct("hhqqi0q")
+WHOLE_FILE = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
 class Workspace:
@@ -48,6 +53,10 @@ class Workspace:
         has_metrics = self.metrics.exists() and self.metrics.stat().st_size > 0
         return has_metrics or self.model.exists() or bool(self.checkpoint_steps())
 
+    def has_lock(self) -> bool:
+        """Whether a launcher has ever taken this folder."""
+        return self._lock.exists() and self.status_file.exists()
+
     def require_ours(self) -> None:
         """Refuse a folder in which a run would overwrite somebody's files."""
         if self._lock.exists() or self.status_file.exists() or self.checkpoint_steps():
@@ -72,7 +81,7 @@ class Workspace:
             ) from None
         with file:
             try:
-                os.lockf(file.fileno(), os.F_TLOCK, 0)
+                fcntl.fcntl(file, fcntl.F_OFD_SETLK, WHOLE_FILE)
             except (BlockingIOError, PermissionError):
                 raise InputError(
                     f"a job is running in {self.root}. End it with `dtrain stop {self.root}`, "
@@ -86,10 +95,8 @@ class Workspace:
 
     def is_in_use(self) -> bool:
         with suppress(FileNotFoundError), self._lock.open() as file:
-            try:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-            except (BlockingIOError, PermissionError):
-                return True
+            holder = FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, WHOLE_FILE))
+            return bool(holder[0] != fcntl.F_UNLCK)
         return False
 
     def status(self) -> dict[str, Any]:

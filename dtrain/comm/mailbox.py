@@ -30,7 +30,7 @@ class Mailbox:
         self.arena, self.token = arena, network.token
         self.routes: Mapping[Hashable, Route] = {}
         self.handlers: dict[int, Callable[[Header], None]] = {}  # By kind.
-        self.waiting_for = ""
+        self.waiting_for, self.is_handling = "", False
         self.remote_bytes = self.remote_messages = 0
         self.sent_bytes: dict[Hashable, int] = defaultdict(int)  # By peer.
         self._sockets = Sockets(network, largest_tensor)
@@ -87,8 +87,10 @@ class Mailbox:
 
     def _deliver(self, timeout: int | None) -> bool:
         ready = self.poll(timeout)
+        self.is_handling = True
         for source, _ in ready:
             self._on_readable[source]()
+        self.is_handling = False
         return bool(ready)
 
     def _receive(self) -> None:

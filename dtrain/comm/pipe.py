@@ -1,6 +1,7 @@
 """Control messages on a byte stream: two lengths, an Envelope, its raw payload, and a newline."""
 
 import struct
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -14,6 +15,7 @@ LENGTHS = struct.Struct("<IQ")
 # Slurm holds a task's output back until a line ends.
 END = b"\n"
 MAX_ENVELOPE_BYTES = 1 << 28
+PIECE_BYTES = 1 << 18
 BEAT_SECONDS = 0.25
 
 
@@ -33,14 +35,24 @@ def write_message(writer: "asyncio.StreamWriter", envelope: Envelope, payload: b
         writer.write(b"".join((frame(envelope, len(payload)), payload, END)))
 
 
-async def read_message(reader: "asyncio.StreamReader") -> Message | None:
-    """The next message, or None once the other end has gone or something else has cut in."""
+async def read_message(
+    reader: "asyncio.StreamReader", on_bytes: Callable[[], None] = lambda: None
+) -> Message | None:
+    """The next message, or None once the other end has gone or something else has cut in.
+
+    `on_bytes` is called as they arrive, since a large message on a slow link is no silence.
+    """
     try:
         envelope_bytes, payload_bytes = LENGTHS.unpack(await reader.readexactly(LENGTHS.size))
         if envelope_bytes > MAX_ENVELOPE_BYTES:
             return None
         envelope = Envelope.FromString(await reader.readexactly(envelope_bytes))
-        payload = await reader.readexactly(payload_bytes)
+        on_bytes()
+        pieces = []
+        for left in range(payload_bytes, 0, -PIECE_BYTES):
+            pieces.append(await reader.readexactly(min(left, PIECE_BYTES)))
+            on_bytes()
+        payload = b"".join(pieces)
         return Message(envelope, payload) if await reader.readexactly(1) == END else None
     except (EOFError, ConnectionError, DecodeError):
         return None

@@ -89,7 +89,7 @@ _RANGES = {
     "cluster.nservers_per_group": _FROM_ONE,
     "cluster.nworkers_per_procs": _FROM_ONE,
     "cluster.nservers_per_procs": _FROM_ONE,
-    "cluster.heartbeat_timeout": _POSITIVE,
+    "cluster.heartbeat_timeout": _FROM_ONE,
     "cluster.step_timeout": _POSITIVE,
     "cluster.max_restarts": _FROM_ZERO,
     "cluster.link_gbits": _POSITIVE,

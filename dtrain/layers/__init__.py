@@ -1,27 +1,7 @@
-"""The layers. Importing a module here registers its types."""
+"""The layers. Importing a module here registers its types, so a new file is all that one needs."""
 
-from dtrain.layers import (  # noqa: F401
-    activation,
-    arithmetic,
-    batch_norm,
-    binary,
-    connection,
-    convolution,
-    dropout,
-    dummy,
-    gru,
-    ids,
-    im2col,
-    inner_product,
-    inputs,
-    loss,
-    memory,
-    normalisation,
-    output,
-    pooling,
-    preprocess,
-    rbm,
-    store_input,
-    text,
-    user,
-)
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

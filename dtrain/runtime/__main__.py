@@ -6,13 +6,13 @@ import sys
 import traceback
 
 from dtrain.comm.control import Control
-from dtrain.comm.lifetime import die_with_parent
+from dtrain.comm.lifetime import when_parent_ends
 from dtrain.errors import DtrainError, UserCodeError
 from dtrain.proto.control_pb2 import Envelope, Failure
 
 
 def main() -> None:
-    die_with_parent()
+    when_parent_ends(signal.SIGKILL)
     if "DTRAIN_SCHEDULED" in os.environ:  # The agent passes the scheduler's notice on.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     role, (number, control_file, shared_file, threads, *cores) = sys.argv[1], map(int, sys.argv[2:])

@@ -58,7 +58,7 @@ class Member:
             try:
                 self._obey()
             except _HaltError as halt:
-                self.control.describe = Beat
+                self.control.describe = lambda: Beat(waiting_for="the launcher")
                 halted = Halted(incarnation=halt.incarnation)
                 if self.role and self.mailbox:
                     halted.step = self.role.halt()

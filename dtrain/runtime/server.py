@@ -88,7 +88,8 @@ class Server:
             for rank in sorted(self.shard.awaited_workers(served))
         )
         step = self.shard.oldest
-        return Beat(step=step, progress=step, waiting_for=awaited or "the launcher")
+        waiting_for = "" if self.mailbox.is_handling else awaited or "the launcher"
+        return Beat(step=step, progress=step, waiting_for=waiting_for)
 
     def obey(self, message: Message) -> None:
         order, handle, kept = message.envelope, self.keeper.handle, self.keeper.shard

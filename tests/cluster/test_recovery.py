@@ -96,6 +96,21 @@ def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
     assert "ZeroDivisionError" in run.status["error"]
 
 
+def test_what_user_code_starts_ends_with_its_worker_and_its_launcher(runner, data):
+    gates = Gates(runner.folder, 2, 4)
+    with (runner.folder / "gates.py").open("a") as code:
+        code.write(
+            "import subprocess, sys\nif 'worker' in sys.argv: subprocess.Popen(['sleep', '600'])\n"
+        )
+    run = runner.start(gates.added_to(smooth_job(data)))
+    with gates.at(2, run):
+        os.kill(run.pid("worker"), signal.SIGKILL)
+    with gates.at(4, run):
+        assert len({process.pid for process in run.seen}) == 6  # Two sleeps among them.
+        run.process.kill()
+        run.assert_nothing_left()
+
+
 def test_a_damaged_checkpoint_is_passed_over_in_a_recovery(runner, data, undisturbed):
     gates = Gates(runner.folder, 11)
     run = runner.start(gates.added_to(smooth_job(data)), *PLAN)

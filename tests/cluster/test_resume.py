@@ -77,6 +77,14 @@ def test_a_job_that_does_not_fit_the_checkpoint_is_refused(runner, data, earlier
     assert (earlier.workspace / "job.conf").read_text() == before
 
 
+def test_a_resume_that_a_host_refuses_leaves_the_run_as_it_was(runner, data, finished, earlier):
+    runner.start(
+        smooth_job(data), "cluster.scheduler=kSlurm", "train_steps=20", resume=earlier
+    ).finish(2)
+    for name in ("job.conf", "cluster.conf", "metrics.jsonl", "status.json"):
+        assert (earlier.workspace / name).read_text() == (finished.workspace / name).read_text()
+
+
 def test_an_earlier_run_is_not_overwritten(runner, data, finished, earlier):
     run = runner.start(smooth_job(data), workspace="earlier").finish(2)
     assert "--resume" in run.text

@@ -9,13 +9,13 @@ worker, server = Process(WORKER, 3), Process(SERVER, 0)
 def test_a_process_gets_longer_for_its_first_word_and_for_loading_pytorch():
     watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
     watchdog.expect(worker)
-    watchdog.advance(FIRST_WORD_SECONDS - 1)
+    watchdog.count_silence([worker], FIRST_WORD_SECONDS - 1)
     assert watchdog.silent_processes() == []
     watchdog.heard(worker, Beat(waiting_for=LOADING))
-    watchdog.advance(FIRST_WORD_SECONDS - 1)
+    watchdog.count_silence([worker], FIRST_WORD_SECONDS - 1)
     assert watchdog.silent_processes() == []
     watchdog.heard(worker, Beat())
-    watchdog.advance(3)
+    watchdog.count_silence([worker], 3)
     assert watchdog.silent_processes() == [worker]
 
 

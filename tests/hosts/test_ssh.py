@@ -75,7 +75,8 @@ if __name__ == "__main__":
     job, data = nn.Job(nn.euclidean_loss(x), train_steps=3), (np.eye(4), np.arange(4.0))
     hosts = {"host": {"name": "h1"}, "ssh_config": sys.argv[1]}
     for cluster, name in ((hosts, "far"), ({}, "near")):
-        print(dtrain.launch(cluster, job, data=data, workspace=name).model.predict(data[0]).tolist())
+        model = dtrain.launch(cluster, job, data=data, workspace=name).model
+        print(model.predict(data[0]).tolist())
 """
 
 
@@ -106,6 +107,35 @@ def test_a_host_that_is_cut_off_is_left_behind(remote, testbed, data, alone, sha
     assert_close(run.params, alone.params)
     assert "Going on without a host, since the agent on h3" in run.text
     assert [recovery["step"] for recovery in run.recoveries] == [5]
+
+
+def test_a_host_that_only_its_peers_lose_is_left_behind(
+    remote, testbed, data, alone, shared_folder
+):
+    gates, route = Gates(shared_folder, 7), ["blackhole", "10.77.0.1/32"]
+    settings = *testbed.hosts("h1", "h2"), "cluster.heartbeat_timeout=3", "cluster.step_timeout=4"
+    run = remote.start(gates.added_to(smooth_job(data)), *settings)
+    try:
+        with gates.at(7, run):
+            testbed.run("ip", "-n", "h2", "route", "add", *route)
+        run.finish()
+    finally:
+        testbed.run("ip", "-n", "h2", "route", "del", *route)
+    assert "h2 is cut off from its peers" in run.text
+    assert_close(run.params, alone.params)
+
+
+def test_a_checkpoint_on_a_slow_link_is_no_silence(remote, testbed, data):
+    shape = ["dev", "eth0", "root", "tbf", "rate", "6mbit", "burst", "32kb", "latency", "50ms"]
+    wide = "neuralnet.layer.fc1.innerproduct_conf.num_output=4000"  # 3.6 MB in one message.
+    testbed.run("tc", "-n", "h1", "qdisc", "add", *shape)
+    try:
+        run = remote.train(
+            smooth_job(data), *testbed.hosts("h1"), wide, "cluster.heartbeat_timeout=3"
+        )
+    finally:
+        testbed.run("tc", "-n", "h1", "qdisc", "del", *shape[:3])
+    assert not run.recoveries
 
 
 @pytest.mark.parametrize(
