@@ -65,7 +65,8 @@ def compare(net: str, job: str, steps: int, rounds: int) -> Result:
         for peer in peers.values():
             peer.close()
         ddp_memory = ddp.peak_memory(peer_steps)
-    return Result(times, step_flops(job), train(watch="pss").peak_memory, ddp_memory)
+    watched = train(steps=peer_steps, watch="pss")
+    return Result(times, step_flops(job), watched.peak_memory, ddp_memory)
 
 
 def step_flops(job: str) -> int:
