@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
-WIDTH = 4.4  # Inches. Text is still legible when a phone shows this across its screen.
+WIDTH = 3.8  # Inches. Text is still legible when a phone shows this across its screen.
 INK, ALARM = "#39424e", "#c62828"
 MOST_MARKED, MOST_LABELLED, MOST_NUMBERED, LABEL_LETTERS = 30, 30, 12, 14
 STYLE = {
@@ -48,7 +48,7 @@ def curves(
     from_zero: bool = False,
     marks: Sequence[float] = (),
 ) -> str:
-    with _chart(2.7) as (axes, svg):
+    with _chart(2.5) as (axes, svg):
         for curve in drawn:
             marker = "o" if len(curve.x) <= MOST_MARKED else ""
             axes.plot(curve.x, curve.y, c=curve.colour, ls=curve.dashes, marker=marker, ms=3.5)
@@ -76,7 +76,7 @@ def bars(
     names: Sequence[str], parts: Mapping[str, Sequence[float]], x_label: str, is_share: bool = False
 ) -> str:
     """A row for each name. `parts` has the lengths to stack, by colour."""
-    with _chart(0.8 + 0.3 * len(names)) as (axes, svg):
+    with _chart(0.7 + 0.28 * len(names)) as (axes, svg):
         left = np.zeros(len(names))
         for colour, lengths in parts.items():
             drawn = axes.barh(range(len(names)), lengths, 0.72, left, color=colour)
@@ -105,7 +105,7 @@ def matrix(counts: NDArray[np.int64], names: Sequence[str]) -> str:
             axes.set_xticks(range(len(names)), short, rotation=turn, size=size)
             axes.set_yticks(range(len(names)), short, size=size)
         if len(names) <= MOST_NUMBERED:
-            size = min(10, 240 / len(names) / max(len(str(counts.max())), 3))
+            size = min(10, 210 / len(names) / max(len(str(counts.max())), 3))
             for row, column in np.argwhere(counts):
                 colour = "white" if shares[row, column] > 0.5 else INK
                 text = str(counts[row, column])

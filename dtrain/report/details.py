@@ -82,8 +82,8 @@ def _confusion(phase: str, confusion: dict[str, Any]) -> Iterator[Markup]:
     counts = np.zeros((len(names), len(names)), np.int64)
     for label, guess, count in confusion["cells"]:
         counts[label, guess] = count
-    when = f"{phase} at step {confusion['step']:,}"
-    yield card(f"Confusion matrix: {when}", Markup(charts.matrix(counts, names)))
+    when = tag("small", f"{phase} at step {confusion['step']:,}")
+    yield card("Confusion matrix", Markup(charts.matrix(counts, names)), when)
     mistakes = sorted((c for c in confusion["cells"] if c[0] != c[1]), key=lambda c: (-c[2], c))
     rows = [
         [names[label], names[guess], f"{count:,}", f"{count / counts[label].sum():.0%}"]
@@ -91,7 +91,7 @@ def _confusion(phase: str, confusion: dict[str, Any]) -> Iterator[Markup]:
     ]
     if rows:
         listed = table(["true class", "taken for"], ["samples", "of its class"], rows)
-        yield card(f"Commonest mistakes: {when}", listed)
+        yield card("Commonest mistakes", listed, when)
 
 
 def _recoveries(record: Record) -> Markup:

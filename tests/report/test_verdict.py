@@ -1,0 +1,81 @@
+import pytest
+
+from dtrain.plan.hosts import SERVER, WORKER, Process
+from dtrain.report.record import Member, set_clock, throughput
+from dtrain.report.verdict import judge
+
+SHARED = [
+    {"name": "conv", "flops": 3, "workers": [0, 1]},
+    {"name": "fc", "flops": 1, "workers": [0, 1]},
+]
+STAGED = [{"name": "conv", "flops": 3, "workers": [0]}, {"name": "fc", "flops": 1, "workers": [1]}]
+
+
+def job(*workers, server=5, hosts="aaa", cores=2, evaluate=0):
+    """Ten steps of 10 s. Each worker is given as its seconds of compute and of input."""
+    members = [
+        Member(
+            Process(WORKER, number),
+            hosts[number],
+            cores,
+            10,
+            {"compute": compute, "input": read, "wait": 100 - compute - read, "evaluate": evaluate},
+            {"server 0": 20_000_000},
+        )
+        for number, (compute, read) in enumerate(workers)
+    ]
+    seconds = {"compute": server, "input": 0, "wait": 100 - server, "evaluate": 0}
+    return [*members, Member(Process(SERVER, 0), hosts[-1], cores, 10, seconds, {})]
+
+
+@pytest.mark.parametrize(
+    ("members", "layers", "cause", "says"),
+    [
+        (job((90, 1), (85, 1)), SHARED, "compute", '90% of each step, and layer "conv" has 75%'),
+        (job((95, 0)), [], "compute", "95%"),
+        (job((20, 0), (90, 0), hosts="aba"), SHARED, "straggler", "worker 1 on b computes for 90%"),
+        (job((20, 70), (20, 0), hosts="aba"), SHARED, "input", "worker 0 on a spends 70%"),
+        (job((55, 40), (55, 40)), SHARED, "input", "40%"),
+        (
+            job((20, 0), (20, 0), hosts="aba"),
+            SHARED,
+            "network",
+            "75% of each step, in which 2.0 MB go from b to a",
+        ),
+        (job((20, 0), (20, 0), hosts="aba", server=70), SHARED, "servers", "70%"),
+        (job((50, 0), (42, 0), hosts="aba"), STAGED, "pipeline", "42%"),
+        (job((50, 0), (42, 0), cores=1), SHARED, "cores", "2 workers share 1"),
+        (job((50, 0), (42, 0)), SHARED, "messages", "45%"),
+        (job((90, 0), (90, 0), evaluate=300), SHARED, "evaluation", "75%"),
+        ([], [], "unknown", "Too few steps"),
+        ([member._replace(steps=0) for member in job((90, 0))], [], "unknown", "Too few steps"),
+    ],
+)
+def test_the_cause_is_named_with_its_figure(members, layers, cause, says):
+    verdict = judge(members, layers)
+    assert verdict.cause == cause
+    assert says in verdict.finding
+
+
+def test_stages_that_overlap_leave_the_wait_to_the_network():
+    assert judge(job((50, 0), (42, 0), hosts="aba"), STAGED, micro_batches=8).cause == "network"
+
+
+def test_a_heavy_stage_is_mended_by_moving_layers():
+    assert "Move some of its layers" in judge(job((85, 0), (10, 0)), STAGED).advice
+
+
+def test_launches_are_laid_end_to_end():
+    lines = [
+        {"phase": "train", "step": step, "time": time, "samples": 100}
+        for step, time in ((10, 3), (20, 5), (30, 9), (40, 11))
+    ]
+    recoveries = [{"time": 4}, {"time": 10}]
+    launches = [
+        {"step": 0, "date": 1000, "trained_from": 1},
+        {"step": 20, "date": 2000, "trained_from": 7, "earlier_recoveries": 1},
+    ]
+    set_clock(lines, recoveries, launches)
+    assert [each["clock"] for each in lines + recoveries] == [3, 5, 14, 16, 4, 15]
+    assert [line["date"] for line in lines] == [1003, 1005, 2009, 2011]
+    assert throughput(lines) == 50
