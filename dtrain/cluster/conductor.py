@@ -134,8 +134,8 @@ class Conductor:
         if self.phase is not Phase.HALTING:
             return []
         if self._is_overrun:
-            self.phase, self.cuts = Phase.MUSTERING, None
-            return [events.Muster(restore=True)]
+            self.phase, self.cuts = Phase.MUSTERING, self.cuts if self.is_asynchronous else None
+            return [events.Muster(restore=self.cuts is None)]
         self.got_to = max([self.got_to, *self.halted_at.values()])
         if (progress := max(self.got_to, self.saved or 0)) > self.furthest:
             self.furthest, self.restarts, self.first_cause = progress, 0, self.causes[0]

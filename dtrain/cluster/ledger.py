@@ -12,7 +12,8 @@ from dtrain.net.model import evaluation_steps
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto.control_pb2 import Tally
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import NEVER, next_display, next_evaluation
+from dtrain.runtime.calendar import NEVER, is_display, next_display, next_evaluation
+from dtrain.runtime.scores import read_score
 
 Line: TypeAlias = dict[str, Any]
 
@@ -26,37 +27,43 @@ class Ledger:
     def __init__(self, job: JobProto, graphs: Mapping[str, Graph], first_step: int) -> None:
         self.job, self.graphs, self.workers = job, graphs, 0
         self.open: dict[tuple[str, int], dict[int, Tally]] = defaultdict(dict)
+        # Several groups report each batch, and a line holds those that finished since the last.
+        self.is_asynchronous, self.trained = job.cluster.nworker_groups > 1, first_step
+        self.window: list[list[Tally]] = []
+        self.sync_bytes = 0
         self.latest: dict[str, Line] = {}  # By phase.
         # The step of the next line of each phase. Steps that are done again give none.
         self.due = {p: next_evaluation(job, p, first_step - 1) for p in evaluation_steps(job)}
         self.due["train"] = next_display(job, first_step)
 
-    def begin(self, workers: int) -> None:
-        """Forget the tallies of the last incarnation: the next one sends them again."""
-        self.workers = workers
+    def begin(self, workers: int, step: int) -> None:
+        """An incarnation begins at a step, with groups of this size. No earlier line can come."""
+        self.workers, self.trained = workers, step
         self.open.clear()
+        self.window.clear()
+        for phase, due in self.due.items():
+            self.due[phase] = max(due, self._next(phase, step - (phase != "train")))
 
     def shorten(self) -> None:
         """The job now ends with its latest validation, so only a test is still to come."""
         self.due = {p: self.job.train_steps if p == "test" else NEVER for p in self.due}
 
-    def add(self, worker: int, tally: Tally, time: float) -> Line | None:
-        """The finished line, if this was the last tally that it lacked."""
+    def add(self, worker: int, tally: Tally, time: float) -> list[Line]:
+        """The lines that this tally finishes."""
         phase, step = tally.phase, tally.step
-        if not self.due[phase] <= step <= self.job.train_steps:
-            return None
-        tallies = self.open[phase, step]
-        tallies[worker] = tally
-        if len(tallies) < self.workers:
-            return None
-        del self.open[phase, step]
-        self.due[phase] = (
-            next_display(self.job, step)
-            if phase == "train"
-            else next_evaluation(self.job, phase, step)
-        )
-        self.latest[phase] = self._line([tallies[w] for w in range(self.workers)], time)
-        return self.latest[phase]
+        if phase == "sync":
+            self.sync_bytes += tally.network_bytes
+            return []
+        is_any_batch = phase == "train" and self.is_asynchronous
+        if not (is_any_batch or self.due[phase] <= step <= self.job.train_steps):
+            return []
+        self.open[phase, step][worker % self.workers] = tally
+        if phase == "train":
+            return self._add_passes(step, time)
+        lines = []
+        while tallies := self._take(phase, self.due[phase]):  # Groups may finish in any order.
+            lines.append(self._finish(self.due[phase], [tallies], time))
+        return lines
 
     @property
     def progress(self) -> Reported:
@@ -65,25 +72,60 @@ class Ledger:
             evaluated=min(self.due.values()) - 1,
         )
 
-    def _line(self, tallies: list[Tally], time: float) -> Line:
+    def _next(self, phase: str, step: int) -> int:
+        if phase == "train":
+            return next_display(self.job, step)
+        return next_evaluation(self.job, phase, step)
+
+    def _take(self, phase: str, step: int) -> list[Tally]:
+        """A group's tallies, if all have come."""
+        if len(self.open.get((phase, step), ())) < self.workers:
+            return []
+        return [tally for _, tally in sorted(self.open.pop((phase, step)).items())]
+
+    def _add_passes(self, step: int, time: float) -> list[Line]:
+        if not (tallies := self._take("train", step)):
+            return []
+        self.trained = self.trained + 1 if self.is_asynchronous else step
+        if self.due["train"] != NEVER:
+            self.window.append(tallies)
+        if not is_display(self.job, self.trained):
+            return []
+        window, self.window = self.window, []
+        is_new = self.trained >= self.due["train"]
+        return [self._finish(self.trained, window, time)] if is_new else []
+
+    def _finish(self, step: int, window: list[list[Tally]], time: float) -> Line:
+        phase = window[0][0].phase
+        self.due[phase], self.latest[phase] = (
+            self._next(phase, step),
+            self._line(step, window, time),
+        )
+        return self.latest[phase]
+
+    def _line(self, step: int, window: list[list[Tally]], time: float) -> Line:
+        tallies = [tally for group in window for tally in group]
         scores: dict[str, Score] = defaultdict(Score)
         for tally in tallies:
             for name, score in sorted(tally.scores.items()):
                 if score.rows:
-                    scores[name] = scores[name].plus(Score(score.loss, score.correct, score.rows))
-        first = tallies[0]
+                    scores[name] = scores[name].plus(read_score(score))
+        phase, passes = tallies[0].phase, sum(group[0].passes for group in window)
         line: Line = {
-            "phase": first.phase,
-            "step": first.step,
+            "phase": phase,
+            "step": step,
             "time": round(time, 4),
-            **metrics_of(self.graphs[first.phase], scores),
-            "samples": first.samples,
+            **metrics_of(self.graphs[phase], scores),
+            "samples": sum(group[0].samples for group in window),
         }
-        if first.phase == "train":
-            line["learning_rate"] = learning_rate(self.job.updater.learning_rate, first.step - 1)
-            line["bytes_per_step"] = sum(tally.tensor_bytes for tally in tallies) // first.passes
-            if messages := sum(tally.network_messages for tally in tallies):
-                nbytes = sum(tally.network_bytes for tally in tallies)
-                line["network_bytes_per_step"] = nbytes // first.passes
-                line["network_messages_per_step"] = round(messages / first.passes)
+        if phase == "train":
+            line["learning_rate"] = learning_rate(self.job.updater.learning_rate, step - 1)
+            line["bytes_per_step"] = sum(tally.tensor_bytes for tally in tallies) // passes
+            if self.is_asynchronous:
+                line["staleness"] = max(tally.staleness for tally in tallies)
+            sync_bytes, self.sync_bytes = self.sync_bytes, 0
+            if (messages := sum(tally.network_messages for tally in tallies)) or sync_bytes:
+                nbytes = sync_bytes + sum(tally.network_bytes for tally in tallies)
+                line["network_bytes_per_step"] = nbytes // passes
+                line["network_messages_per_step"] = round(messages / passes)
         return line

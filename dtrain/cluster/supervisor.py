@@ -28,7 +28,7 @@ from dtrain.comm.sockets import new_network
 from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
 from dtrain.optim.stopping import stop_of
-from dtrain.plan.hosts import SERVER, WORKER, Process
+from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto import control_pb2
 from dtrain.proto.control_pb2 import Endpoint, Envelope
@@ -174,7 +174,7 @@ class Supervisor:
             self.plan = plan = make_plan(self.job, self.model, hosts)
             for text in [] if self.has_trained else plan.notices():
                 self.observer.notice(text)
-            keepers = {Process(SERVER, c.server) for c in plan.chunks if c.contributors}
+            keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}
             roster = events.Roster(tuple(hosts.processes), tuple(sorted(keepers)))
         if not (restore or roster):
             return self.tell(events.Mustered(None, None))
@@ -185,7 +185,7 @@ class Supervisor:
         plan = self.plan
         assert plan
         self.crew.watchdog.is_starting = True
-        self.ledger.begin(len(plan.hosts.workers))
+        self.ledger.begin(plan.hosts.workers_per_group, order.step)
         network = new_network(self.job.cluster)
         for process in plan.hosts.processes:
             host = plan.hosts.of(process)
@@ -206,6 +206,7 @@ class Supervisor:
         if not order.keep:
             await load_params(self.crew, self.plan, self.origin)
         self._preparing = None
+        self.tell(self.ledger.progress)
         self.tell(events.Prepared(order.incarnation))
 
     def _start(self, order: events.Start) -> None:
@@ -249,7 +250,7 @@ class Supervisor:
                 self.tell(events.CheckpointWanted())
             beats = self.crew.watchdog.beats
             steps = [beat.step for process, beat in beats.items() if process.role == WORKER]
-            step = max(self.journal.status["step"], min(steps, default=0))
+            step = max(self.journal.status["step"], min(steps, default=0), self.ledger.trained)
             self.journal.update_status(step=step, processes=self.crew.listing(activity.vitals))
             self.observer.advance(step)
             self.recorder.tick()
@@ -286,7 +287,7 @@ class Supervisor:
                 self._write_outputs(process, message)
                 self.recorder.add_tally(report.tally)
                 seconds = time.monotonic() - self.launched_at
-                if line := self.ledger.add(process.number, report.tally, seconds):
+                for line in self.ledger.add(process.number, report.tally, seconds):
                     self.journal.add_line(line)
                     self.recorder.add_line(line)
                     self.observer.record(line)

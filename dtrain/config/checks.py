@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
+from dtrain.config.groups import asynchrony_problems, group_problems, idle_group_fields
 from dtrain.config.hosts import host_problems
 from dtrain.config.legacy import changed_defaults, legacy_fields
 from dtrain.config.user_types import idle_settings
@@ -37,7 +38,6 @@ _POSITIVE = _Range(lambda x: x > 0, "above 0")
 _FRACTION = _Range(lambda x: 0 <= x < 1, "at least 0 and below 1")
 _BATCHES = _Range(lambda x: x >= -1, "a number of batches, or -1 for every record")
 _PORT = _Range(lambda x: 1 <= x <= 65535, "a port from 1 to 65535")
-_ONE_GROUP = _Range(lambda x: x == 1, "1 (several groups are not supported yet)")
 
 _SCHEDULE = "updater.learning_rate"
 _RANGES = {
@@ -83,8 +83,8 @@ _RANGES = {
     f"{_SCHEDULE}.inverse_conf.gamma": _FROM_ZERO,
     f"{_SCHEDULE}.inverse_conf.pow": _FROM_ZERO,
     f"{_SCHEDULE}.inverset_conf.final_lr": _POSITIVE,
-    "cluster.nworker_groups": _ONE_GROUP,
-    "cluster.nserver_groups": _ONE_GROUP,
+    "cluster.nworker_groups": _FROM_ONE,
+    "cluster.nserver_groups": _FROM_ONE,
     "cluster.nworkers_per_group": _FROM_ONE,
     "cluster.nservers_per_group": _FROM_ONE,
     "cluster.nworkers_per_procs": _FROM_ONE,
@@ -93,7 +93,10 @@ _RANGES = {
     "cluster.step_timeout": _POSITIVE,
     "cluster.max_restarts": _FROM_ZERO,
     "cluster.link_gbits": _POSITIVE,
+    "cluster.staleness": _FROM_ZERO,
     "cluster.sync_freq": _FROM_ONE,
+    "cluster.sync_rate": _POSITIVE,
+    "cluster.sync_momentum": _FRACTION,
     "cluster.first_port": _PORT,
     "cluster.last_port": _PORT,
     "cluster.host.cores": _FROM_ONE,
@@ -144,6 +147,7 @@ def problems(job: JobProto) -> Iterator[Problem]:
         yield Problem("step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out.")
     yield from _value_problems(job, "")
     yield from cluster_problems(job.cluster)
+    yield from (Problem(*found) for found in asynchrony_problems(job))
     yield from _schedule_problems(job.updater.learning_rate)
     if job.HasField("early_stopping") and not (job.validate_freq and job.validate_steps):
         yield Problem("early_stopping", "needs validation. Set validate_freq and validate_steps.")
@@ -155,7 +159,7 @@ def problems(job: JobProto) -> Iterator[Problem]:
 
 def cluster_problems(cluster: ClusterProto) -> Iterator[Problem]:
     yield from _value_problems(cluster, "cluster.")
-    yield from (Problem(*found) for found in host_problems(cluster))
+    yield from (Problem(*found) for found in (*group_problems(cluster), *host_problems(cluster)))
 
 
 def _value_problems(block: Message, prefix: str) -> Iterator[Problem]:
@@ -249,6 +253,7 @@ def _idle_rbm_fields(job: JobProto) -> Iterator[tuple[str, str]]:
 
 
 def _idle_cluster_fields(job: JobProto) -> Iterator[tuple[str, str]]:
+    yield from idle_group_fields(job.cluster)
     if job.cluster.HasField("start_port"):
         yield "cluster.start_port", "ports are chosen freely, or from first_port to last_port"
     for role in ("worker", "server"):

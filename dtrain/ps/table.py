@@ -8,10 +8,11 @@ from dtrain.comm.arena import Arena
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels, Update
 from dtrain.optim.initialisers import initialise
-from dtrain.optim.updaters import make_updater, state_names
+from dtrain.optim.updaters import Nesterov, make_updater, state_names
 from dtrain.plan.chunks import Chunk
 from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
+from dtrain.proto.updater_pb2 import kNesterov, kSGD
 from dtrain.ps.packing import wire_array
 
 
@@ -40,6 +41,9 @@ class Entry:
         self.latest = self.slots[0].values[step % 2]  # It lies with the group that pushed last.
         self.anchor: Array | None = None  # Where this server reconciles the server groups.
         self.state = [kernels.zeros(self.latest.shape) for _ in state_names(plan.job.updater)]
+        self.states = [self.state] * len(groups)  # By group.
+        if plan.job.updater.type in (kSGD, kNesterov):
+            self.states[1:] = [[array.copy() for array in self.state] for _ in groups[1:]]
 
     @property
     def saved(self) -> list[Array]:
@@ -47,11 +51,19 @@ class Entry:
 
 
 class Table:
-    """Groups are numbered among those that this server serves."""
+    """Groups are numbered among those that this server serves.
+
+    Shared momentum makes stale gradients diverge at a small part of the usual learning rate. So
+    each of several groups has momentum of its own, and applies it ahead, as Nesterov does.
+    """
 
     def __init__(self, plan: Plan, server: int, arena: Arena, kernels: Kernels, step: int) -> None:
         self.kernels, self.seed = kernels, plan.job.seed
         self.updater = make_updater(plan.job.updater, kernels)
+        conf = plan.job.updater
+        self.looks_ahead = plan.hosts.worker_groups > 1 and conf.type == kSGD and conf.momentum > 0
+        if self.looks_ahead:
+            self.updater = Nesterov(conf, kernels)
         groups = plan.hosts.served_by(server // plan.hosts.servers_per_group)
         self.entries = {
             number: Entry(chunk, groups, plan, arena, kernels, step)
@@ -69,10 +81,11 @@ class Table:
 
     def load(self, chunk: int, data: bytes) -> None:
         """Take a value, and the updater's state if that follows it."""
-        targets = self.entries[chunk].saved
-        given = np.frombuffer(data, np.float32).reshape(-1, targets[0].size)
-        for target, values in zip(targets, given, strict=False):
-            target[:] = values
+        entry = self.entries[chunk]
+        entry.latest[:], *given = np.frombuffer(data, np.float32).reshape(-1, entry.latest.size)
+        for state in entry.states:
+            for target, values in zip(state, self._converted(given), strict=False):
+                target[:] = values
 
     def level(self, turn: int) -> None:
         """Give every group the latest values, for its first turn."""
@@ -107,11 +120,16 @@ class Table:
                 total += gradient
             gradients = [total]
         scales = spec.lr_scale, spec.wd_scale
-        self.updater.apply(step, gradients, old, new, entry.state, *scales, updates=version)
+        self.updater.apply(step, gradients, old, new, entry.states[group], *scales, updates=version)
 
     def preserve(self, chunk: int, step: int) -> None:
         self.preserved[chunk, step] = [array.copy() for array in self.entries[chunk].saved]
 
     def take(self, chunk: int, step: int) -> list[Array]:
         """The value and the updater's state, as they were at a checkpoint's step."""
-        return self.preserved.pop((chunk, step), None) or self.entries[chunk].saved
+        value, *state = self.preserved.pop((chunk, step), None) or self.entries[chunk].saved
+        return [value, *self._converted(state)]
+
+    def _converted(self, state: list[Array]) -> list[Array]:
+        """To or from a checkpoint's form: kSGD's history is the opposite of kNesterov's."""
+        return [-array for array in state] if self.looks_ahead else state

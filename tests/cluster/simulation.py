@@ -63,8 +63,8 @@ class Layout:
 
 
 class ToyLedger(Ledger):
-    def _line(self, tallies, time):
-        return {"phase": tallies[0].phase, "step": tallies[0].step}
+    def _line(self, step, window, time):
+        return {"phase": window[0][0].phase, "step": step}
 
 
 class Member:
@@ -261,7 +261,8 @@ class World:
             if is_repeated and isinstance(report, events.Gone):
                 line.popleft()
             self.tell(report)
-        elif found := self.ledger.add(process.number, report, 0):
+            return
+        for found in self.ledger.add(process.number, report, 0):
             self.lines.append((found["phase"], found["step"]))
             if self.lines[-1] == ("validate", self.ends_early_at):
                 self.layout.job.train_steps = self.ends_early_at
@@ -301,7 +302,7 @@ class World:
                         assert not action.keep or action.step >= self.newest - 1
                         self.newest = self.newest if action.keep else action.step
                         self.jobs[action.incarnation] = deepcopy(self.layout.job)
-                        self.ledger.begin(len(self.layout.workers))
+                        self.ledger.begin(len(self.layout.workers), action.step)
                     for member in self.members.values():
                         member.orders.append(action)
                 case events.Halt(process) | events.Hold(process) | events.Go(process):

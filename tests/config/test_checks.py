@@ -39,8 +39,11 @@ def schedule(text: str) -> str:
         (schedule("type: kFixedStep fixedstep_conf { step: [0, 5] step_lr: 1 }"), "one rate for"),
         (schedule("type: kFixedStep fixedstep_conf { step: [5, 5] step_lr: [1, 2] }"), "must rise"),
         ("cluster { nworkers_per_group: 0 }", "cluster.nworkers_per_group must be 1 or more"),
-        ("cluster { nworker_groups: 2 }", "several groups are not supported"),
-        ("cluster { heartbeat_timeout: 0 }", "cluster.heartbeat_timeout must be above 0"),
+        ("cluster { nworker_groups: 0 }", "must be 1 or more"),
+        ("cluster { nworker_groups: 3 nserver_groups: 2 }", "does not divide nworker_groups, 3"),
+        ("cluster { staleness: -1 }", "must be 0 or more"),
+        ("cluster { nworker_groups: 100000 }", "more than 4,096"),
+        ("cluster { heartbeat_timeout: 0 }", "cluster.heartbeat_timeout must be 1 or more"),
     ],
 )
 def test_a_bad_value_is_refused_by_file_and_field(text, message):

@@ -1,0 +1,49 @@
+"""Checks of a cluster's groups. Each gives a field's path, and what there is to say of it."""
+
+from collections.abc import Iterator
+
+from dtrain.proto import layer_pb2
+from dtrain.proto.cluster_pb2 import ClusterProto
+from dtrain.proto.job_pb2 import JobProto
+
+MOST_PROCESSES = 4096  # Of each role.
+
+
+def group_problems(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
+    workers, servers = cluster.nworker_groups, cluster.nserver_groups
+    if min(workers, servers) > 0 and workers % servers:
+        complaint = f"is {servers}, which does not divide nworker_groups, {workers}."
+        yield "cluster.nserver_groups", f"{complaint} Each serves an equal share of those."
+    for role, groups in (("worker", workers), ("server", servers)):
+        if groups > 1 and groups * getattr(cluster, f"n{role}s_per_group") > MOST_PROCESSES:
+            yield (
+                f"cluster.n{role}_groups",
+                f"makes more than {MOST_PROCESSES:,} {role}s. Lower it.",
+            )
+
+
+def asynchrony_problems(job: JobProto) -> Iterator[tuple[str, str]]:
+    """What needs steps to be taken in order."""
+    if job.cluster.nworker_groups <= 1:
+        return
+    mend = "Leave it out, or set nworker_groups to 1."
+    if job.HasField("early_stopping"):
+        yield (
+            "early_stopping",
+            f"needs one worker group, whose validations see a checkpoint. {mend}",
+        )
+    for layer in job.neuralnet.layer:
+        if layer.type in (layer_pb2.kCSVOutput, layer_pb2.kRecordOutput):
+            complaint = (
+                f'has the output layer "{layer.name}", which needs batches to come in order.'
+            )
+            yield "neuralnet", f"{complaint} {mend}"
+
+
+def idle_group_fields(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
+    if cluster.HasField("staleness") and cluster.nworker_groups == 1:
+        yield "cluster.staleness", "there is one worker group"
+    for field in ("sync_freq", "sync_rate", "sync_momentum"):
+        is_set = getattr(cluster, field) != getattr(ClusterProto(), field)
+        if is_set and cluster.nserver_groups == 1:
+            yield f"cluster.{field}", "there is one server group"
