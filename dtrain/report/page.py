@@ -103,14 +103,14 @@ def _comparison(runs: Mapping[str, Record]) -> Markup:
 
 
 def _progress(runs: Mapping[str, Record]) -> Iterator[Markup]:
-    for title, metric in (("Loss", "loss"), ("Accuracy", "accuracy")):
+    for title, metric in (("Loss", "loss"), ("Accuracy", "accuracy"), ("AUC", "auc")):
         if drawn := _curves(runs, metric, "step", _mean_of(metric)):
             yield _curve_card(title, drawn, charts.curves(drawn, "step", metric == "accuracy"))
     if drawn := _curves(runs, "seconds", "clock", throughput):
         marks = [recovery["clock"] for record in runs.values() for recovery in record.recoveries]
         chart = charts.curves(drawn, "seconds", from_zero=True, marks=marks)
         recovery = [Curve("recovery", charts.ALARM, (), (), "dotted")] if marks else []
-        yield _curve_card("Throughput, in samples a second", drawn + recovery, chart)
+        yield _curve_card("Throughput, samples/s", drawn + recovery, chart)
     if drawn := _curves(runs, "learning_rate", "step", _mean_of("learning_rate")):
         yield _curve_card("Learning rate", drawn, charts.curves(drawn, "step", from_zero=True))
 

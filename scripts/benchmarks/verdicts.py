@@ -16,7 +16,7 @@ import numpy as np
 from dtrain.data.lmdb_writer import write_lmdb
 from scripts.benchmarks.testbed import Testbed
 
-SIDE, BIG_SIDE, CLASSES, RECORDS = 32, 768, 10, 64
+SIDE, BIG_SIDE, CLASSES, RECORDS = 32, 384, 10, 64
 DTRAIN = [sys.executable, "-m", "dtrain"]
 JOB = """
 train_steps: 40 disp_freq: 5 user_code: "slow.py"
@@ -24,7 +24,8 @@ cluster { nworkers_per_group: 2 }
 updater { learning_rate { base_lr: 0.001 } }
 neuralnet {
   layer { name: "data" type: kRecordInput store_conf { %s batchsize: 64 std_value: 255 } }
-  layer { name: "call" type: kCallback srclayers: "data" callback_conf { forward: "%s" } }
+  layer { name: "thin" type: kPooling srclayers: "data" pooling_conf { kernel: 1 stride: %d } }
+  layer { name: "call" type: kCallback srclayers: "thin" callback_conf { forward: "%s" } }
   layer { name: "conv1" type: kConvolution srclayers: "call"
           convolution_conf { num_filters: %d pad: 1 } }
   layer { name: "conv2" type: kConvolution srclayers: "conv1"
@@ -46,16 +47,13 @@ def dawdle(call, x):
         time.sleep(0.15)
 """
 QUICK_STORE = 'path: "quick"'
-# Every record is a file of 7 MB, of which the net sees a small crop.
-SLOW_STORE = (
-    f'backend: "imagelist" path: "slow/list.txt" shape: [3, {BIG_SIDE}, {BIG_SIDE}] '
-    f"crop_size: {SIDE}"
-)
+# Every record is a file of 1.8 MB, far larger than the net needs.
+SLOW_STORE = f'backend: "imagelist" path: "slow/list.txt" shape: [3, {BIG_SIDE}, {BIG_SIDE}]'
 STAGES = {  # Each is named after its cause.
-    "compute": JOB % (QUICK_STORE, "idle", 256),
-    "straggler": JOB % (QUICK_STORE, "dawdle", 8),
-    "input": JOB % (SLOW_STORE, "idle", 8),
-    "network": JOB % (QUICK_STORE, "idle", 8),
+    "compute": JOB % (QUICK_STORE, 1, "idle", 256),
+    "straggler": JOB % (QUICK_STORE, 1, "dawdle", 8),
+    "input": JOB % (SLOW_STORE, BIG_SIDE // SIDE, "idle", 8),
+    "network": JOB % (QUICK_STORE, 1, "idle", 8),
 }
 
 
