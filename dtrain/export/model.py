@@ -16,7 +16,7 @@ from dtrain.version import VERSION
 try:
     from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 except ModuleNotFoundError:
-    raise InputError("export needs the onnx package. Run: pip install 'dtrain[onnx]'") from None
+    raise InputError("export needs the onnx package. Run: pip install onnx") from None
 
 from dtrain.export.builder import Builder
 from dtrain.export.operators import exporter_of

@@ -10,9 +10,13 @@ from pathlib import Path
 
 from measure import tree_memory
 
+from dtrain.cluster.agent import CHILD_ENVIRONMENT
+
 SCRIPT = Path(__file__).with_name("torch_peer.py")
 FORMS = EAGER, COMPILED, DDP = "eager", "compiled", "DDP"
 RANKS = 2
+# What spares dtrain's workers their page faults spares the peer its own.
+ALLOCATOR = {name: value for name, value in CHILD_ENVIRONMENT.items() if "MALLOC" in name}
 
 
 class Peer:
@@ -25,7 +29,7 @@ class Peer:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
-                env=os.environ | variables,
+                env=os.environ | ALLOCATOR | variables,
             )
             for variables in (_ranks() if form == DDP else [{}])
         ]
