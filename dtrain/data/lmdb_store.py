@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.data.reading import Reading
-from dtrain.data.records import BatchDecoder, DatumDecoder
+from dtrain.data.records import DatumDecoder
 from dtrain.data.survey import Batch, Survey
 from dtrain.errors import InputError, located
 
@@ -24,7 +24,7 @@ class LmdbStore:
         self._path, self._file, self._once = path, _open_file(path), reading.once
         [first] = self._file.fetch([0])
         with located(self.describe(0)):
-            self._decoder = BatchDecoder(first, DatumDecoder(first, reading))
+            self._decoder = DatumDecoder(first, reading)
         self.survey = Survey(len(self._file), self._decoder.shape, self._decoder.label_count)
         # Entries that are not records, such as "__len__", usually sort last.
         self.read(np.array([len(self._file) - 1]))
@@ -110,7 +110,8 @@ class _File:
     def fetch(self, indices: list[int]) -> list[bytes]:
         try:
             with self._mapped, self._env.begin() as transaction:
-                return [transaction.get(self.key(index), b"") for index in indices]
+                get, keys, starts = transaction.get, self._keys, self._key_starts
+                return [get(keys[starts[i] : starts[i + 1]], b"") for i in indices]
         except lmdb.Error as error:
             raise self._unreadable(error) from None
 

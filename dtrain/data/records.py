@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from dtrain.data.reading import Reading, check_shape, with_channels
+from dtrain.data.survey import Batch
 from dtrain.errors import InputError
 from dtrain.proto.records_pb2 import CaffeBlob, Datum, RecordProto
 
@@ -19,8 +20,8 @@ Label: TypeAlias = int | tuple[float, ...]
 _NOT_A_DATUM = "it is not a Caffe Datum. Rebuild the store with one Datum in each value."
 _NOT_A_RECORD = "it is not a SINGA record. Rebuild the store with one RecordProto in each value."
 _NOT_ENCODED = Datum(encoded=False).SerializeToString()
-_FLOAT_TAG = Datum(float_data=[0]).SerializeToString()[:1]
-_MAX_ENDINGS = 1 << 16
+_FLOAT_TAG = Datum(float_data=[0]).SerializeToString()[0]
+_MAX_SPELLINGS = 1 << 16
 
 
 class Record(NamedTuple):
@@ -49,63 +50,24 @@ def decode_record(value: bytes) -> Record:
     return Record(shape, dtype, content, tuple(record.target) or record.label)
 
 
-class DatumDecoder:
-    """Decodes Datums, fastest those that are laid out like the first."""
+def decode_datum(value: bytes, reading: Reading) -> Record:
+    try:
+        datum = Datum.FromString(value)
+    except DecodeError:
+        raise InputError(_NOT_A_DATUM) from None
+    label = tuple(datum.target) or datum.label
+    if datum.encoded:
+        from dtrain.data.images import decode_image
 
-    def __init__(self, first: bytes, reading: Reading) -> None:
-        self._reading, self._header = reading, None
-        self._first = self._parse(first)
-        datum = Datum.FromString(first)
-        if datum.encoded:
-            return
-        # Most Datums are the same header, values, and one of a few endings that hold the label.
-        # Recognising those takes a fraction of the time of parsing them.
-        for name in ("label", "encoded", "target", "float_data" if datum.data else "data"):
-            datum.ClearField(name)
-        datum.DiscardUnknownFields()
-        self._tags, self._end = _FLOAT_TAG * len(datum.float_data), datum.ByteSize()
-        self._start = self._end - (len(datum.data) or 5 * len(self._tags))
-        self._header = datum.SerializeToString()[: self._start]
-        self._labels_by_ending: dict[bytes, int] = {}
-
-    def __call__(self, value: bytes) -> Record:
-        if self._header is None or not value.startswith(self._header):
-            return self._parse(value)
-        start, end, tags = self._start, self._end, self._tags
-        label = self._labels_by_ending.get(value[end:])
-        if label is None or (tags and value[start:end:5] != tags):
-            record = self._parse(value)
-            if isinstance(record.label, int) and len(self._labels_by_ending) < _MAX_ENDINGS:
-                plain = Datum(label=record.label).SerializeToString()
-                self._labels_by_ending[plain] = record.label
-                self._labels_by_ending[plain + _NOT_ENCODED] = record.label
-            return record
-        if tags:
-            content = np.ndarray(len(tags), "<f4", value, start + 1, (5,)).tobytes()
-        else:
-            content = value[start:end]
-        return Record(self._first.shape, self._first.dtype, content, label)
-
-    def _parse(self, value: bytes) -> Record:
-        try:
-            datum = Datum.FromString(value)
-        except DecodeError:
-            raise InputError(_NOT_A_DATUM) from None
-        label = tuple(datum.target) or datum.label
-        if datum.encoded:
-            from dtrain.data.images import decode_image
-
-            pixels = decode_image(datum.data, self._reading.shape, self._reading.bgr)
-            return Record(pixels.shape, "uint8", pixels.tobytes(), label)
-        if content := datum.data:
-            dtype, count = "uint8", len(content)
-        elif count := len(datum.float_data):
-            dtype, content = "float32", np.asarray(datum.float_data, np.float32).tobytes()
-        else:
-            raise InputError(_NOT_A_DATUM)
-        return Record(
-            _shape(datum.channels, datum.height, datum.width, count), dtype, content, label
-        )
+        pixels = decode_image(datum.data, reading.shape, reading.bgr)
+        return Record(pixels.shape, "uint8", pixels.tobytes(), label)
+    if content := datum.data:
+        dtype, count = "uint8", len(content)
+    elif count := len(datum.float_data):
+        dtype, content = "float32", np.asarray(datum.float_data, np.float32).tobytes()
+    else:
+        raise InputError(_NOT_A_DATUM)
+    return Record(_shape(datum.channels, datum.height, datum.width, count), dtype, content, label)
 
 
 @lru_cache(maxsize=64)
@@ -128,10 +90,8 @@ class BatchDecoder:
         self._targets = 0 if isinstance(label, int) else len(label)
         self.label_count = self._targets or 1
 
-    def batch(
-        self, values: Sequence[bytes], describe: Callable[[int], str]
-    ) -> tuple[NDArray[Any], NDArray[Any]]:
-        content, labels = bytearray(), list[Label]()
+    def batch(self, values: Sequence[bytes], describe: Callable[[int], str]) -> Batch:
+        parts, labels = list[bytes](), list[Label]()
         try:
             for value in values:
                 shape, dtype, more, label = self._decode(value)
@@ -143,15 +103,73 @@ class BatchDecoder:
                     )
                 if (0 if isinstance(label, int) else len(label)) != self._targets:
                     raise InputError("its label is not of the first's kind. Rebuild the store.")
-                content += more
+                parts.append(more)
                 labels.append(label)
         except InputError as error:
             raise InputError(f"{describe(len(labels))}: {error}") from None
+        content = bytearray().join(parts)
         found = np.array(labels, np.float32 if self._targets else np.int64)
         return (
             np.frombuffer(content, self._dtype).reshape(len(values), math.prod(self.shape)),
             found.ravel() if self.label_count == 1 else found.reshape(-1, self.label_count),
         )
+
+
+class DatumDecoder(BatchDecoder):
+    """Most Datums are the first's header, values, and one of a few spellings of a label.
+
+    Recognising those takes a fraction of the time of parsing them.
+    """
+
+    def __init__(self, first: bytes, reading: Reading) -> None:
+        super().__init__(first, partial(decode_datum, reading=reading))
+        datum = Datum.FromString(first)
+        self._is_plain = not (datum.encoded or datum.target)
+        for name in ("label", "encoded", "target", "float_data" if datum.data else "data"):
+            datum.ClearField(name)
+        datum.DiscardUnknownFields()
+        self._end, self._floats = datum.ByteSize(), len(datum.float_data)
+        size = len(datum.data) or 5 * self._floats  # Each float follows a tag of one byte.
+        self._header = datum.SerializeToString()[: self._end - size]
+        self._labels_by_spelling: dict[bytes, int] = {}
+
+    def batch(self, values: Sequence[bytes], describe: Callable[[int], str]) -> Batch:
+        recognised = self._recognised(values) if self._is_plain and values else None
+        return recognised or super().batch(values, describe)
+
+    def _recognised(self, values: Sequence[bytes]) -> Batch | None:
+        header, start, end = self._header, len(self._header), self._end
+        size, parts, labels = end - start, [], []
+        # Fields come in the order of their numbers: pixels, the label, floats.
+        body = slice(-size, None) if self._floats else slice(start, end)
+        rest = slice(start, -size) if self._floats else slice(end, None)
+        for value in values:
+            label = self._labels_by_spelling.get(value[rest])
+            if label is None:
+                label = self._learn(value[rest])
+            if label is None or len(value) < end or not value.startswith(header):
+                return None
+            parts.append(value[body])
+            labels.append(label)
+        content = bytearray().join(parts)
+        rows = np.frombuffer(content, np.uint8).reshape(len(values), size)
+        if self._floats:
+            if (rows[:, ::5] != _FLOAT_TAG).any():
+                return None
+            floats = np.ndarray((len(values), self._floats), "<f4", content, 1, (size, 5))
+            return floats.copy(), np.array(labels, np.int64)
+        return rows, np.array(labels, np.int64)
+
+    def _learn(self, spelling: bytes) -> int | None:
+        try:
+            label = Datum.FromString(spelling).label
+        except DecodeError:
+            return None
+        if spelling.removesuffix(_NOT_ENCODED) not in (b"", Datum(label=label).SerializeToString()):
+            return None
+        if len(self._labels_by_spelling) < _MAX_SPELLINGS:
+            self._labels_by_spelling[spelling] = label
+        return label
 
 
 def encode_datum(values: NDArray[Any], label: Label) -> bytes:

@@ -58,9 +58,16 @@ def as_store(path, **fields):
 
 
 def as_datums(path, first):
+    """The short cut must agree with protobuf's parser."""
     values = [first, first, Path(path).read_bytes()]
     for order in (values, values[::-1]):
-        BatchDecoder(order[0], DatumDecoder(order[0], Reading())).batch(order, str)
+        decoder = DatumDecoder(order[0], Reading())
+        found = decoder.batch(order, str)
+        try:
+            expected = BatchDecoder.batch(decoder, order, str)
+        except InputError as error:
+            pytest.fail(f"only the short cut accepts it: {error}")
+        assert [part.tobytes() for part in found] == [part.tobytes() for part in expected]
 
 
 def datum(value):
