@@ -100,9 +100,9 @@ def _groups(workers: Sequence[Member], layers: Sequence[dict[str, Any]]) -> floa
 
 
 def _server_share(members: Sequence[Member], worker: Member) -> float:
-    """The busiest server's work, as a share of this worker's step."""
-    busy = [m.seconds[COMPUTE] / m.steps for m in members if m.process.role == SERVER and m.steps]
-    return max(busy, default=0) / (training_seconds(worker) / worker.steps)
+    """The busiest server's share of work. It idles while workers evaluate, which is left out."""
+    busy = [share(m, COMPUTE) for m in members if m.process.role == SERVER and m.steps]
+    return max(busy, default=0) * sum(worker.seconds.values()) / training_seconds(worker)
 
 
 def _name(member: Member) -> str:

@@ -57,5 +57,7 @@ def test_a_stall_names_the_busy_or_the_silent_and_is_announced_once():
         "Nothing has moved for 40 s. Waiting for worker 1, which is reading records."
     ]
     watchdog.expect(server)
+    watchdog.heard(server, Beat())
+    assert "worker 1" in stalls.check([worker, server], activity)["waiting_for"]
     watchdog.advance(5)
     assert stalls.check([worker, server], activity)["waiting_for"] == "server 0, which is silent"

@@ -61,6 +61,11 @@ def test_stages_that_overlap_leave_the_wait_to_the_network():
     assert judge(job((50, 0), (42, 0), hosts="aba"), STAGED, micro_batches=8).cause == "network"
 
 
+def test_a_server_counts_the_steps_of_all_groups():
+    *workers, server = job((20, 0), (20, 0), server=70)
+    assert "takes 70%" in judge([*workers, server._replace(steps=20)]).finding
+
+
 def test_a_heavy_stage_is_mended_by_moving_layers():
     assert "Move some of its layers" in judge(job((85, 0), (10, 0)), STAGED).advice
 
