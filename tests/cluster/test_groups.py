@@ -5,7 +5,9 @@ import signal
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
+from dtrain.runtime.checkpoint import open_checkpoint
 from tests.gates import Gates
 from tests.jobs import (
     CLASSES,
@@ -149,6 +151,20 @@ def test_stale_groups_leave_batch_norm_its_true_statistics(runner, data, server_
     expected = runner.train(job).params["norm.running_var"]
     run = runner.train(job, *groups(3, server_groups), "cluster.staleness=0", PACKED)
     np.testing.assert_allclose(run.params["norm.running_var"], expected, rtol=0.05)
+
+
+def test_momentum_keeps_its_meaning_when_a_run_goes_on_with_groups(runner, data):
+    """Steps at a rate of 0 coast on the history, which must carry the params onwards."""
+    job = smooth_job(data)
+    run = runner.train(job, "train_steps=1")
+    first = run.params
+    coast = "updater.learning_rate.base_lr=0", "train_steps=3"
+    history = load_file(open_checkpoint(run.workspace / "checkpoints/step-1").files[1])
+    runner.train(job, *coast, *groups(2), resume=run)
+    # Each group takes one step, in which its history decays and is then applied ahead.
+    assert_close(run.params, {name: first[name] + 2 * 0.9**2 * history[name] for name in first})
+    saved = load_file(open_checkpoint(run.workspace / "checkpoints/step-3").files[1])
+    assert_close(saved, {name: 0.9 * values for name, values in history.items()})
 
 
 @pytest.mark.parametrize(

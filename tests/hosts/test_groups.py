@@ -29,4 +29,4 @@ def test_local_sgd_sends_only_its_syncs_between_hosts(remote, testbed, data):
     # Each group's last change is extra, and may come after the line.
     planned = remote.plan(job, *settings)["sync_bytes_per_step"]
     assert 0 < line["network_bytes_per_step"] <= 1.25 * planned
-    assert line["network_messages_per_step"] == 0
+    assert line["network_messages_per_step"] <= 1  # To ask the dealer for a batch.
