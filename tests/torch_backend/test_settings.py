@@ -51,6 +51,6 @@ def test_without_pytorch_a_job_is_refused_and_then_runs_as_the_refusal_says(runn
     (runner.folder / "plain.py").write_text("import sys; sys.modules['torch'] = None")
     job = f'user_code: "plain.py" gpu: 0 backend: "torch" {smooth_job(data)}'
     refusal = runner.start(job, workspace="run").finish(code=2).text
-    assert "pip install 'dtrain[gpu]'" in refusal
+    assert "pip install torch" in refusal
     assert "--set gpu= --set backend=cpu" in refusal
     assert runner.train(job, "gpu=", "backend=cpu", workspace="run").lines()

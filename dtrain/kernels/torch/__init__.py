@@ -19,7 +19,7 @@ def load_kernels(
         import torch
     except (ImportError, OSError) as error:
         raise InputError(
-            f"PyTorch cannot be imported on its host ({error}). Run pip install 'dtrain[gpu]' "
+            f"PyTorch cannot be imported on its host ({error}). Run pip install torch "
             "there, or add --set gpu= --set backend=cpu to train without it."
         ) from None
     from dtrain.kernels.torch.backend import TorchKernels
