@@ -74,13 +74,13 @@ def judge(
             f"Evaluation limits this run: tests and validations take {evaluating:.0%} of its time.",
             "Raise test_freq and validate_freq, or lower test_steps and validate_steps.",
         )
-    others = [share(worker, COMPUTE) for worker in workers if worker is not slowest]
+    # Only the workers of one group wait for each other.
+    size = len({worker for layer in layers for worker in layer["workers"]}) or len(workers)
+    group = [w for w in workers if w.process.number // size == slowest.process.number // size]
+    others = [share(worker, COMPUTE) for worker in group if worker is not slowest]
     computing, waiting = share(slowest, COMPUTE), share(slowest, WAIT)
     # Where workers have different layers, they take turns unless micro-batches overlap them.
-    is_staged = any(
-        layer["flops"] and len(layer["workers"]) < len(workers) / _groups(workers, layers)
-        for layer in layers
-    )
+    is_staged = any(layer["flops"] and len(layer["workers"]) < size for layer in layers)
     in_turns = min(waiting, sum(others) / micro_batches) if is_staged else 0.0
     updating = min(waiting - in_turns, _server_share(members, slowest))
     candidates = [
@@ -92,11 +92,6 @@ def judge(
     ]
     lost, verdict = max(candidates, key=lambda candidate: candidate[0])
     return verdict if lost >= WORTH_MENDING else _compute(computing, layers)
-
-
-def _groups(workers: Sequence[Member], layers: Sequence[dict[str, Any]]) -> float:
-    """The plan names the workers of one group."""
-    return len(workers) / len({worker for layer in layers for worker in layer["workers"]})
 
 
 def _server_share(members: Sequence[Member], worker: Member) -> float:

@@ -21,7 +21,7 @@ FILES = {
     "t10k-images-idx3-ubyte": struct.pack(">4I", 2051, 1, 2, 2) + bytes([255, 0, 1, 2]),
     "t10k-labels-idx1-ubyte": struct.pack(">2I", 2049, 1) + bytes([4]),
 }
-GZIPPED = {stem: gzip.compress(content) for stem, content in FILES.items()}
+GZIPPED = {stem: gzip.compress(content, mtime=0) for stem, content in FILES.items()}
 
 
 @pytest.fixture

@@ -33,6 +33,7 @@ def job(*workers, server=5, hosts="aaa", cores=2, evaluate=0):
     [
         (job((90, 1), (85, 1)), SHARED, "compute", '90% of each step, and layer "conv" has 75%'),
         (job((95, 0)), [], "compute", "95%"),
+        (job((20, 0), (90, 0)), [SHARED[0] | {"workers": [0]}], "compute", "90%"),  # Two groups.
         (job((20, 0), (90, 0), hosts="aba"), SHARED, "straggler", "worker 1 on b computes for 90%"),
         (job((20, 70), (20, 0), hosts="aba"), SHARED, "input", "worker 0 on a spends 70%"),
         (job((55, 40), (55, 40)), SHARED, "input", "40%"),
