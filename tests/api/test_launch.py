@@ -140,7 +140,8 @@ def test_an_exception_names_the_worker_and_the_users_line(tmp_path):
 @pytest.mark.slow
 def test_an_interrupt_leaves_a_checkpoint(tmp_path):
     script = """
-    import numpy as np, dtrain
+    import signal, numpy as np, dtrain
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts deaf to it.
     job = dtrain.nn.Job(dtrain.nn.euclidean_loss(dtrain.nn.linear(dtrain.nn.input(), 2)))
     x = np.eye(2)
     dtrain.launch(job, data=(x, x), workspace="run", settings={"train_steps": 10**9})

@@ -18,7 +18,8 @@ CONF = Path(__file__).parents[2] / "conf"
 # These need a text or each other's results, so test_sequences.py trains them.
 # test_sparse.py trains clicks.
 SEQUENCES = {"char_rnn", "rbm1", "rbm2", "rbm3", "autoencoder"}
-JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - {"cluster", "clicks"})
+CLUSTERS = {path.stem for path in CONF.glob("*.conf") if "neuralnet {" not in path.read_text()}
+JOBS = sorted({path.stem for path in CONF.glob("*.conf")} - SEQUENCES - CLUSTERS - {"clicks"})
 OF_PYTHON = {"callback": "noisy", "user_code": "prelu"}  # And the layer that ONNX cannot hold.
 LARGE = {"alexnet", "resnet18", "vgg"}
 
@@ -37,6 +38,13 @@ def project(module_runner):
     (folder / "data/fashion-mnist").symlink_to(folder / "starter/data")
     (folder / "conf").symlink_to(CONF)
     return module_runner
+
+
+@pytest.mark.parametrize("name", sorted(CLUSTERS))
+def test_each_cluster_trains(project, name):
+    files = f"conf/{name}.conf", "conf/data_parallel.conf"
+    done = project.dtrain("launch", *files, "--workspace", name, "--set", "train_steps=60")
+    assert float(done.stdout.partition("test: ")[2].split()[3].rstrip("%")) > 50
 
 
 @pytest.mark.parametrize("name", JOBS)
