@@ -17,7 +17,7 @@ from dtrain.api.confs import ClusterLike, JobLike, composed, job_of
 from dtrain.api.net import Net, load
 from dtrain.api.staged_arrays import Data, staged_arrays
 from dtrain.cluster import launcher
-from dtrain.cluster.supervisor import Outcome
+from dtrain.cluster.observer import Outcome
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.checks import notices
 from dtrain.display import Display

@@ -10,6 +10,7 @@ from pathlib import Path
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.events import Save
 from dtrain.cluster.journal import Journal
+from dtrain.cluster.ledger import badness
 from dtrain.cluster.origin import Origin, resumed_origin
 from dtrain.cluster.transfer import save_checkpoint
 from dtrain.errors import InputError, RunError
@@ -40,11 +41,15 @@ class Archive:
         notify: Callable[[str], None],
     ) -> None:
         self.job, self.model, self.first_origin, self.notify = job, model, origin, notify
-        self.workspace, self.losses = journal.workspace, journal.validations
+        self.workspace, self.validations = journal.workspace, journal.validations
         self.cost = sum(spec.nbytes for spec in model.params.values()) / GUESSED_BYTES_PER_SECOND
         self.saved_at = time.monotonic()
         self.has_written = False
         self._busy = asyncio.Lock()
+
+    @property
+    def losses(self) -> dict[int, float]:
+        return {step: badness(line) for step, line in self.validations.items()}
 
     def take_turn(self) -> bool:
         """Whether it is time for a checkpoint; if so, the clock starts again."""
@@ -97,8 +102,9 @@ class Archive:
         return True
 
     def _is_best(self, step: int) -> bool:
-        rivals = [self.losses[s] for s in self._steps(step) if s in self.losses]
-        return self.losses.get(step, math.inf) < min(rivals, default=math.inf)
+        losses = self.losses
+        rivals = [losses[s] for s in self._steps(step) if s in losses]
+        return losses.get(step, math.inf) < min(rivals, default=math.inf)
 
     def _steps(self, newest: int) -> list[int]:
         """A checkpoint past the newest is a damaged one, and must not push a whole one out."""

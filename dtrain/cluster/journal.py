@@ -3,13 +3,16 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dtrain.cluster.ledger import Line, badness
+from dtrain.cluster.description import write_description
+from dtrain.cluster.ledger import Line
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.load import cluster_text, job_text
+from dtrain.data.replacing import drafted
+from dtrain.net.model import Model
 from dtrain.plan.hosts import Process
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.checkpoint import MODEL, sync
@@ -33,14 +36,11 @@ class Journal:
         )
         workspace.logs.mkdir(exist_ok=True)
         kept = [line for line in self._read_metrics() if 0 < first_step >= line["step"]]
-        self.validations: dict[int, float] = {
-            n["step"]: badness(n) for n in kept if n["phase"] == "validate"
-        }
-        self.validation_lines = {n["step"]: n for n in kept if n["phase"] == "validate"}
+        self.validations = {n["step"]: n for n in kept if n["phase"] == "validate"}
         self.recorded = {(line["phase"], line["step"]) for line in kept}
         self._kept = kept
 
-    def begin(self) -> None:
+    def begin(self, model: Model) -> None:
         """Training starts. Metrics of later steps go, since those will be done again."""
         self._earlier_status = b""
         for path, text in (
@@ -48,8 +48,9 @@ class Journal:
             (self.workspace.cluster, cluster_text(self.job)),
             (self.workspace.metrics, "".join(json.dumps(line) + "\n" for line in self._kept)),
         ):
-            with _replacing(path) as draft:
+            with drafted(path) as draft:
                 draft.write_text(text, "utf-8")
+        write_description(self.workspace, self.job, model)
 
     def fail(self, error: str) -> None:
         if self._earlier_status:
@@ -60,8 +61,7 @@ class Journal:
 
     def add_line(self, line: Line) -> None:
         if line["phase"] == "validate":
-            self.validations[line["step"]] = badness(line)
-            self.validation_lines.setdefault(line["step"], line)
+            self.validations.setdefault(line["step"], line)
         if (line["phase"], line["step"]) not in self.recorded:
             self._unwritten += _encoded(line)
             with suppress(OSError):  # A full disk may be free again for the next line.
@@ -82,16 +82,16 @@ class Journal:
     def update_status(self, **fields: Any) -> None:
         if (status := self.status | fields) != self.status:
             self.status = status
-            with suppress(OSError), _replacing(self.workspace.status_file) as draft:
+            with suppress(OSError), drafted(self.workspace.status_file) as draft:
                 draft.write_text(json.dumps(status) + "\n")
 
     def write_trace(self, trace: dict[str, Any]) -> None:
-        with _replacing(self.workspace.trace) as draft:
+        with drafted(self.workspace.trace) as draft:
             draft.write_text(json.dumps(trace, separators=(",", ":")))
 
     def publish_model(self, step: int) -> None:
         saved = self.workspace.checkpoint(step) / MODEL
-        with _replacing(self.workspace.model) as draft:
+        with drafted(self.workspace.model) as draft:
             draft.unlink(missing_ok=True)  # A killed launcher may have left a link.
             if saved.stat().st_size > LARGEST_COPY:
                 with suppress(OSError):  # Some file systems have no hard links.
@@ -113,14 +113,3 @@ class Journal:
 
 def _encoded(line: Line) -> bytes:
     return json.dumps(line).encode() + b"\n"
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the path's place at once, so that no reader sees half of it."""
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

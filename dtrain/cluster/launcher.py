@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from dtrain.cluster.description import write_description
 from dtrain.cluster.journal import Journal
+from dtrain.cluster.observer import Observer, Outcome
 from dtrain.cluster.origin import fresh_origin, newest_whole, resumed_origin
 from dtrain.cluster.output_files import require_writable
 from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.slurm import was_requeued
-from dtrain.cluster.supervisor import Observer, Outcome, Supervisor
+from dtrain.cluster.supervisor import Supervisor
 from dtrain.cluster.workspace import Workspace
 from dtrain.data.companions import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
@@ -51,14 +51,10 @@ def launch(
         complete = with_companions(job)
         journal = Journal(workspace, job, origin.step)
 
-        def begin() -> None:
-            journal.begin()
-            write_description(workspace, job, model)
-
         async def supervise() -> Outcome:
-            supervisor = Supervisor(complete, model, origin, journal, observer, launched_at)
-            supervisor.on_under_way, supervisor.on_first_start = on_under_way, begin
-            supervisor.profiles = profiles
+            supervisor = Supervisor(
+                complete, model, origin, journal, observer, launched_at, on_under_way, profiles
+            )
             if threading.current_thread() is threading.main_thread():
                 _stop_on_signals(supervisor)
             try:

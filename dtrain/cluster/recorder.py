@@ -10,8 +10,7 @@ from typing import Any
 from dtrain.cluster.activity import Activity
 from dtrain.cluster.ledger import Line
 from dtrain.cluster.workspace import Workspace
-from dtrain.data.replacing import replacing
-from dtrain.errors import InputError
+from dtrain.data.replacing import drafted
 from dtrain.net.confusion import MOST_CLASSES, judges
 from dtrain.net.graph import Graph
 from dtrain.plan.picture import draw
@@ -77,12 +76,12 @@ class Recorder:
 
     def write(self) -> None:
         self.written_at = time.monotonic()
-        with suppress(InputError, OSError):  # No report is worth ending the job for.
+        with suppress(OSError):  # No report is worth ending the job for.
             if self.plan and not self.is_described:
                 self._describe(self.plan)
             if self.plan and self.hosts:
                 self.kept["processes"] = self._processes(self.plan)
-            with replacing(self.workspace.activity) as draft:
+            with drafted(self.workspace.activity) as draft:
                 draft.write_text(json.dumps(self.kept | {"format_version": FORMAT_VERSION}) + "\n")
 
     def _describe(self, plan: Plan) -> None:
@@ -93,7 +92,7 @@ class Recorder:
         }
         self.workspace.picture.unlink(missing_ok=True)
         if len((net := plan.nets["train"]).parts) <= MOST_DRAWN_PARTS:
-            with replacing(self.workspace.picture) as draft:
+            with drafted(self.workspace.picture) as draft:
                 draft.write_text(draw(net), "utf-8")
         self.is_described = True
 

@@ -2,32 +2,30 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
-from typing import Any, Protocol
 
 from dtrain.cluster import events
 from dtrain.cluster.agent_link import GoneError
 from dtrain.cluster.archive import Archive
+from dtrain.cluster.background import Background
 from dtrain.cluster.conductor import Conductor, Phase
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.journal import Journal
-from dtrain.cluster.ledger import Ledger, Line
 from dtrain.cluster.muster import Muster
+from dtrain.cluster.observer import Observer, Outcome
 from dtrain.cluster.origin import Origin
 from dtrain.cluster.output_files import OutputFiles
 from dtrain.cluster.profiles import Profiles
-from dtrain.cluster.recorder import Recorder
 from dtrain.cluster.recoveries import Recoveries
+from dtrain.cluster.scribe import Scribe
 from dtrain.cluster.stalls import Stalls
 from dtrain.cluster.transfer import load_params
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
 from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
-from dtrain.optim.stopping import stop_of
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto import control_pb2
@@ -36,23 +34,6 @@ from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.setup import pack_plan
 
 TICK_SECONDS = 0.2
-
-
-class Observer(Protocol):
-    def notice(self, text: str) -> None: ...
-
-    def begin(self, plan: Plan, step: int) -> None: ...
-
-    def advance(self, step: int) -> None: ...
-
-    def record(self, line: Line) -> None: ...
-
-
-@dataclass(frozen=True)
-class Outcome:
-    finished: bool
-    step: int | None  # Of the newest checkpoint.
-    metrics: dict[str, Line]  # The last line of each phase.
 
 
 class Supervisor:
@@ -64,43 +45,40 @@ class Supervisor:
         journal: Journal,
         observer: Observer,
         launched_at: float,
+        on_under_way: Callable[[], None],
+        profiles: Profiles | None,
     ) -> None:
         job = deepcopy(job)  # Early stopping lowers its train_steps, for all that share it.
         self.job, self.model, self.origin = job, model, origin
-        self.journal, self.observer, self.launched_at = journal, observer, launched_at
-        self._ends_early(origin.step)
+        self.journal, self.observer, self.profiles = journal, observer, profiles
+        self.on_under_way = on_under_way
+        self.scribe = Scribe(job, model, journal, observer, origin.step, launched_at)
+        self.ledger, self.recorder = self.scribe.ledger, self.scribe.recorder
         self.crew = Crew(job.cluster, journal, self.tell, self._on_report)
         self.muster = Muster(job, self.crew, self._notice_long_wait)
         self.archive = Archive(job, model, origin, journal, observer.notice)
         self.recoveries = Recoveries(journal, observer.notice, launched_at)
-        self.recorder = Recorder(journal.workspace, origin.step, launched_at)
         self.stalls = Stalls(self.crew.watchdog, self.crew.name, observer.notice)
-        self.ledger = Ledger(job, model.graphs, origin.step)
         self.files = OutputFiles(job, model, origin.step)
         self.conductor = Conductor(
             job, self.ledger.progress, origin.step if origin.is_checkpointed else None
         )
         self.plan: Plan | None = None
         self.endpoints: dict[Process, Endpoint] = {}
-        self.on_under_way: Callable[[], None] = lambda: None
-        self.on_first_start: Callable[[], None] = lambda: None
-        self.profiles: Profiles | None = None
         self.has_trained = self.is_refused = False
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._background = Background(self._fail)
         self._preparing: asyncio.Task[None] | None = None
 
     async def run(self) -> Outcome:
         try:
-            self._in_background(self._tick())
-            self._in_background(self.crew.watch(self._on_stall))
+            self._background.start(self._tick())
+            self._background.start(self.crew.watch(self._on_stall))
             self._do_all(self.conductor.begin())
             end = await self._end
         finally:
             self.conductor.phase = Phase.OVER
-            for task in (tasks := list(self._tasks)):
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await self._background.cancel()
             await self.crew.fleet.close()
             self.files.close()
             self.recorder.write()
@@ -143,7 +121,7 @@ class Supervisor:
     def _do(self, action: events.Action) -> None:
         match action:
             case events.Muster(restore):
-                self._in_background(self._muster(restore))
+                self._background.start(self._muster(restore))
             case events.Spawn(process):
                 self.crew.spawn(process)
             case events.Kill(process):
@@ -153,7 +131,7 @@ class Supervisor:
             case events.Join():
                 self._join(action)
             case events.Prepare():
-                self._preparing = self._in_background(self._prepare(action))
+                self._preparing = self._background.start(self._prepare(action))
             case events.Start():
                 self._start(action)
             case events.Hold(server):
@@ -161,7 +139,7 @@ class Supervisor:
             case events.Go(server, last_step, cut):
                 self.crew.send(server, Envelope(go=control_pb2.Go(last_step=last_step, cut=cut)))
             case events.Save():
-                self._in_background(self._save(action))
+                self._background.start(self._save(action))
             case events.End() if not self._end.done():
                 self._end.set_result(action)
 
@@ -219,7 +197,7 @@ class Supervisor:
         self.crew.watchdog.progressed()
         if not self.has_trained:
             self.has_trained = True
-            self.on_first_start()
+            self.journal.begin(self.model)
             self.archive.saved_at = time.monotonic()
             self.observer.begin(plan, order.step)
         self.recoveries.end(order, self.ledger.latest.get("train", {}).get("step", 0))
@@ -285,28 +263,8 @@ class Supervisor:
                 self._write_outputs(process, message)
             case "tally":
                 self._write_outputs(process, message)
-                self.recorder.add_tally(report.tally)
-                seconds = time.monotonic() - self.launched_at
-                for line in self.ledger.add(process.number, report.tally, seconds):
-                    self.journal.add_line(line)
-                    self.recorder.add_line(line)
-                    self.observer.record(line)
-                    if line["phase"] == "validate" and self._ends_early(line["step"]):
-                        self.ledger.shorten()
-                        self.tell(events.Shortened())
-                    self.tell(self.ledger.progress)
-
-    def _ends_early(self, step: int) -> bool:
-        """Make this step the job's last, if the validations so far say so."""
-        stop = stop_of(self.job, self.journal.validation_lines.values())
-        if not stop or step >= self.job.train_steps:
-            return False
-        self.job.train_steps = step
-        self.journal.update_status(train_steps=step)
-        self.observer.notice(
-            f"Ending early at step {step:,}: validation last improved at step {stop.best_step:,}."
-        )
-        return True
+                for event in self.scribe.add(process.number, report.tally):
+                    self.tell(event)
 
     def _write_outputs(self, process: Process, message: Message) -> None:
         if self._end.done():  # After a failed write, a tally must not publish the draft.
@@ -316,15 +274,6 @@ class Supervisor:
         except OSError as error:
             self._do(events.End(False, f"an output layer's file cannot be written: {error}."))
 
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        """Run something whose failure is the job's."""
-
-        def check(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            error = None if task.cancelled() else task.exception()
-            if error and not isinstance(error, GoneError) and not self._end.done():
-                self._end.set_exception(error)
-
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(check)
-        return task
+    def _fail(self, error: BaseException) -> None:
+        if not self._end.done():
+            self._end.set_exception(error)

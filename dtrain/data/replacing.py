@@ -9,19 +9,26 @@ from dtrain.errors import InputError
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """The draft to write. A pipe or a device cannot be replaced, so it is its own draft."""
-    is_special = path.exists() and not path.is_file()
-    target = path.resolve()
-    draft = path if is_special else target.with_name(f".{os.getpid()}-{target.name[-40:]}.partial")
+def drafted(path: Path, writer: str = "") -> Iterator[Path]:
+    """The draft to write. `writer` keeps drafts apart where no lock does."""
+    draft = path.with_name(f".{writer}{path.name[-40:]}.partial")
     try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
         yield draft
-        if not is_special:
-            draft.replace(target)
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """The same for a path that a user names. A pipe or a device is its own draft."""
+    try:
+        if path.exists() and not path.is_file():
+            yield path
+        else:
+            (target := path.resolve()).parent.mkdir(parents=True, exist_ok=True)
+            with drafted(target, f"{os.getpid()}-") as draft:
+                yield draft
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}.") from None
-    finally:
-        if not is_special:
-            with suppress(OSError):
-                draft.unlink()
