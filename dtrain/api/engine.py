@@ -11,7 +11,7 @@ import numpy as np
 from dtrain.api.heads import Head, head_of, inference_graph, inputs_behind, label_sources
 from dtrain.api.inputs import own_store, require_labels
 from dtrain.api.runner import Runner, local_kernels
-from dtrain.data.store import Store
+from dtrain.data.survey import Store
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Score

@@ -5,7 +5,8 @@ import math
 import os
 from collections.abc import Sequence
 
-from dtrain.data.store import Store, open_like
+from dtrain.data.store import open_like
+from dtrain.data.survey import Store
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput

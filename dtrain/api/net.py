@@ -19,7 +19,7 @@ from dtrain.api.id_arrays import IdArrayStore
 from dtrain.api.inputs import open_input, reads_stores, require_labels
 from dtrain.api.runner import Runner, local_kernels
 from dtrain.api.saved import read_workspace
-from dtrain.data.store import Store
+from dtrain.data.survey import Store
 from dtrain.errors import InputError
 from dtrain.layers.channels import outer_shape, to_inner, to_outer
 from dtrain.layers.inputs import Input

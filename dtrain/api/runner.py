@@ -13,7 +13,7 @@ import numpy as np
 from dtrain.api.big_tables import take_rows
 from dtrain.api.inputs import reads_stores
 from dtrain.data.ids import IdStore
-from dtrain.data.store import Store
+from dtrain.data.survey import Store
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, End, Forward, Gradients, Layer, Score

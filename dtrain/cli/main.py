@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from dtrain.cli import completion, data, generate, hosts, jobs, models, reports, runs
+from dtrain.cli import completion, data, generate, hosts, init, jobs, models, reports, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -24,7 +24,7 @@ def dtrain() -> None:
 
 
 for command in (
-    data.init,
+    init.init,
     data.data,
     hosts.hosts,
     jobs.launch,

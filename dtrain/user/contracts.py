@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Floats: TypeAlias = NDArray[np.float32]
-RowShape: TypeAlias = tuple[int, ...]  # (D,) or (C, H, W).
 
 
 @dataclass
