@@ -6,7 +6,7 @@ from click.shell_completion import get_completion_class
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print the script that makes a shell complete dtrain's commands.
+    """Print a shell's completion script for dtrain.
 
     \b
     Example:

@@ -88,7 +88,9 @@ def convert(path: str, folder: Path, to: str, validation: float, **options: Any)
 )
 @reads_data
 def info(path: str, sheet: Path | None, **options: Any) -> None:
-    """Read and check every record; show their count, shape and class balance.
+    """Show the count, shape and class balance of any data.
+
+    Every record is read and checked.
 
     \b
     Example:

@@ -34,17 +34,44 @@ _READING_OPTIONS = [
         help="A table's label, by name or by position from 1; -1 is the last.",
     ),
     click.option(
-        "--ignore", "ignore_column", multiple=True, metavar="COLUMN", help="Leave a column out."
+        "--ignore",
+        "ignore_column",
+        multiple=True,
+        metavar="COLUMN",
+        help="Leave a column out. Repeat it for several.",
     ),
     click.option(
-        "--no-label", "has_label", flag_value=False, default=True, help="A table has none."
+        "--no-label",
+        "has_label",
+        flag_value=False,
+        default=True,
+        help="The table has no label column.",
     ),
     click.option("--text-labels", is_flag=True, help="Labels are names, even those like 7."),
-    click.option("--header/--no-header", "has_header", default=None, help="Of a table."),
-    click.option("--separator", default="", callback=_parse_separator, help="Of a table's cells."),
-    click.option("--decimal-mark", default="", metavar="[.|,]", help="Of a table's numbers."),
-    click.option("--label-file", default="", metavar="FILE", help="Of an IDX or .npy file."),
-    click.option("--image-folder", default="", metavar="FOLDER", help="Of a list of images."),
+    click.option(
+        "--header/--no-header",
+        "has_header",
+        default=None,
+        help="Whether a table's first row names its columns.",
+    ),
+    click.option(
+        "--separator",
+        default="",
+        callback=_parse_separator,
+        help="What parts a table's cells, such as ';' or tab.",
+    ),
+    click.option(
+        "--decimal-mark", default="", metavar="[.|,]", help="The mark in a table's numbers."
+    ),
+    click.option(
+        "--label-file", default="", metavar="FILE", help="The labels of an IDX or .npy file."
+    ),
+    click.option(
+        "--image-folder",
+        default="",
+        metavar="FOLDER",
+        help="Where the paths in a list of images start.",
+    ),
     click.option("--bgr", is_flag=True, help="Decode images as Caffe does: blue, green, red."),
 ]
 

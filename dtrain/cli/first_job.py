@@ -61,8 +61,8 @@ class FirstJob:
         self.last = "data"
         if self.classes is not None and len(self.classes) < 2:
             raise InputError(
-                f'every record is of class "{self.classes[0]}". Bring two classes or more, or '
-                "choose another --label."
+                f'every record is of class "{self.classes[0]}". Bring two classes or more, '
+                "choose another --label, or name the folder that has a folder for each class."
             )
 
     def text(self) -> str:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
+from dtrain.cli.workspace_argument import takes_workspace
 from dtrain.errors import located
 
 
 @click.command()
-@click.argument("workspace", type=click.Path(path_type=Path))
+@takes_workspace
 @click.option("--prompt", default="", metavar="TEXT", help="The text to continue.")
 @click.option(
     "--length",
@@ -33,7 +34,7 @@ from dtrain.errors import located
 def generate(
     workspace: Path, prompt: str, length: int, temperature: float, seed: int | None
 ) -> None:
-    """Print a prompt and a trained character model's continuation of it.
+    """Continue a prompt with a trained character model.
 
     \b
     Example:

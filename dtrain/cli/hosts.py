@@ -22,7 +22,7 @@ def hosts() -> None:
 @hosts.command()
 @takes_cluster
 def setup(cluster: Path) -> None:
-    """Install this very dtrain on each host, which needs only Python and sshd.
+    """Install this very dtrain on each host. A host needs only Python and sshd.
 
     \b
     Example:
@@ -37,7 +37,7 @@ def setup(cluster: Path) -> None:
 @hosts.command()
 @takes_cluster
 def check(cluster: Path) -> None:
-    """Show each host's versions, cores and memory, and the speed of its link to the next.
+    """Show each host's versions, cores, memory and link speed.
 
     \b
     Example:

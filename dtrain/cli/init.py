@@ -26,7 +26,9 @@ HELD_OUT = 0.15
 )
 @reads_data
 def init(folder: Path, path: str | None, task: str | None, **options: Any) -> None:
-    """Write a cluster.conf, a job.conf and their data, ready to launch inside DIR.
+    """Write a first job, for your data or for a sample.
+
+    DIR gets a cluster.conf, a job.conf and their data, ready to launch inside it.
 
     \b
     Examples:
@@ -37,6 +39,11 @@ def init(folder: Path, path: str | None, task: str | None, **options: Any) -> No
     from dtrain.data.prepare import write_sample
     from dtrain.data.staging import staged
 
+    if folder.is_file():
+        raise InputError(
+            f"{folder} is a file. Name a folder for the job, and the data after --data: "
+            f"dtrain init demo --data {shlex.quote(str(folder))}"
+        )
     texts = {
         name: (files("dtrain.cli") / "starter" / name).read_text()
         for name in ("cluster.conf", "job.conf")
@@ -48,6 +55,7 @@ def init(folder: Path, path: str | None, task: str | None, **options: Any) -> No
         if task or any(value for name, value in options.items() if name != "has_label"):
             raise InputError("those options describe your own data. Name it with --data PATH.")
         write_sample(folder / "data")
+        notify("The job trains LeNet on the bundled sample. For your own data, use --data PATH.")
     else:
         texts["job.conf"] = _start_from(open_data(path, **options), folder, task, options["shape"])
         texts["cluster.conf"] = texts["cluster.conf"].replace("runs/lenet", "runs/first")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dtrain.cli.detach import Detached, run_detached
-from dtrain.errors import located
+from dtrain.errors import InputError, located
 
 if TYPE_CHECKING:
     from dtrain.net.model import Model
@@ -24,7 +24,11 @@ def takes_job(command: Callable[..., Any]) -> Callable[..., Any]:
         "files", nargs=-1, required=True, metavar="[CLUSTER] JOB", type=click.Path(path_type=Path)
     )
     settings = click.option(
-        "--set", "settings", multiple=True, metavar="FIELD=VALUE", help="Change a field of the job."
+        "--set",
+        "settings",
+        multiple=True,
+        metavar="FIELD=VALUE",
+        help="Change a field of the job, or one of the cluster as cluster.FIELD.",
     )
     return files(settings(command))
 
@@ -36,6 +40,11 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
 
     if len(files) > 2:
         raise click.UsageError("Give a job file, or a cluster file and then a job file.")
+    for folder in filter(Path.is_dir, files):
+        raise InputError(
+            f"{folder} is a folder. Name the files, as in `cluster.conf job.conf`, from the folder "
+            "that the job's paths start at."
+        )
     job = load_job(files[-1], files[0] if len(files) == 2 else None, settings)
     with located(str(files[-1])), redirect_stdout(sys.stderr):  # User code may print.
         model = build_model(job)
@@ -61,8 +70,9 @@ def launch(
     """Train a job. Without CLUSTER, the job's own cluster block applies.
 
     \b
-    Example:
-      dtrain launch cluster.conf job.conf --set train_steps=1000 --resume
+    Examples:
+      dtrain launch cluster.conf job.conf --set train_steps=1000
+      dtrain launch cluster.conf job.conf --resume --set cluster.nworkers_per_group=4
     """
     launched_at, detached = time.monotonic(), Detached.current()
     if detach and not detached:
@@ -104,7 +114,7 @@ def launch(
 def plan(
     files: tuple[Path, ...], settings: tuple[str, ...], as_json: bool, svg: Path | None
 ) -> None:
-    """Show where each layer and param would go, without starting anything.
+    """Show where each layer and param would go. Nothing is started.
 
     \b
     Example:

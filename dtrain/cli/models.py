@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from dtrain.cli.workspace_argument import takes_workspace
 from dtrain.errors import InputError
 
 if TYPE_CHECKING:
     from dtrain.api.engine import Engine
 
-takes_workspace = click.argument("workspace", type=click.Path(path_type=Path))
 takes_layer = click.option(
     "--layer", metavar="NAME", help="Give this layer's features instead of the net's answer."
 )
@@ -38,7 +38,9 @@ def _loaded(workspace: Path) -> Iterator["Engine"]:
 @click.argument("source", metavar="[INPUT]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
-    """Score a model on every labelled record of INPUT, or of the job's test data.
+    """Score a model on labelled records.
+
+    They are those of INPUT, or else the job's test data.
 
     \b
     Example:
@@ -72,7 +74,9 @@ def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
 )
 @takes_layer
 def predict(workspace: Path, source: str, output: Path | None, layer: str | None) -> None:
-    """Write a CSV with a model's answer to each record of INPUT, which needs no labels.
+    """Write a model's answer to each record, as a CSV.
+
+    INPUT is a table, an image, a folder of images or any other store. It needs no labels.
 
     \b
     Example:

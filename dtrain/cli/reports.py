@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from dtrain.cli.runs import takes_workspace
+from dtrain.cli.workspace_argument import WorkspacePath, takes_workspace
 from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
 
@@ -15,19 +15,19 @@ FOLLOW_SECONDS = 1
 
 
 @click.command()
-@click.argument(
-    "workspaces", nargs=-1, required=True, metavar="WORKSPACE...", type=click.Path(path_type=Path)
-)
+@click.argument("workspaces", nargs=-1, required=True, metavar="WORKSPACE...", type=WorkspacePath())
 @click.option(
     "--output",
+    "-o",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE.html",
     help="Write the page there, instead of report.html in the first workspace.",
 )
 def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
-    """Draw a run, or compare several, on one page that works offline.
+    """Draw a run, or compare several, on one page.
 
-    It also says what limits each run, and what to try. A run may still be going on.
+    The page works offline, and says what limits each run and what to try. A run may still be
+    going on.
 
     \b
     Example:
@@ -64,10 +64,7 @@ def tensorboard(workspace: Path, follow: bool) -> None:
       tensorboard --logdir runs
     """
     if not find_spec("tensorboard"):
-        raise InputError(
-            'this needs the tensorboard extra. Run `pip install ".[tensorboard]"` in dtrain\'s '
-            "folder, or `pip install tensorboard`."
-        )
+        raise InputError("this needs the tensorboard package. Run: pip install tensorboard")
     from dtrain.report.events import Events
     from dtrain.report.record import read_record
 

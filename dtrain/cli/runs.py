@@ -7,16 +7,17 @@ from typing import Any
 
 import click
 
+from dtrain.cli.workspace_argument import takes_workspace
 from dtrain.cluster.workspace import Workspace
-
-takes_workspace = click.argument("workspace", type=click.Path(path_type=Path))
 
 
 @click.command()
 @takes_workspace
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 def status(workspace: Path, as_json: bool) -> None:
-    """Show how far a run is, what each process is doing, and whom a stall waits for.
+    """Show how far a run is, and what each process is doing.
+
+    In a stall, it names whom the others wait for.
 
     \b
     Example:
@@ -59,7 +60,9 @@ def _print_processes(processes: list[dict[str, Any]]) -> None:
 @click.command()
 @takes_workspace
 def stop(workspace: Path) -> None:
-    """Make a running job checkpoint and exit, and wait until it has.
+    """Make a running job checkpoint and exit.
+
+    This waits until it has. `dtrain launch --resume` goes on from there.
 
     \b
     Example:

@@ -78,6 +78,14 @@ def describe_column(table: Table, column: int) -> str:
     return f"column {column + 1}" + (f" ({excerpt(name)})" if name else "")
 
 
+def name_for_flag(table: Table, column: int) -> str:
+    """What a user can type to mean the column: its name or, failing that, its position."""
+    name = table.header[column] if table.header else ""
+    if name and name.isprintable() and len(name) <= 40 and (table.header or []).count(name) == 1:
+        return name
+    return str(column + 1 - sum(margin < column for margin in _margins(table)))
+
+
 def cells_of(table: Table, column: int) -> list[str]:
     return [row.cells[column] for row in table.rows if len(row.cells) == table.width]
 

@@ -1,5 +1,6 @@
 """A table of numbers in a text file. It is parsed once per host, into the cache."""
 
+import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from dtrain.data.csv_columns import (
     describe_column,
     holds_text,
     holds_truths,
+    name_for_flag,
 )
 from dtrain.data.csv_dialect import read_start
 from dtrain.data.ids import id_of
@@ -30,6 +32,7 @@ from dtrain.errors import InputError, located
 
 MAX_CLASSES = 1_000_000
 _BLOCK_CHARACTERS = 1 << 18
+_MOST_NAMED = 20
 _WORTH_A_NOTICE = 32 << 20
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -93,7 +96,7 @@ class _Parser:
         # Where classes have names, a table may still give their numbers.
         if reading.like and self.is_text and not holds_text(table, self.labels[0]):
             self.is_text = any(map(table.dialect.is_number, reading.like.class_names))
-        self.takes_numbers = bool(named)
+        self.takes_numbers, self.is_for_trained_net = bool(named), bool(reading.like)
         self.truths = {column for column in self.values if holds_truths(table, column)}
         self.names: dict[str, int] = {}
 
@@ -233,10 +236,22 @@ class _Parser:
                 )
             if column in self.labels:
                 return f"{shown} is not a number, as the other labels are. {mixed}"
-            return (
-                f"{shown} is not a plain number. Correct it, or leave the column out with "
-                "ignore_column (--ignore). If it holds ids, list it in id_column."
-            )
+            return f"{shown} is not a plain number. {self._mend_of_text(column)}"
         if abs(float(cell.replace(",", "."))) > _LARGEST:
             return f"{shown} is too large for a float32. Scale the column down."
         return None
+
+    def _mend_of_text(self, column: int) -> str:
+        """It names every column of text at once, so that one more try is enough."""
+        if self.is_for_trained_net:
+            return "Correct it: the net was trained on numbers in this column."
+        table = self.table
+        wordy = [c for c in self.values if c not in self.truths and holds_text(table, c)]
+        if column not in wordy:
+            return "Correct it, or leave the column out with ignore_column (--ignore)."
+        names = (name_for_flag(table, c) for c in wordy[:_MOST_NAMED])
+        flags = " ".join(f"--ignore {shlex.quote(name)}" for name in names)
+        return (
+            f"Turn columns of text into numbers, or leave them out with ignore_column ({flags}). "
+            "A job can also list them in id_column."
+        )

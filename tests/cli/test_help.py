@@ -69,3 +69,9 @@ def test_a_closed_pipe_ends_a_command_in_silence(runner, data, flags):
     done = subprocess.run(command, cwd=runner.folder, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (1, b"")
+
+
+@pytest.mark.parametrize("group", [[], ["data"], ["hosts"]], ids=" ".join)
+def test_no_summary_of_a_command_is_cut_short(group):
+    shown = CliRunner().invoke(dtrain, [*group, "--help"], terminal_width=78).stdout
+    assert "..." not in shown.partition("Commands:")[2]

@@ -85,6 +85,8 @@ def test_what_the_fields_choose(text, fields, expected):
         (CLEAN + "1,2,3,4\n", "line 5, column 4: the row has 4 cells"),
         ("1,2\n" + BODY, "line 1, column 3: the row has 2 cells"),
         ("1,n/a,3\n" + BODY, 'line 1, column 2: "n/a" is not a plain number'),
+        ("label,a,full name,c\n1,x,y z,2\n", r"line 2.*\(--ignore a --ignore 'full name'\)"),
+        (",label,a,a,c\n,1,x,y,2\n", r"line 2.*\(--ignore 2 --ignore 3\)"),
         (",2,3\n" + BODY, "line 1, column 1: the cell is empty"),
         (BODY + "1,2,nan\n", 'line 4, column 3: "nan" is not'),
         (BODY + "1,2,1e39\n", "line 4, column 3: .* too large"),
@@ -147,3 +149,9 @@ def test_new_data_is_matched_to_the_training_columns(text, labels):
 def test_new_data_without_a_training_column_is_refused():
     with pytest.raises(InputError, match='lacks the column "height"'):
         open_like(put("new.csv", "width,depth\n1,2\n"), opened(CLEAN).survey)
+
+
+def test_a_trained_column_is_not_offered_to_be_left_out():
+    trained = opened(CLEAN).survey
+    with pytest.raises(InputError, match=r'"wide" is not a plain number\. Correct it: the net'):
+        open_like(put("new.csv", "width,height\nwide,2\n"), trained)

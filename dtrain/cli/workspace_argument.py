@@ -1,0 +1,39 @@
+"""The WORKSPACE argument, which points from a path near a run to the run itself."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from dtrain.cluster.workspace import Workspace
+from dtrain.errors import InputError
+
+_MOST_OFFERED = 5
+
+
+class WorkspacePath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
+        path = Path(value)
+        is_completing = ctx is not None and ctx.resilient_parsing
+        if not is_completing and (near := _runs_near(path)):
+            offered = " or ".join(f'"{root}"' for root in near[:_MOST_OFFERED])
+            raise InputError(f"{path} is no workspace. Did you mean {offered}?")
+        return path
+
+
+takes_workspace = click.argument("workspace", type=WorkspacePath())
+
+
+def _runs_near(path: Path) -> list[Path]:
+    """The run that a path lies in, or those under it; none if the path may itself be a run."""
+    if not path.exists() or _is_run(path) or (path.is_dir() and Workspace(path).is_in_use()):
+        return []
+    around = [parent for parent in path.parents if _is_run(parent)]
+    return around[:1] or sorted(filter(_is_run, (*path.glob("*/"), *path.glob("runs/*/"))))
+
+
+def _is_run(path: Path) -> bool:
+    """A copy of a workspace may have only what its status, or only what its model, needs."""
+    marks = Workspace(path).status_file, path / "model.json"
+    return any(map(os.path.isfile, marks))
