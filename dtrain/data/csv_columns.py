@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from dtrain.config.fields import excerpt
@@ -14,6 +15,7 @@ from dtrain.errors import InputError, suggest
 
 TRUTHS = {"true": 1.0, "false": 0.0}
 _ROW_NUMBERS = ("", "unnamed: 0")  # What pandas and R call the column of them.
+_FEWEST_TO_COUNT = 8  # Fewer numbers may run on by chance.
 
 
 class Columns(NamedTuple):
@@ -40,9 +42,10 @@ def choose_columns(table: Table, reading: Reading) -> Columns:
             f"{describe_column(table, column)} is an id_column, and also a label_column or an "
             "ignore_column. Choose one."
         )
-    for column in used[:1] if table.header and used[0] not in ids else ():
-        name = _name(table, column)
-        if name in _ROW_NUMBERS or (reading.guess and name == "id" and column not in labels):
+    for column in used if table.header else ():
+        is_unnamed = column == used[0] and _name(table, column) in _ROW_NUMBERS
+        is_guessed = reading.guess and column not in labels and _names_rows(table, column)
+        if column not in ids and (is_unnamed or is_guessed):
             left_out.add(column)
             reading.notify(f"Leaving out {describe_column(table, column)}, which names the rows.")
     used = [column for column in used if column not in left_out and column not in ids]
@@ -100,6 +103,18 @@ def holds_text(table: Table, column: int) -> bool:
     words = [cell for cell in cells if cell and not table.dialect.is_number(cell)]
     numerals = [w for w in words if any(map(str.isdigit, w)) and not any(map(str.isalpha, w))]
     return 2 * (len(words) - len(numerals)) > len(cells)
+
+
+def _names_rows(table: Table, column: int) -> bool:
+    """A net would learn from such a column how the file is sorted."""
+    name = _name(table, column)
+    return name == "id" or (name.endswith("id") and _counts_up(cells_of(table, column)))
+
+
+def _counts_up(cells: Sequence[str]) -> bool:
+    numbers = [int(cell) for cell in cells if re.fullmatch(r"[0-9]{1,18}", cell)]
+    is_numbers = len(numbers) == len(cells) >= _FEWEST_TO_COUNT
+    return is_numbers and all(after == before + 1 for before, after in pairwise(numbers))
 
 
 def _name(table: Table, column: int) -> str:

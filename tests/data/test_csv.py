@@ -155,3 +155,17 @@ def test_a_trained_column_is_not_offered_to_be_left_out():
     trained = opened(CLEAN).survey
     with pytest.raises(InputError, match=r'"wide" is not a plain number\. Correct it: the net'):
         open_like(put("new.csv", "width,height\nwide,2\n"), trained)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "kept"),
+    [
+        ("a,label,ID", "1.5,0,x{n}", ("a",)),
+        ("PassengerId,a,label", "{n},1.5,0", ("a",)),
+        ("acid,a,label", "{n}0,1.5,0", ("acid", "a")),
+        ("year,a,label", "{n},1.5,0", ("year", "a")),
+    ],
+)
+def test_a_guess_leaves_out_the_column_that_names_the_rows(header, row, kept):
+    text = "\n".join([header, *(row.format(n=n) for n in range(1, 11))])
+    assert opened(text, guess=True).survey.columns == kept
