@@ -1,8 +1,10 @@
 """A net in this process, fed with arrays."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,8 +38,15 @@ def softmax(scores):
 def test_importing_dtrain_imports_nothing_else():
     code = "import sys; had = set(sys.modules); import dtrain; print(*set(sys.modules) - had)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "dtrain\n"
-    assert all(hasattr(dtrain, name) for name in dtrain.__all__)
-    assert all(hasattr(nn, name) for name in nn.__all__)
+
+
+def test_the_public_names_exist_and_are_those_in_the_manual():
+    docs = Path(__file__).parents[2] / "docs"
+    manual = (docs / "python.md").read_text() + (docs / "user-code.md").read_text()
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", manual))))
+    assert all(hasattr(module, name) for module in (dtrain, nn) for name in module.__all__)
+    members = [name for name in dir(dtrain.Net(LINEAR)) if not name.startswith("_")]
+    assert {*dtrain.__all__, *nn.__all__, *members, *dtrain.Run.__annotations__} <= quoted
 
 
 def test_passes_of_changing_size_meet_the_closed_form():
