@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dtrain.data.array_store import ArrayStore
-from dtrain.data.classes import in_order
+from dtrain.data.classes import numbered
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.protocol import Array
 
@@ -71,9 +71,7 @@ def _labels(given: ArrayLike, records: int) -> tuple[Array, tuple[str, ...]]:
         return labels.reshape(records, math.prod(labels.shape[1:])), ()
     if labels.size != records or not all(isinstance(label, str) for label in labels.flat):
         raise InputError("the labels are neither all numbers nor one class name for each record.")
-    texts = labels.ravel().tolist()
-    numbers = {name: number for number, name in enumerate(in_order(set(texts)))}
-    return np.array([numbers[text] for text in texts], np.int64), tuple(numbers)
+    return numbered(labels.ravel().tolist())
 
 
 def _are_numbers(array: Array) -> bool:

@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 
 import dtrain
 from dtrain import nn
+from dtrain.api.arrays import array_store
 from tests.api.nets import around, assert_meets_finite_differences, batch, memory
 from tests.jobs import (
     CLASSES,
@@ -186,3 +187,9 @@ def test_misuse_is_named_and_leaves_the_net_usable(use, message):
     net.params.clear()
     net.params.update(params)
     assert (net.predict(X) == expected).all()
+
+
+def test_an_accent_spelt_in_two_ways_is_one_class_as_it_is_in_files():
+    store = array_store(np.zeros((3, 2)), ["caf\u00e9", "tea", "cafe\u0301"])
+    assert store.survey.class_names == ("caf\u00e9", "tea")
+    assert store.read(np.arange(3))[1].tolist() == [0, 1, 0]
