@@ -14,6 +14,9 @@ from dtrain.proto.job_pb2 import JobProto
 Block: TypeAlias = Any
 Field: TypeAlias = Any
 
+# The dotted path of a field, and what there is to say of it.
+Remark: TypeAlias = tuple[str, str]
+
 _INTEGER_BITS = {FieldDescriptor.TYPE_INT32: 32, FieldDescriptor.TYPE_INT64: 64}
 
 

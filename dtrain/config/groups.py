@@ -1,7 +1,8 @@
-"""Checks of a cluster's groups. Each gives a field's path, and what there is to say of it."""
+"""Checks of a cluster's groups."""
 
 from collections.abc import Iterator
 
+from dtrain.config.fields import Remark
 from dtrain.proto import layer_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto
@@ -9,7 +10,7 @@ from dtrain.proto.job_pb2 import JobProto
 MOST_PROCESSES = 4096  # Of each role.
 
 
-def group_problems(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
+def group_problems(cluster: ClusterProto) -> Iterator[Remark]:
     workers, servers = cluster.nworker_groups, cluster.nserver_groups
     if min(workers, servers) > 0 and workers % servers:
         complaint = f"is {servers}, which does not divide nworker_groups, {workers}."
@@ -22,7 +23,7 @@ def group_problems(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
             )
 
 
-def asynchrony_problems(job: JobProto) -> Iterator[tuple[str, str]]:
+def asynchrony_problems(job: JobProto) -> Iterator[Remark]:
     """What needs steps to be taken in order."""
     if job.cluster.nworker_groups <= 1:
         return
@@ -40,7 +41,7 @@ def asynchrony_problems(job: JobProto) -> Iterator[tuple[str, str]]:
             yield "neuralnet", f"{complaint} {mend}"
 
 
-def idle_group_fields(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
+def idle_group_fields(cluster: ClusterProto) -> Iterator[Remark]:
     if cluster.HasField("staleness") and cluster.nworker_groups == 1:
         yield "cluster.staleness", "there is one worker group"
     for field in ("sync_freq", "sync_rate", "sync_momentum"):

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from dtrain.config.fields import Remark
 from dtrain.proto.cluster_pb2 import ClusterProto
 
 
-def host_problems(cluster: ClusterProto) -> Iterator[tuple[str, str]]:
+def host_problems(cluster: ClusterProto) -> Iterator[Remark]:
     """The path of each field that is wrong, and what is wrong with it."""
     names = [host.name for host in cluster.host]
     for name in names:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
+from dtrain.config.fields import Remark
 from dtrain.proto import layer_pb2
 from dtrain.proto.job_pb2 import JobProto
 
@@ -37,7 +38,7 @@ _REASONS = {
 }
 
 
-def legacy_fields(block: Message, prefix: str = "") -> Iterator[tuple[str, str]]:
+def legacy_fields(block: Message, prefix: str = "") -> Iterator[Remark]:
     """The path of each such field that is written, and why it has no effect."""
     for field, content in block.ListFields():
         path = prefix + field.name

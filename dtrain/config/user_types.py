@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from dtrain.config.fields import Remark
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 
@@ -36,7 +37,7 @@ def settle_user_types(job: JobProto) -> None:
             setattr(slot.block, slot.kind_field, slot.user_kind)
 
 
-def idle_settings(job: JobProto) -> Iterator[tuple[str, str]]:
+def idle_settings(job: JobProto) -> Iterator[Remark]:
     """Each setting that no user code will read, and why."""
     if job.setting and not job.user_code:
         yield f'the setting "{job.setting[0].name}"', "the job has no user_code"

@@ -188,6 +188,11 @@ def register(*type_names: str) -> Callable[[L], L]:
     return add
 
 
+def class_of(conf: LayerProto) -> type[Layer]:
+    """The class registered for the conf's type. A kLabel has none, and counts as a plain Layer."""
+    return LAYERS.get(LayerType.Name(conf.type), Layer)
+
+
 def require_at_least(least: int, **fields: float) -> None:
     for name, value in fields.items():
         if not least <= value < math.inf:

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dtrain.data.reading import with_channels
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, End, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import LayerProto
@@ -44,14 +46,14 @@ class DummyInput(Input):
                 f"shape is {list(shape)}. Give the batch size and then a row's shape, as in "
                 "shape: [64, 3, 32, 32]."
             )
-        return Survey(shape[0], (1, *shape[1:]) if len(shape) == 3 else shape[1:])
+        return Survey(shape[0], with_channels(shape[1:]))
 
     def setup(self) -> dict[str, tuple[int, ...]]:
         self.batch_size = self.survey.records
         return {}
 
     def reshape(self) -> list[Shape]:
-        return [self.survey.shape[1:] + self.survey.shape[:1], (), (1,)]
+        return [inner_shape(self.survey.shape), (), (1,)]
 
     def read(self, context: Context, step: int) -> list[Array]:
         rows = len(context.rows[0])

@@ -18,6 +18,7 @@ from dtrain.layers.base import (
     require_at_least,
 )
 from dtrain.layers.shapes import Shape, show_shape
+from dtrain.layers.window import require_image
 
 
 @register("kImagePreprocess", "kRGBImage")
@@ -42,11 +43,7 @@ class ImagePreprocess(Layer):
 
     def reshape(self, shape: Shape) -> list[Shape]:
         side = self.conf.rgbimage_conf.cropsize
-        if len(shape) != 3:
-            raise InputError(
-                f"it needs images, but gets {show_shape(shape)} features. Give the input layer "
-                "a shape: [C, H, W]."
-            )
+        require_image(shape)
         if side > min(shape[:2]):
             raise InputError(
                 f"cropsize is {side}, but the images are {show_shape(shape)}. Make it smaller."

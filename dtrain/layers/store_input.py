@@ -21,6 +21,7 @@ from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, register, require_at_least
+from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.shapes import Shape
 
@@ -91,7 +92,7 @@ class StoreInput(Input):
         self.columns = names
 
     def reshape(self) -> list[Shape]:
-        shapes = [self.record_shape[1:] + self.record_shape[:1], (), (self.survey.label_count,)]
+        shapes = [inner_shape(self.record_shape), (), (self.survey.label_count,)]
         return [*shapes, (len(ids),)] if (ids := self.survey.id_columns) else shapes
 
     def read(self, context: Context, step: int) -> list[Array]:

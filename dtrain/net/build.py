@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS, End, Layer, require_at_least, written_name
+from dtrain.layers.base import End, Layer, class_of, require_at_least, written_name
 from dtrain.layers.binary import SigmoidLoss
 from dtrain.layers.connection import Concate, Slice
 from dtrain.layers.ids import Embedding, IdReader, NextId
@@ -20,7 +20,7 @@ from dtrain.net.parsers import fold_parsers, with_sublayers
 from dtrain.net.shorthands import spelled_out
 from dtrain.net.unroll import unroll
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.proto.layer_pb2 import LayerProto, LayerType
+from dtrain.proto.layer_pb2 import LayerProto
 
 Surveyor = Callable[[Input], Survey]
 
@@ -58,9 +58,9 @@ class _Builder:
 
     def _only_names_labels(self, conf: LayerProto, position: int) -> bool:
         """Whether a loss names a layer that its scores came through, and so takes no part of it."""
-        if position != 1 or not conf.HasField("type"):
+        if position != 1:
             return False
-        reads_labels = issubclass(LAYERS.get(LayerType.Name(conf.type), Layer), ClassLoss | Output)
+        reads_labels = issubclass(class_of(conf), ClassLoss | Output)
         return reads_labels and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
 
     def add(self, conf: LayerProto) -> None:
@@ -69,7 +69,7 @@ class _Builder:
         if conf.partition_dim not in (0, 1, -1):
             raise InputError(f"partition_dim is {conf.partition_dim}. Use 0, 1 or -1.")
         require_at_least(0, partition_id=conf.partition_id)
-        layer = LAYERS[LayerType.Name(conf.type)](conf)
+        layer = class_of(conf)(conf)
         counts = layer.source_counts
         if len(conf.srclayers) not in counts:
             wanted = f"at least {counts[0]}" if len(counts) > 2 else " or ".join(map(str, counts))

@@ -1,15 +1,16 @@
 """Contrastive divergence: a rewrite that opens the cycle of each RBM into a line of layers."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS
+from dtrain.layers.base import class_of
 from dtrain.layers.batch_norm import BatchNorm
 from dtrain.layers.dropout import Dropout
 from dtrain.layers.loss import Loss
 from dtrain.proto import job_pb2, layer_pb2
 from dtrain.proto.job_pb2 import AlgProto
-from dtrain.proto.layer_pb2 import LayerProto, LayerType
+from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamProto
 
 RBM_TYPES = layer_pb2.kRBMVis, layer_pb2.kRBMHid
@@ -20,7 +21,7 @@ def open_rbms(confs: Mapping[str, LayerProto], algorithm: AlgProto) -> dict[str,
 
     The layers below an RBM act as they do in a test.
     """
-    unpaired = {name: _copy(conf) for name, conf in confs.items() if conf.type in RBM_TYPES}
+    unpaired = {name: deepcopy(conf) for name, conf in confs.items() if conf.type in RBM_TYPES}
     if algorithm.alg == job_pb2.kCD and not unpaired:
         raise InputError("kCD trains an RBM. Add kRBMVis and kRBMHid layers, or use alg: kBP.")
     if algorithm.alg != job_pb2.kCD and unpaired:
@@ -77,17 +78,11 @@ def _owner(layer: LayerProto, position: int, role: str) -> str:
 
 
 def _at_rest(conf: LayerProto) -> LayerProto:
-    resting, kind = _copy(conf), LAYERS.get(LayerType.Name(conf.type))
+    resting, kind = deepcopy(conf), class_of(conf)
     if kind is Dropout:
         resting.dropout_conf.dropout_ratio = 0
     elif kind is BatchNorm:
         resting.bm_conf.use_global_stats = True
-    elif kind and issubclass(kind, Loss) and conf.HasField("type"):
+    elif issubclass(kind, Loss):
         raise InputError(f'layer "{conf.name}": kCD trains on no loss but the RBM\'s. Remove it.')
     return resting
-
-
-def _copy(conf: LayerProto) -> LayerProto:
-    copy = LayerProto()
-    copy.CopyFrom(conf)
-    return copy

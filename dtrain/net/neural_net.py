@@ -11,7 +11,7 @@ from dtrain.layers.base import Context, Layer, Link, Param, Score, SparseTable
 from dtrain.layers.inputs import Input
 from dtrain.layers.output import Output
 from dtrain.net.graph import BatchSizes
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 from dtrain.net.parts import Bridge, Part, PartitionedNet, Port
 from dtrain.net.prefetch import Prefetcher
 from dtrain.net.schedule import schedule

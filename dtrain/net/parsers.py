@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS, End, Layer
+from dtrain.layers.base import End, class_of
 from dtrain.proto import layer_pb2
 from dtrain.proto.input_pb2 import StoreProto
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
@@ -79,7 +79,7 @@ def _statistics(parser: LayerProto) -> StoreProto:
 
 
 def _only_reads_labels(reader: LayerProto, source: LayerProto) -> bool:
-    is_end = issubclass(LAYERS.get(LayerType.Name(reader.type), Layer), End)
+    is_end = issubclass(class_of(reader), End)
     return reader.type == layer_pb2.kLabel or (is_end and reader.srclayers[0] != source.name)
 
 

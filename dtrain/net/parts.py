@@ -11,7 +11,7 @@ from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Layer
 from dtrain.layers.shapes import Rows, Shape, even_share
 from dtrain.net.graph import Graph, Tensor
-from dtrain.net.model import FLOAT_BYTES
+from dtrain.net.params import FLOAT_BYTES
 
 LABEL_BYTES = 8
 

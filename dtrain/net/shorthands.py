@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from copy import deepcopy
 
 from dtrain.errors import InputError
-from dtrain.layers.base import LAYERS
+from dtrain.layers.base import class_of
 from dtrain.layers.convolution import Convolution, has_bias
 from dtrain.layers.loss import SoftmaxLoss
-from dtrain.proto.layer_pb2 import LayerProto, LayerType
+from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamProto
 
 
@@ -19,8 +19,10 @@ def spelled_out(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
             readers[source].append((conf, position))
     added: list[LayerProto] = []
     # All readers are redirected before any source is copied.
-    shared = [c for c in confs.values() if _is(c, Convolution) and len(c.srclayers) > 1]
-    read = [c for c in confs.values() if _is(c, SoftmaxLoss) and readers[c.name] and c.srclayers]
+    shared = [c for c in confs.values() if class_of(c) is Convolution and len(c.srclayers) > 1]
+    read = [
+        c for c in confs.values() if class_of(c) is SoftmaxLoss and readers[c.name] and c.srclayers
+    ]
     for conf in shared:
         _deal_results(conf, readers[conf.name])
     for conf in read:
@@ -37,10 +39,6 @@ def spelled_out(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
         if confs.setdefault(conf.name, conf) is not conf:
             raise InputError(f'dtrain needs the name "{conf.name}". Rename the layer that has it.')
     return confs
-
-
-def _is(conf: LayerProto, kind: type) -> bool:
-    return conf.HasField("type") and LAYERS.get(LayerType.Name(conf.type)) is kind
 
 
 def _deal_results(conf: LayerProto, readers: list[tuple[LayerProto, int]]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Link
 from dtrain.layers.shapes import Shape
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 
 if TYPE_CHECKING:
     from dtrain.net.neural_net import Params

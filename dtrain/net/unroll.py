@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Mapping
+from copy import deepcopy
 from itertools import zip_longest
 from typing import NamedTuple
 
 from dtrain.errors import InputError, located
-from dtrain.layers.base import LAYERS, require_at_least
+from dtrain.layers.base import class_of, require_at_least
 from dtrain.proto import layer_pb2, sequence_pb2
-from dtrain.proto.layer_pb2 import LayerProto, LayerType
+from dtrain.proto.layer_pb2 import LayerProto
 
 MAX_UNROLL_LEN = 1000
 # One of a layer's copies reading every copy of another multiplies the two lengths.
@@ -47,8 +48,7 @@ def unroll(confs: Mapping[str, LayerProto], unroll_len: int) -> dict[str, LayerP
 
     unrolled: dict[str, LayerProto] = {}
     for copy, sources in links.items():
-        conf = LayerProto()
-        conf.CopyFrom(confs[copy.layer])
+        conf = deepcopy(confs[copy.layer])
         conf.name = name_of(copy)
         conf.srclayers[:] = [name_of(source) for link in sources for source in link]
         conf.ClearField("unroll_index")
@@ -129,5 +129,4 @@ def _is_fed(conf: LayerProto, links: list[list[Copy]]) -> bool:
         return True
     if conf.type == layer_pb2.kGRU:
         return bool(links[0])
-    kind = LAYERS.get(LayerType.Name(conf.type))
-    return any(links) and kind is not None and kind.source_counts.stop == sys.maxsize
+    return any(links) and class_of(conf).source_counts.stop == sys.maxsize
