@@ -11,7 +11,7 @@ from dtrain.config.updater import idle_updater_fields, updater_problems
 from dtrain.config.user_types import idle_settings
 from dtrain.proto import job_pb2, layer_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
-from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.job_pb2 import JobProto, NetProto
 
 SAMPLING_JOB = (
     "SINGA's sampling job, which dtrain does not need. Run `dtrain generate WORKSPACE` on the "
@@ -49,7 +49,7 @@ def cluster_problems(cluster: ClusterProto) -> Iterator[Remark]:
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
     idle = [*_idle_events(job), *idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
-    idle += _idle_device_fields(job)
+    idle += [*_idle_net_fields(job.neuralnet), *_idle_device_fields(job)]
     idle += [*_idle_rbm_fields(job), *idle_settings(job), *dict(legacy_fields(job)).items()]
     return [f"{field} has no effect: {reason}." for field, reason in idle] + changed_defaults(job)
 
@@ -63,6 +63,15 @@ def _idle_events(job: JobProto) -> Iterator[Remark]:
             yield f"{event}_after", f"{event}_freq is 0"
         elif after > job.train_steps:
             yield f"{event}_freq", f"{event}_after is past the last step, {job.train_steps}"
+
+
+def _idle_net_fields(net: NetProto) -> Iterator[Remark]:
+    if net.auto_partition and net.partition_dim:
+        yield "neuralnet.partition_dim", "auto_partition chooses in its place"
+    phases = {layer_pb2.kTrain, layer_pb2.kVal, layer_pb2.kTest}
+    for layer in net.layer:
+        if not phases.intersection(layer.include or phases).difference(layer.exclude):
+            yield f'layer "{layer.name}"', "it is in none of kTrain, kVal and kTest"
 
 
 def _idle_device_fields(job: JobProto) -> Iterator[Remark]:

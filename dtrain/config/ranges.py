@@ -30,7 +30,7 @@ _RANGES = {
     "train_one_batch.cd_conf.cd_k": _FROM_ONE,
     "neuralnet.unroll_len": _FROM_ONE,
     "step": _FROM_ZERO,
-    "micro_batches": _FROM_ONE,
+    "micro_batches": _Range(lambda x: 1 <= x <= 4096, "from 1 to 4,096"),
     "gpu": _Range(lambda x: x >= -1, "a GPU's number, or -1 for PyTorch on the CPU"),
     "test_steps": _BATCHES,
     "validate_steps": _BATCHES,

@@ -1,12 +1,13 @@
 """The layer contract, and the registry that maps a conf's `type` to a class."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
+from google.protobuf.message import Message
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
@@ -193,7 +194,19 @@ def class_of(conf: LayerProto) -> type[Layer]:
     return LAYERS.get(LayerType.Name(conf.type), Layer)
 
 
+def idle_fields(conf: Message, names: Container[str], where: str) -> list[str]:
+    """A notice for each of these fields that the conf gives."""
+    given = (field.name for field, _ in conf.ListFields())
+    return [f"{name} has no effect {where}." for name in given if name in names]
+
+
 def require_at_least(least: int, **fields: float) -> None:
     for name, value in fields.items():
         if not least <= value < math.inf:
             raise InputError(f"{name} is {value:g}. Set it to {least} or more.")
+
+
+def require_at_most(most: int, **fields: int) -> None:
+    for name, value in fields.items():
+        if value > most:
+            raise InputError(f"{name} is {value}. Set it to {most:,} or less.")

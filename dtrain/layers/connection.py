@@ -14,9 +14,12 @@ from dtrain.layers.base import (
     Layer,
     register,
     require_at_least,
+    require_at_most,
 )
 from dtrain.layers.shapes import Rows, Shape, even_sizes, ranges_of, show_shape
 from dtrain.proto.layer_pb2 import LayerProto
+
+MAX_SLICES = 2**16
 
 
 class Connection(Layer):
@@ -45,6 +48,13 @@ class Slice(Connection):
 
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
         require_at_least(1, num_slices=self.parts)
+        require_at_most(MAX_SLICES, num_slices=self.parts)
+        conf = self.conf.slice_conf
+        if conf.HasField("num_slices") and conf.num_slices != self.parts:
+            raise InputError(
+                f"num_slices is {conf.num_slices}, but size lists {self.parts} parts. "
+                "Leave num_slices out."
+            )
         if self.axis == 0:
             if self.sizes:
                 raise InputError("size cuts features. Set slice_dim: 1, or use num_slices.")

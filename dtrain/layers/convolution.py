@@ -12,7 +12,7 @@ from dtrain.layers.base import (
     require_at_least,
 )
 from dtrain.layers.shapes import Shape
-from dtrain.layers.window import read_window, require_image, slide
+from dtrain.layers.window import overridden_pairs, read_window, require_image, slide
 from dtrain.proto.layer_pb2 import LayerProto, kCudnnConv
 
 
@@ -40,6 +40,9 @@ class Convolution(Layer):
         self.window = read_window(conf)
         weight = (self.filters, shape[-1] // self.groups, *self.window.kernel)
         return {"weight": weight, "bias": weight[:1]} if has_bias(self.conf) else {"weight": weight}
+
+    def notices(self) -> list[str]:
+        return overridden_pairs(self.conf.convolution_conf)
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(*slide(self.window, shape), self.filters)]

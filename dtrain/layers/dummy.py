@@ -10,7 +10,16 @@ from dtrain.data.survey import Survey
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, End, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.base import (
+    Context,
+    End,
+    FeatureSplit,
+    Forward,
+    Gradients,
+    Layer,
+    idle_fields,
+    register,
+)
 from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape
@@ -28,6 +37,9 @@ class Dummy(Layer):
         if conf.dummy_conf.input:
             return DummyInput(conf)
         return DummyOutput(conf) if conf.dummy_conf.output else super().__new__(cls)
+
+    def notices(self) -> list[str]:
+        return idle_fields(self.conf.dummy_conf, ["shape"], "without input: true")
 
     def forward(self, context: Context, x: Array) -> Forward:
         return [x], None

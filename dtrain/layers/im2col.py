@@ -1,9 +1,9 @@
 import math
 
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, Forward, Gradients, Layer, register
+from dtrain.layers.base import Context, Forward, Gradients, Layer, idle_fields, register
 from dtrain.layers.shapes import Shape
-from dtrain.layers.window import read_window, require_image, slide
+from dtrain.layers.window import overridden_pairs, read_window, require_image, slide
 
 
 @register("kIm2col")
@@ -16,9 +16,9 @@ class Im2col(Layer):
         return {}
 
     def notices(self) -> list[str]:
-        given = {field.name for field, _ in self.conf.convolution_conf.ListFields()}
-        idle = sorted(given & {"num_filters", "group", "bias_term"})
-        return [f"{name} has no effect on a kIm2col." for name in idle]
+        conf = self.conf.convolution_conf
+        idle = idle_fields(conf, ("num_filters", "group", "bias_term"), "on a kIm2col")
+        return idle + overridden_pairs(conf)
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(*slide(self.window, shape), shape[-1] * math.prod(self.window.kernel))]

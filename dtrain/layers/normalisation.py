@@ -12,10 +12,13 @@ from dtrain.layers.base import (
     Layer,
     register,
     require_at_least,
+    require_at_most,
 )
 from dtrain.layers.shapes import Shape
 from dtrain.layers.window import require_image
 from dtrain.proto.layer_pb2 import LRNProto
+
+MAX_LOCAL_SIZE = 1023
 
 
 @register("kSoftmax", "kCudnnSoftmax")
@@ -44,13 +47,20 @@ class LocalResponseNorm(Layer):
         require_at_least(0, alpha=conf.alpha, beta=conf.beta)
         if conf.local_size < 1 or conf.local_size % 2 == 0:
             raise InputError(f"local_size is {conf.local_size}. Make it odd and positive.")
-        if not conf.knorm > 0:
-            raise InputError(f"knorm is {conf.knorm:g}. Make it positive.")
+        require_at_most(MAX_LOCAL_SIZE, local_size=conf.local_size)
+        if not 0 < conf.knorm < math.inf:
+            raise InputError(f"knorm is {conf.knorm:g}. Make it positive and finite.")
         across = conf.norm_region == LRNProto.ACROSS_CHANNELS
         self.splits_features = FeatureSplit.NONE if across else FeatureSplit.SAME
         k = conf.knorm if across else 1.0
         self.response = Response(conf.local_size, conf.alpha, conf.beta, k, across)
         return {}
+
+    def notices(self) -> list[str]:
+        conf = self.conf.lrn_conf
+        if conf.norm_region == LRNProto.WITHIN_CHANNEL and conf.knorm != 1:
+            return ["knorm has no effect with WITHIN_CHANNEL, as in Caffe."]
+        return []
 
     def forward(self, context: Context, x: Array) -> Forward:
         y, saved = context.kernels.response_norm(x, self.response)

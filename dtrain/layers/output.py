@@ -4,7 +4,7 @@ import math
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, End, Forward, Gradients, Layer, register
+from dtrain.layers.base import Context, End, Forward, Gradients, Layer, idle_fields, register
 from dtrain.layers.loss import require_top_k
 from dtrain.layers.shapes import Shape
 
@@ -49,9 +49,9 @@ class Output(End):
         return {}
 
     def notices(self) -> list[str]:
-        given = [field.name for field, _ in self.conf.store_conf.ListFields()]
-        idle = [name for name in given if name not in ("path", "backend")]
-        return [f"{name} has no effect on a {self.type_name}." for name in idle]
+        conf = self.conf.store_conf
+        unread = set(conf.DESCRIPTOR.fields_by_name) - {"path", "backend"}
+        return idle_fields(conf, unread, f"on a {self.type_name}")
 
     def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
         kernels = context.kernels

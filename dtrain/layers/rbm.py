@@ -16,6 +16,7 @@ from dtrain.layers.base import (
     Layer,
     Param,
     Score,
+    idle_fields,
     register,
     require_at_least,
 )
@@ -46,6 +47,9 @@ class Hidden(RBMLayer):
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
         weight = self.weight_shape(shape)
         return {"weight": weight} | ({"bias": weight[:1]} if self.conf.rbm_conf.bias_term else {})
+
+    def notices(self) -> list[str]:
+        return idle_fields(self.conf.rbm_conf, ["cd_k"], "on a kRBMHid; set it on the kRBMVis")
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(self.conf.rbm_conf.hdim,)]

@@ -15,15 +15,25 @@ from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
 from dtrain.data.statistics import read_statistic
-from dtrain.data.store import open_store, read_finite
+from dtrain.data.store import locate, open_store, read_finite
 from dtrain.data.survey import Store, Survey
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, register, require_at_least
+from dtrain.layers.base import Context, idle_fields, register, require_at_least
 from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.shapes import Shape
+
+# The backends that read each of the fields that not all of them read.
+_BACKEND_FIELDS = {
+    **dict.fromkeys(
+        ("has_label", "has_header", "label_column", "ignore_column", "decimal_mark"), ("textfile",)
+    ),
+    "text_labels": ("textfile", "imagelist"),
+    "label_file": ("idx", "numpy"),
+    "image_folder": ("imagelist",),
+}
 
 
 @register("kRecordInput", "kProtoRecord", "kCSVInput", "kCSVRecord", "kShardData", "kLMDBData")
@@ -31,6 +41,7 @@ class StoreInput(Input):
     """`store` and `statistics` are read from files on first use, unless they were assigned."""
 
     conf_field = "store_conf"
+    _backend = ""  # Known only where the store was opened, and only if a notice depends on it.
 
     def take_survey(self) -> Survey:
         self.statistics  # noqa: B018 - a bad mean or std file is refused before training
@@ -58,6 +69,16 @@ class StoreInput(Input):
         self.class_names = tuple(conf.class_name) or self.survey.class_names
         self.id_limits: list[tuple[int, int, str]] = []  # A column, a table's rows, its layer.
         return {}
+
+    def notices(self) -> list[str]:
+        conf, notices = self.conf.store_conf, []
+        if self._backend:
+            unread = [name for name, each in _BACKEND_FIELDS.items() if self._backend not in each]
+            notices += idle_fields(conf, unread, f'on the backend "{self._backend}"')
+        for name in "mean", "std":
+            if getattr(conf, f"{name}_file"):
+                notices += idle_fields(conf, [f"{name}_value"], f"beside {name}_file")
+        return notices
 
     def choose_ids(self, names: Sequence[str], rows: int | None, reader: str) -> list[int]:
         known = self.survey.id_columns
@@ -171,7 +192,11 @@ class StoreInput(Input):
         conf = self.conf.store_conf
         if not conf.path:
             raise InputError('it has no data. Add store_conf { path: "..." batchsize: 64 }.')
-        return open_store(conf.backend, conf.path, replace(Reading.of(conf), notify=_notify))
+        reading = Reading.of(conf)
+        store = open_store(conf.backend, conf.path, replace(reading, notify=_notify))
+        if any(field.name in _BACKEND_FIELDS for field, _ in conf.ListFields()):
+            self._backend, _ = locate(conf.backend, conf.path, reading)
+        return store
 
     @cached_property
     def statistics(self) -> tuple[Array, Array]:

@@ -2,9 +2,13 @@
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Pair, Window
-from dtrain.layers.base import require_at_least
+from dtrain.layers.base import require_at_least, require_at_most
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.proto.layer_pb2 import ConvolutionProto, PoolingProto
+
+SQUARE_FIELDS = ("kernel", "pad", "stride")
+PAIR_FIELDS = tuple(f"{name}_{axis}" for name in SQUARE_FIELDS for axis in "xy")
+MAX_PAD = 2**12
 
 
 def read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> Pair:
@@ -14,12 +18,28 @@ def read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> P
     return getattr(conf, fields[0]), getattr(conf, fields[1])
 
 
+def read_pad(conf: ConvolutionProto | PoolingProto) -> Pair:
+    pad = read_pair(conf, "pad", 0)
+    require_at_most(MAX_PAD, pad=max(pad))
+    return pad
+
+
+def overridden_pairs(conf: ConvolutionProto | PoolingProto) -> list[str]:
+    """A notice for each _x or _y field that loses to a different value for both directions."""
+    given = {field.name: value for field, value in conf.ListFields()}
+    return [
+        f"{field} has no effect beside {name}."
+        for field, value in given.items()
+        if field in PAIR_FIELDS and given.get(name := field[:-2], value) != value
+    ]
+
+
 def read_window(conf: ConvolutionProto) -> Window:
     require_at_least(1, dilation=conf.dilation)
     return Window(
         read_pair(conf, "kernel", 1),
         read_pair(conf, "stride", 1),
-        read_pair(conf, "pad", 0),
+        read_pad(conf),
         (conf.dilation, conf.dilation),
     )
 

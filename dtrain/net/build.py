@@ -15,6 +15,7 @@ from dtrain.layers.output import Output
 from dtrain.layers.text import TextInput
 from dtrain.net.contrastive import open_rbms
 from dtrain.net.graph import Graph, Node, Tensor
+from dtrain.net.limits import require_within_limits
 from dtrain.net.order import layers_of, sources_first
 from dtrain.net.parsers import fold_parsers, with_sublayers
 from dtrain.net.shorthands import spelled_out
@@ -111,6 +112,7 @@ class _Builder:
         param_shapes = layer.setup(*shapes)
         outputs = tuple(layer.reshape(*shapes))
         self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
+        require_within_limits(self.graph.nodes[name])
 
     def _source(self, layer: Layer, position: int) -> Tensor:
         conf = layer.conf

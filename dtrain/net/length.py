@@ -20,6 +20,11 @@ def settle_length(job: JobProto, train: Graph) -> None:
         epoch = max(Fraction(layer.survey.records, layer.batch_size) for layer in train.inputs)
         if (steps := math.ceil(epochs * epoch)) > MAX_STEPS:
             raise InputError(f"train_epochs makes over {MAX_STEPS:,} steps. Lower it.")
+        if job.step > steps > 0:
+            raise InputError(
+                f"step is past the {steps:,} steps that train_epochs makes. Lower it, or leave "
+                "it out."
+            )
         job.train_steps = steps
     schedule = job.updater.learning_rate
     if schedule.type == updater_pb2.kCosine and not schedule.cosine_conf.HasField("change_freq"):

@@ -24,7 +24,7 @@ class Model:
     params: dict[str, ParamSpec]
 
     def notices(self) -> list[str]:
-        return layer_notices(self.graphs)
+        return layer_notices(self.graphs, self.params)
 
 
 def evaluation_steps(job: JobProto) -> dict[str, int]:

@@ -116,6 +116,8 @@ def _own_params(train: Graph) -> dict[str, ParamSpec]:
 def _spec(name: str, role: str, node: Node, conf: ParamProto) -> ParamSpec:
     if conf.HasField("user_type") or conf.type == updater_pb2.kUser:
         raise InputError("dtrain has no user types of params. Give its init a user_type instead.")
+    if name == "__metadata__":
+        raise InputError("safetensors files reserve that name. Choose another.")
     init, shape = conf.init, node.param_shapes[role]
     if not init.ListFields():
         init = node.layer.default_init(role)

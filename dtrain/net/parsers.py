@@ -56,9 +56,16 @@ def _fill_store(conf: LayerProto, readers: list[LayerProto]) -> None:
     given, store = getattr(conf, field), conf.store_conf
     if not (given.path or store.path):
         raise InputError(f'it has no data. Add {field} {{ path: "..." batchsize: 64 }}.')
+    taken = {found.name for found, _ in store.ListFields()}
+    for found, _ in given.ListFields():
+        if found.name in taken:
+            raise InputError(f"{field} and store_conf both give {found.name}. Keep one.")
     if given.path:
-        store.backend, store.path, store.random_skip = backend, given.path, given.random_skip
-        store.batchsize[:] = [given.batchsize]
+        store.backend, store.path = backend, given.path
+    if given.HasField("batchsize"):
+        store.batchsize.append(given.batchsize)
+    if given.random_skip:
+        store.random_skip = given.random_skip
     conf.ClearField(field)
     wishes = [_statistics(reader) for reader in readers if not _only_reads_labels(reader, conf)]
     if any(wish != wishes[0] for wish in wishes):

@@ -55,3 +55,10 @@ def check_init(init: ParamGenProto, shape: tuple[int, ...]) -> None:
             f"{InitMethod.Name(init.type)} needs a weight with inputs and outputs, but this param "
             f"has shape {list(shape)}. Use kConstant, kGaussian or kUniform."
         )
+
+
+def unread_fields(init: ParamGenProto) -> list[str]:
+    """Those that hold another value than their default, in vain."""
+    unread = [] if init.type in _GAUSSIAN else ["mean", "std"]
+    unread += [] if init.type in _UNIFORM else ["low", "high"]
+    return [name for name in unread if getattr(init, name) != getattr(ParamGenProto(), name)]

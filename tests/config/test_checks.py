@@ -23,7 +23,8 @@ def schedule(text: str) -> str:
     [
         ("test_steps: -2", "test_steps must be a number of batches, or -1"),
         ("checkpoint_freq: -1", "checkpoint_freq must be 0 or more, not -1"),
-        ("micro_batches: 0", "micro_batches must be 1 or more"),
+        ("micro_batches: 0", "micro_batches must be from 1 to 4,096"),
+        ("micro_batches: 2000000000", "micro_batches must be from 1 to 4,096"),
         ('checkpoint_path: ""', "checkpoint_path must be a path"),
         ("updater { momentum: 1 }", "updater.momentum must be at least 0 and below 1, not 1"),
         ("updater { weight_decay: nan }", "updater.weight_decay must be a finite"),
@@ -83,6 +84,19 @@ def test_a_job_needs_steps_and_a_net(text, message):
 )
 def test_a_setting_without_effect_gets_one_notice(text, field):
     [notice] = notices(job(text))
+    assert notice.startswith(f"{field} has no effect: ")
+
+
+@pytest.mark.parametrize(
+    ("text", "field"),
+    [
+        ("auto_partition: true partition_dim: 1", "neuralnet.partition_dim"),
+        ('layer { name: "b" include: kDeploy }', 'layer "b"'),
+        ('layer { name: "b" include: kTest exclude: kTest }', 'layer "b"'),
+    ],
+)
+def test_a_part_of_the_net_without_effect_gets_one_notice(text, field):
+    [notice] = notices(parse_job(f"train_steps: 1 neuralnet {{ layer {{}} {text} }}", "job.conf"))
     assert notice.startswith(f"{field} has no effect: ")
 
 

@@ -8,6 +8,7 @@ from tests.jobs import layer
 from tests.layers.cases import Case
 
 FILTERS = "convolution_conf { num_filters: 2 }"
+KAIMING = "param { init { type: kKaiming std: 0.01 } }"
 OUT = 'store_conf { path: "out" }'
 
 
@@ -17,6 +18,11 @@ OUT = 'store_conf { path: "out" }'
         (Case("kAdd", sources="image data"), "give 4x6x6 and 3x8x8. Give them one shape"),
         (Case("kDivide"), "1 srclayers. Give a kDivide 2"),
         (Case("kPow", "pow_conf { power: inf }"), "not finite"),
+        (Case("kLRN", "lrn_conf { local_size: 2000000001 }"), "Set it to 1,023 or less"),
+        (Case("kLRN", "lrn_conf { knorm: inf }"), "knorm is inf"),
+        (Case("kPooling", "pooling_conf { kernel: 20000 pad: 10000 }"), "pad is 10000"),
+        (Case("kSlice", "slice_conf { num_slices: 2000000000 }"), "Set it to 65,536 or less"),
+        (Case("kSlice", "slice_conf { slice_dim: 1 num_slices: 3 size: [1, 3] }"), "lists 2 parts"),
         (Case("kIm2col", sources="scores"), "needs images"),
         (Case("kBM", "bm_conf { epsilon: 0 }"), "epsilon is 0"),
         (Case("kBM", "bm_conf { momentum: 1.5 }"), "momentum is 1.5"),
@@ -61,6 +67,17 @@ def test_a_bad_layer_is_refused_with_its_cause(data, case, message):
     [
         (Case("kCudnnPool", "pooling_conf { pool: AVG pad: 1 }"), 3, "which cuDNN leaves out"),
         (Case("kCSVOutput", 'store_conf { path: "x" separator: ";" }', feeds="image"), 3, "separ"),
+        (Case("kIm2col", "convolution_conf { pad: 1 pad_x: 2 pad_y: 1 }"), 3, "pad_x has no"),
+        (Case("kPooling", "pooling_conf { kernel: 2 kernel_y: 3 }"), 3, "kernel_y has no"),
+        (Case("kPooling", "pooling_conf { global_pooling: true pad: 3 }"), 3, "pad has no"),
+        (Case("kLRN", "lrn_conf { norm_region: WITHIN_CHANNEL knorm: 2 }"), 3, "knorm has no"),
+        (Case("kDummy", "dummy_conf { shape: [2, 3] }"), 3, "without input: true"),
+        (Case("kTanh", "label_count: 2"), 3, "label_count has no"),
+        (Case("kTanh", "partition_dim: 0 partition_id: 1"), 3, "partition_id has no"),
+        (Case("kTanh", "unroll_conn_type: kUnrollOneToAll shift: 1"), 3, "shift has no"),
+        (Case("kConvolution", f"{FILTERS} {KAIMING}"), 3, "std has no effect on the kKaiming"),
+        (Case("kBM", "param { init { type: kGaussian high: 2 } }"), 3, "high has no"),
+        (Case("kBM", 'param { share_from: "image.bias" lr_scale: 0 }'), 3, 'on param "image.bias"'),
         (Case("kIm2col", FILTERS), 3, "num_filters has no effect"),
         (Case("kBM", "param {} param {} param { lr_scale: 0 }"), 3, "use_global_stats"),
         (Case("kBM", sources="scores"), 1, "statistics from one value"),

@@ -31,6 +31,11 @@ def test_a_job_gives_one_length(data):
         parse_job(job_of(data, "train_steps: 3 train_epochs: 1"), "job.conf")
 
 
+def test_a_first_step_past_the_epochs_is_refused(data):
+    with pytest.raises(InputError, match="step is past the 6 steps that train_epochs makes"):
+        plan_of(job_of(data, "train_epochs: 1 step: 7"))
+
+
 def test_early_stopping_needs_its_metric(data):
     rest = "train_steps: 1 validate_steps: 1 early_stopping { metric: ACCURACY }"
     with pytest.raises(InputError, match="early_stopping needs validation"):

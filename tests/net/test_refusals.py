@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from dtrain.errors import InputError
 from tests.in_process import plan_of
-from tests.jobs import layer, smooth_job
+from tests.jobs import CLASSES, IMAGE, job_text, layer, linear, smooth_job
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,11 @@ from tests.jobs import layer, smooth_job
         ("std_value: 64", "shape: [3, 8, 9]", r"shape is \[3, 8, 9\], but .* \[3, 8, 8\]"),
         ("std_value: 64", "std_value: 0", "std of 0"),
         ("batchsize: 10", "", "batchsize is 0"),
+        ("batchsize: 10", "batchsize: 2000000000", 'layer "data": a batch has 2,000,000,000 rows'),
+        ("num_output: 700", "num_output: 2000000000", 'layer "fc1": its weight .* past the limit'),
+        ("num_filters: 7", "num_filters: 2000000000", 'layer "conv": one row .* past the limit'),
+        ("pad: 1", "pad_x: 2000000000", 'layer "conv": pad is 2000000000'),
+        ('name: "fc1"', 'name: "fc1" param { name: "__metadata__" }', "reserve that name"),
         ("/train", "/trian", r'layer "data": .*trian does not exist. Did you mean'),
         ("ratio: 0.3", "ratio: 1", "dropout_ratio is 1"),
         ('name: "fc1"', 'name: "fc1" partition_dim: 2', "partition_dim is 2"),
@@ -60,3 +66,27 @@ def test_what_has_no_effect_gets_a_notice(data):
         'layer "spare" leads to no loss, so it is not run.',
         'layer "spare": pooling_conf has no effect on a kReLU.',
     ]
+
+
+@pytest.mark.parametrize(
+    ("field", "notice"),
+    [
+        ('label_column: "y"', 'label_column has no effect on the backend "lmdb".'),
+        ('label_file: "y.npy"', 'label_file has no effect on the backend "lmdb".'),
+        ('mean_file: "mean.npy"', "mean_value has no effect beside mean_file."),
+    ],
+)
+def test_a_store_field_that_is_not_read_gets_a_notice(data, scratch, field, notice):
+    np.save("mean.npy", np.zeros(IMAGE, np.float32))
+    assert plan_of(smooth_job(data, store=field)).notices() == [f'layer "data": {notice}']
+
+
+def test_an_older_data_layer_takes_each_field_from_one_of_its_two_confs(data):
+    def old_job(fields):
+        raw = layer("raw", "kLMDBData", rest=f'lmdbdata_conf {{ path: "{data}/train" }} {fields}')
+        layers = raw + linear("fc", "raw", CLASSES) + layer("loss", "kSoftmaxLoss", "fc")
+        return job_text(layers, "train_steps: 1")
+
+    assert plan_of(old_job("store_conf { batchsize: 7 }")).model.graphs["train"].full_batch == (7,)
+    with pytest.raises(InputError, match="lmdbdata_conf and store_conf both give path"):
+        plan_of(old_job('store_conf { path: "other" batchsize: 7 }'))

@@ -1,0 +1,31 @@
+"""Sizes that only a slip of the keyboard reaches. Planning them would hang or exhaust memory."""
+
+import math
+
+from dtrain.errors import InputError
+from dtrain.layers.inputs import Input
+from dtrain.layers.shapes import show_shape
+from dtrain.net.graph import Node
+
+MAX_BATCH_SIZE = 2**24
+MAX_ROW_VALUES = 2**31
+MAX_DENSE_VALUES = 2**36  # In one param.
+
+
+def require_within_limits(node: Node) -> None:
+    if isinstance(node.layer, Input) and node.layer.batch_size > MAX_BATCH_SIZE:
+        raise InputError(
+            f"a batch has {node.layer.batch_size:,} rows. Make it at most {MAX_BATCH_SIZE:,}."
+        )
+    for shape in node.shapes:
+        if math.prod(shape) > MAX_ROW_VALUES:
+            raise InputError(
+                f"one row of its result is {show_shape(shape)}, past the limit of "
+                f"{MAX_ROW_VALUES:,} values. Make the layer smaller."
+            )
+    for role, shape in node.param_shapes.items():
+        if math.prod(shape) > MAX_DENSE_VALUES and not node.layer.is_sparse:
+            raise InputError(
+                f"its {role} has shape {list(shape)}, past the limit of {MAX_DENSE_VALUES:,} "
+                "values. Make the layer or its source smaller."
+            )
