@@ -4,11 +4,13 @@ The temporary folder needs room for one checkpoint of the huge table.
 """
 
 import argparse
+import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measure import launch, print_table
+from measure import alternate, launch, print_table, summary
 
 WIDTH, BATCH, COLUMNS, RECORDS = 32, 1024, ["a", "b", "c", "d"], 400_000
 JOB = """
@@ -45,25 +47,34 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 50_000_000])
     parser.add_argument("--steps", type=int, default=960)
     parser.add_argument("--set", action="append", default=[], help="As for dtrain launch.")
-    options, runs = parser.parse_args(), {}
+    options = parser.parse_args()
     settings = "cluster.nservers_per_group=4", *options.set
+
+    def step_ms(job: str) -> float:
+        return launch(job, *settings, steps=options.steps).step_ms
+
     with tempfile.TemporaryDirectory() as folder:
         write_records(path := Path(folder, "clicks.csv"))
-        for rows in options.rows:
-            job = JOB.format(path=path, batch=BATCH, columns=COLUMNS, rows=rows, width=WIDTH)
-            # Watching slows a job, so its time comes from a launch of its own.
-            timed = launch(job, *settings, steps=options.steps)
-            runs[rows] = timed, launch(job, *settings, steps=options.steps // 4, watch="rss")
-    lines, first = [], runs[options.rows[0]][0]
-    for rows, (timed, watched) in runs.items():
+        jobs = {
+            rows: JOB.format(path=path, batch=BATCH, columns=COLUMNS, rows=rows, width=WIDTH)
+            for rows in options.rows
+        }
+        steps_ms = alternate({rows: partial(step_ms, job) for rows, job in jobs.items()}, 3)
+        # Watching slows a job, so its memory comes from a launch of its own.
+        runs = {
+            rows: launch(job, *settings, steps=options.steps // 4, watch="rss")
+            for rows, job in jobs.items()
+        }
+    lines, first = [], statistics.median(steps_ms[options.rows[0]])
+    for rows, watched in runs.items():
         peaks = {name: max(used) / 1e6 for name, used in watched.memory.items()}
         lines.append(
             [
                 f"{rows:,}",
                 f"{rows * WIDTH * 4 / 1e6:,.0f}",
-                f"{timed.step_ms:.2f}",
-                f"{timed.step_ms / first.step_ms:.2f}",
-                f"{timed.lines[-1]['bytes_per_step']:,}",
+                summary(steps_ms[rows]),
+                f"{statistics.median(steps_ms[rows]) / first:.2f}",
+                f"{watched.lines[-1]['bytes_per_step']:,}",
                 f"{max(mb for name, mb in peaks.items() if name.startswith('worker')):,.0f}",
                 f"{sum(mb for name, mb in peaks.items() if name.startswith('server')):,.0f}",
                 f"{watched.peak_memory / 1e6:,.0f}",
