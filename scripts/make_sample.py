@@ -2,14 +2,19 @@
 
 import argparse
 import gzip
+import struct
 from pathlib import Path
 
 import numpy as np
 
-from dtrain.data.idx import encode_idx, idx_array
+from dtrain.data.idx import idx_array
 from dtrain.data.prepare import SAMPLE, STORES
 
 RECORDS = {"train": 5000, "test": 1000}
+
+
+def encode_idx(values: np.ndarray) -> bytes:
+    return struct.pack(f">2x2B{values.ndim}I", 0x08, values.ndim, *values.shape) + values.tobytes()
 
 
 def main() -> None:

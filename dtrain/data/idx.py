@@ -6,10 +6,9 @@ import re
 import struct
 import zlib
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dtrain.data.array_store import FileArray
 from dtrain.data.cache import cached, copy_up_to, stamp_of
@@ -62,7 +61,3 @@ def _check_size(dtype: str, shape: tuple[int, ...], found: int) -> None:
             f"the header says {' x '.join(map(str, shape))} values, but {follow} follow. "
             "Fetch the file again."
         )
-
-
-def encode_idx(values: NDArray[Any]) -> bytes:
-    return struct.pack(f">2x2B{values.ndim}I", 0x08, values.ndim, *values.shape) + values.tobytes()
