@@ -15,6 +15,7 @@ from dtrain.plan.partition import partition
 from dtrain.plan.placement import WHOLE, Placement, place, stated_placement
 from dtrain.proto.cluster_pb2 import kBFloat16
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.updater_pb2 import kNesterov, kSGD
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Plan:
     @cached_property
     def layout(self) -> ArenaLayout:
         return ArenaLayout(self.model.params, self.nets, self.hosts)
+
+    @property
+    def state_copies(self) -> int:
+        """Of a dense chunk's updater state on its server: each group has its own momentum."""
+        return len(self.hosts.served_by(0)) if self.job.updater.type in (kSGD, kNesterov) else 1
 
     def chunks_of(self, server: int) -> dict[int, Chunk]:
         rank = server % self.hosts.servers_per_group

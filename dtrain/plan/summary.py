@@ -142,8 +142,8 @@ def _server(plan: Plan, server: int) -> dict[str, Any]:
         served = len(hosts.served_by(group))
         if not chunk.contributors:
             return served * chunk.nbytes
-        kept, travelling = 2 * served + states, served * len(chunk.contributors)
-        travelling += 2 * served * chunk.is_packed
+        kept = 2 * served + states * plan.state_copies
+        travelling = served * (len(chunk.contributors) + 2 * chunk.is_packed)
         if hosts.server_groups > 1:
             is_master = chunk.master == group
             kept += 1 + is_master * (1 + bool(plan.job.cluster.sync_momentum))

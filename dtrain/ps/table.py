@@ -12,7 +12,7 @@ from dtrain.optim.updaters import Nesterov, make_updater, state_names
 from dtrain.plan.chunks import Chunk
 from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
-from dtrain.proto.updater_pb2 import kNesterov, kSGD
+from dtrain.proto.updater_pb2 import kSGD
 from dtrain.ps.packing import wire_array
 
 
@@ -40,14 +40,14 @@ class Entry:
         self.slots = [_Slots(chunk, group, plan, arena) for group in groups]
         self.latest = self.slots[0].values[step % 2]  # It lies with the group that pushed last.
         self.anchor: Array | None = None  # Where this server reconciles the server groups.
-        self.state = [kernels.zeros(self.latest.shape) for _ in state_names(plan.job.updater)]
-        self.states = [self.state] * len(groups)  # By group.
-        if plan.job.updater.type in (kSGD, kNesterov):
-            self.states[1:] = [[array.copy() for array in self.state] for _ in groups[1:]]
+        self.states = [  # One for each group, or one that all share.
+            [kernels.zeros(self.latest.shape) for _ in state_names(plan.job.updater)]
+            for _ in range(plan.state_copies)
+        ]
 
     @property
     def saved(self) -> list[Array]:
-        return [self.latest if self.anchor is None else self.anchor, *self.state]
+        return [self.latest if self.anchor is None else self.anchor, *self.states[0]]
 
 
 class Table:
@@ -119,8 +119,8 @@ class Table:
             for gradient in gradients[1:]:
                 total += gradient
             gradients = [total]
-        scales = spec.lr_scale, spec.wd_scale
-        self.updater.apply(step, gradients, old, new, entry.states[group], *scales, updates=version)
+        state, scales = entry.states[group % len(entry.states)], (spec.lr_scale, spec.wd_scale)
+        self.updater.apply(step, gradients, old, new, state, *scales, updates=version)
 
     def preserve(self, chunk: int, step: int) -> None:
         self.preserved[chunk, step] = [array.copy() for array in self.entries[chunk].saved]

@@ -3,10 +3,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from dtrain.comm.arena import Arena
 from dtrain.plan.chunks import MAX_CHUNK_BYTES
 from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
 from dtrain.plan.picture import draw
 from dtrain.plan.summary import summarise
+from dtrain.ps.table import Table
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, smooth_job
 from tests.random_nets import RandomNet
@@ -53,6 +55,18 @@ def test_no_two_tensors_overlap_in_the_arena(data):
             spans += [(plan.layout.bridge(phase, bridge, 0, back), size) for back in (False, True)]
     for (offset, size), (following, _) in pairwise([*sorted(spans), (plan.layout.size, 0)]):
         assert offset + size <= following
+
+
+@pytest.mark.parametrize(("updater", "arrays"), [("kSGD", 3), ("kNesterov", 3), ("kAdam", 2)])
+def test_a_server_s_memory_counts_the_state_of_all_its_groups(data, cpu_kernels, updater, arrays):
+    job, hosts = smooth_job(data), Hosts((0, 0, 0), (0,), worker_groups=3)
+    stateless = plan_of(job.replace("momentum: 0.9", ""), hosts=hosts)
+    plan = plan_of(job.replace("momentum: 0.9", f"type: {updater} momentum: 0.9"), hosts=hosts)
+    entries = Table(plan, 0, Arena(plan.layout.size), cpu_kernels, 0).entries.values()
+    held = sum(array.nbytes for entry in entries for state in entry.states for array in state)
+    assert held == arrays * sum(spec.nbytes for spec in plan.model.params.values())
+    less, more = (summarise(each)["servers"][0]["memory_bytes"] for each in (stateless, plan))
+    assert more - less == held
 
 
 def test_a_huge_net_is_planned_without_being_allocated(data):
