@@ -13,7 +13,7 @@ from dtrain.kernels.cpu import load_kernels
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
 from dtrain.runtime.backend import torch_kernels
-from dtrain.runtime.profiler import start_stopwatch
+from dtrain.runtime.probes import start_stopwatch
 from dtrain.runtime.server import Server
 from dtrain.runtime.setup import unpack_plan
 from dtrain.runtime.stopwatch import Stopwatch

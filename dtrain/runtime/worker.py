@@ -23,9 +23,9 @@ from dtrain.ps.row_client import RowClient
 from dtrain.runtime.bridges import Bridges
 from dtrain.runtime.calendar import evaluations_at, is_display
 from dtrain.runtime.dealing import Batches
+from dtrain.runtime.outputs import send_outputs
 from dtrain.runtime.scores import add_score
 from dtrain.runtime.stopwatch import WARM_UP_STEPS
-from dtrain.runtime.tables import send_tables
 
 
 class Worker:
@@ -129,7 +129,7 @@ class Worker:
             self.client.await_values()  # Let the step before commit: it may be a checkpoint's.
             raise RunError(f"{when}: {error}") from None
         batch = step - self.job.step if tally.phase == "train" else step
-        send_tables(self.control, self.nets[tally.phase], sizes, batch)
+        send_outputs(self.control, self.nets[tally.phase], sizes, batch)
         for name, score in scores.items():
             add_score(tally.scores[name], score)
         tally.passes += 1

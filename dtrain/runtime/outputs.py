@@ -14,7 +14,7 @@ from dtrain.proto.records_pb2 import RecordProto
 Row = tuple[int, list[float], int | None]  # Its place in the batch, its values and its label.
 
 
-def send_tables(control: Control, net: NeuralNet, sizes: BatchSizes, batch: int) -> None:
+def send_outputs(control: Control, net: NeuralNet, sizes: BatchSizes, batch: int) -> None:
     """Call it after a pass. `batch` counts the passes that come before it in the file."""
     graph = net.net.graph
     for layer, contexts in net.tables(sizes).items():
