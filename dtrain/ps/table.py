@@ -130,6 +130,10 @@ class Table:
         value, *state = self.preserved.pop((chunk, step), None) or self.entries[chunk].saved
         return [value, *self._converted(state)]
 
+    def release(self, step: int) -> None:
+        """A checkpoint will take nothing more."""
+        self.preserved = {key: copy for key, copy in self.preserved.items() if key[1] != step}
+
     def _converted(self, state: list[Array]) -> list[Array]:
         """To or from a checkpoint's form: kSGD's history is the opposite of kNesterov's."""
         return [-array for array in state] if self.looks_ahead else state

@@ -1,5 +1,6 @@
 """The server: it does the I/O and the arithmetic that its Shard asks for."""
 
+from collections.abc import Collection
 from functools import partial
 
 from dtrain.comm.control import Control
@@ -94,36 +95,39 @@ class Server:
     def obey(self, message: Message) -> None:
         order, handle, kept = message.envelope, self.keeper.handle, self.keeper.shard
         match order.WhichOneof("body"):
-            case "load" if order.load in self.rows.shares:
-                self.rows.shares[order.load].load(order.stripe, message.payload)
-                self.control.send(Envelope(is_reply=True))
             case "load":
-                self.table.load(order.load, message.payload)
-                self.control.send(Envelope(is_reply=True))
+                self._load(order.load, order.stripe, message.payload)
             case "hold":
                 handle(shard.Limited(kept.newest, kept.cut))
                 self.control.send(Envelope(held=kept.newest))
             case "go":
                 handle(shard.Limited(order.go.last_step, order.go.cut))
-            case "fetch" if order.fetch.chunk in self.rows.shares:
-                chunk, step = order.fetch.chunk, order.fetch.step
-                arrays = self.rows.take(chunk, order.stripe, step)
-                self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
-                if self.rows.shares[chunk].is_last(order.stripe):
-                    self.rows.release([chunk], step)
-                    handle(shard.Fetched([chunk], step))
             case "fetch":
-                arrays = self.table.take(order.fetch.chunk, order.fetch.step)
-                self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
-                handle(shard.Fetched([order.fetch.chunk], order.fetch.step))
+                self._fetch(order.fetch.chunk, order.stripe, order.fetch.step)
             case "release":
-                self.rows.release(self.chunks, order.release)
-                for chunk in self.chunks:
-                    self.table.take(chunk, order.release)
-                handle(shard.Fetched(self.chunks, order.release))
+                self.table.release(order.release)
+                self._release(self.chunks, order.release)
 
     def handle(self, event: shard.Event) -> None:
         self._do(self.shard.handle(event))
+
+    def _load(self, chunk: int, stripe: int, data: bytes) -> None:
+        if share := self.rows.shares.get(chunk):
+            share.load(stripe, data)
+        else:
+            self.table.load(chunk, data)
+        self.control.send(Envelope(is_reply=True))
+
+    def _fetch(self, chunk: int, stripe: int, step: int) -> None:
+        share = self.rows.shares.get(chunk)
+        arrays = self.rows.take(chunk, stripe, step) if share else self.table.take(chunk, step)
+        self.control.send(Envelope(is_reply=True), [array.data for array in arrays])
+        if not share or share.is_last(stripe):
+            self._release([chunk], step)
+
+    def _release(self, chunks: Collection[int], step: int) -> None:
+        self.rows.release(chunks, step)
+        self.keeper.handle(shard.Fetched(chunks, step))
 
     def _open(self, actions: list[shard.Action]) -> None:
         if self.plan.hosts.worker_groups > 1:
