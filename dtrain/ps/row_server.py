@@ -26,6 +26,10 @@ class RowServer:
         mailbox.handlers[Header.PULL] = self._on_pull
         mailbox.handlers[Header.ROW_GRADIENTS] = self._on_gradients
 
+    def halt(self) -> None:
+        """A checkpoint goes on after the sockets have closed, and its end must answer nobody."""
+        self.waiting.clear()
+
     def start_anew(self, step: int, skipped: Collection[str]) -> None:
         self.shares.clear()  # First, since the host may have no room for two.
         self.saving = None

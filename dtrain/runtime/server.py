@@ -78,6 +78,7 @@ class Server:
             opening()
 
     def halt(self) -> int:
+        self.rows.halt()
         self.keeper.handle(shard.Halted())
         kept = self.keeper.shard
         return kept.oldest if kept.repeats else kept.newest

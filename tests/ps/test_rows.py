@@ -6,13 +6,19 @@ import numpy as np
 import pytest
 
 from dtrain.comm.arena import Arena
+from dtrain.comm.mailbox import Mailbox, Route
+from dtrain.comm.pipe import Message
+from dtrain.comm.sockets import new_network
 from dtrain.net.model import ParamSpec
 from dtrain.optim.updaters import make_updater
+from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.stripes import Stripes
+from dtrain.proto.control_pb2 import Envelope, Fetch, Setup
 from dtrain.proto.updater_pb2 import ParamGenProto, UpdaterProto
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.row_server import RowServer
 from dtrain.ps.rows import Share
+from dtrain.runtime.server import Server
 from tests.clicks import click_job, write_clicks
 from tests.in_process import plan_of
 
@@ -117,3 +123,29 @@ def test_pulls_wait_while_a_checkpoint_that_has_begun_keeps_too_much(
     assert len(answers) == 1
     server.release([0], step=0)
     assert len(answers) == 2
+
+
+def test_a_checkpoint_that_ends_during_a_recovery_answers_no_old_pull(
+    tmp_path, cpu_kernels, monkeypatch
+):
+    """An answer on the closed sockets would end the server, and its table with it."""
+    for name in "train", "test":
+        write_clicks(tmp_path / f"{name}.csv", 9, 0)
+    monkeypatch.setattr("dtrain.ps.rows.KEPT_BYTES", 0)
+    plan, reports = plan_of(click_job(tmp_path)), []
+    server = Server(plan, 0, cpu_kernels, SimpleNamespace(send=lambda *sent: reports.append(sent)))
+    mailbox = Mailbox(Arena(plan.layout.size), new_network(plan.job.cluster), 1 << 20)
+    mailbox.routes = {Process(WORKER, 0): Route(mailbox.endpoint, False, True)}
+    server.join(Setup(), mailbox)
+    share = server.rows.shares[0]
+    before = share.arrays[0].copy()
+    share.preserve(0)
+    share.apply(0, [(np.arange(5000), np.ones((5000, 4), "f4"))])
+    server.rows.take(0, stripe=0, step=0)
+    span = plan.layout.room("users.weight", 0, 0, False).places(1)
+    mailbox.handlers[Header.PULL](Header(chunks=[0], offsets=[span.offset], sizes=[span.nbytes]))
+    server.halt()
+    mailbox.close()
+    server.obey(Message(Envelope(fetch=Fetch(chunk=0, step=0)), b""))
+    assert bytes(reports[-1][1][0]) == before.tobytes()
+    assert not mailbox.sent_bytes
