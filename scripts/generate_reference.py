@@ -22,6 +22,8 @@ SECTIONS = {
     "job": "job.conf",
     "layer": "Layers",
     "input": "Input layers",
+    "sequence": "Recurrent nets and RBMs",
+    "user": "User code",
     "updater": "Updaters, schedules and params",
     "cluster": "cluster.conf",
 }
