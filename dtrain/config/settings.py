@@ -8,7 +8,7 @@ from google.protobuf import text_encoding, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from dtrain.config.fields import Field, unknown_field, wrong_value
+from dtrain.config.fields import Field, homes, unknown_field, wrong_value
 from dtrain.config.syntax import parse_into
 from dtrain.errors import InputError, located, suggest
 from dtrain.proto.job_pb2 import JobProto
@@ -36,7 +36,10 @@ def _assign(block: Message, block_name: str, path: str, value: str) -> None:
     name, index, rest = step["name"], step["index"], step["rest"]
     field = block.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
-        raise InputError(unknown_field(name, block.DESCRIPTOR, block_name))
+        places = [f"{home}.{path}".lstrip(".") for home in homes(name)]
+        is_plain = len(places) == 1 and not places[0].startswith("neuralnet.layer.")
+        mend = f' Its path is "{places[0]}".' if is_plain else ""
+        raise InputError(unknown_field(name, block.DESCRIPTOR, block_name) + mend)
     if index is None and rest is None:
         _replace(block, field, value)
     elif not field.message_type or (index and not field.is_repeated):

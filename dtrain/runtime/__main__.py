@@ -10,6 +10,11 @@ from dtrain.comm.lifetime import when_parent_ends
 from dtrain.errors import DtrainError, UserCodeError
 from dtrain.proto.control_pb2 import Envelope, Failure
 
+OUT_OF_MEMORY = (
+    "it ran out of memory. Raise micro_batches, lower batchsize, or split the net over more "
+    "hosts. `dtrain plan` shows what each process needs."
+)
+
 
 def main() -> None:
     when_parent_ends(signal.SIGKILL)
@@ -28,6 +33,9 @@ def main() -> None:
         print(error)
         may_pass = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
         control.send(Envelope(failure=Failure(cause=str(error), is_final=not may_pass)))
+    except MemoryError:
+        traceback.print_exc()
+        control.send(Envelope(failure=Failure(cause=OUT_OF_MEMORY)))
     except Exception as error:
         traceback.print_exc()
         control.send(Envelope(failure=Failure(cause=f"{type(error).__name__}: {error}")))

@@ -82,6 +82,20 @@ def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
     assert (len(run.recoveries), run.checkpoints) == (2, [5])
 
 
+@pytest.mark.slow
+def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_mend(runner, data):
+    job = Gates(runner.folder).added_to(smooth_job(data))
+    (runner.folder / "gates.py").write_text(
+        "import psutil, resource, sys\n"
+        "def wait(call, x): pass\n"
+        "if 'worker' in sys.argv:\n"
+        "    limit = psutil.Process().memory_info().vms + (1 << 30)\n"
+        "    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n"
+    )
+    run = runner.start(job, "neuralnet.layer.data.store_conf.batchsize=1000000").finish(1)
+    assert "error: worker 0 on localhost failed: it ran out of memory. Raise micro_" in run.text
+
+
 def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
     job = Gates(runner.folder).added_to(smooth_job(data))
     (runner.folder / "gates.py").write_text(
