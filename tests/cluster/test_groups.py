@@ -21,6 +21,7 @@ from tests.jobs import (
     smooth_job,
     wait_for,
 )
+from tests.sequences import STACKED, rbm, rbm_job, recurrent_job, text_input, write_text
 
 slow = pytest.mark.slow
 PACKED = "cluster.compression=kBFloat16"
@@ -52,6 +53,12 @@ def steps_of(run, phase="train"):
     return [line["step"] for line in run.lines(phase)]
 
 
+def assert_same_change(start, params, synchronous, share=1):
+    for name, before in start.items():
+        change, expected = params[name] - before, share * (synchronous[name] - before)
+        assert np.linalg.norm(change - expected) < 0.03 * np.linalg.norm(expected), name
+
+
 def assert_scores_its_model(runner, run):
     scored = runner.dtrain("eval", run.workspace, "--json").stdout
     assert f'"loss": {run.lines("test")[-1]["loss"]:.5f}'[:-2] in scored
@@ -70,13 +77,23 @@ def assert_scores_its_model(runner, run):
 )
 def test_every_batch_counts_once(runner, data, start, synchronous, settings, share):
     run = runner.train(smooth_job(data), *TINY_STEPS, *settings, "test_freq=4", "checkpoint_freq=5")
-    for name, before in start.items():
-        change, expected = run.params[name] - before, share * (synchronous.params[name] - before)
-        assert np.linalg.norm(change - expected) < 0.03 * np.linalg.norm(expected), name
+    assert_same_change(start, run.params, synchronous.params, share)
     assert [(n["step"], n["samples"]) for n in run.lines()] == [(s, 30) for s in (3, 6, 9, 12)]
     assert steps_of(run, "test") == [0, 4, 8, 12]
     assert run.checkpoints == [5, 10, 12]
     assert not run.recoveries
+
+
+@slow
+@pytest.mark.parametrize("algorithm", ["kBPTT", "kCD"])
+def test_every_batch_counts_once_under_the_other_algorithms(runner, data, algorithm):
+    job = rbm_job(data, rbm("data"))
+    if algorithm == "kBPTT":
+        job = recurrent_job(text_input(write_text(runner.folder / "text.txt")) + STACKED)
+    start = runner.train(job, "train_steps=0").params
+    synchronous = runner.train(job, *TINY_STEPS).params
+    settings = *groups(2, 2, 5), SUM, *cluster(2), "micro_batches=2", "cluster.staleness=1"
+    assert_same_change(start, runner.train(job, *TINY_STEPS, *settings).params, synchronous)
 
 
 def test_bfloat16_halves_the_bytes_and_keeps_small_updates(runner, data, synchronous):
