@@ -19,7 +19,8 @@ from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
 from dtrain.layers.memory import MemoryData
-from dtrain.net.model import Model, ParamSpec, build_model
+from dtrain.net.model import Model, build_model
+from dtrain.net.params import ParamSpec
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.user.code import own_scope

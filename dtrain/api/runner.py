@@ -20,8 +20,8 @@ from dtrain.layers.base import Context, End, Forward, Gradients, Layer, Score
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.store_input import StoreInput
 from dtrain.net.graph import BatchSizes, Graph, Node, Tensor
-from dtrain.net.model import ParamSpec
 from dtrain.net.neural_net import NeuralNet
+from dtrain.net.params import ParamSpec
 from dtrain.plan.partition import partition
 from dtrain.plan.placement import place
 from dtrain.proto.layer_pb2 import LayerProto

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from dtrain.cluster.events import Action, Go, Held, Hold, Reached, Reported, Save, Saved
+from dtrain.config.timing import NEVER
 from dtrain.plan.hosts import Process
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import NEVER, evaluations_at, is_checkpoint, next_cut
+from dtrain.runtime.calendar import evaluations_at, is_checkpoint, next_cut
 
 
 class Cuts:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dtrain.cluster.checkpoint import MODEL, sync
 from dtrain.cluster.description import write_description
 from dtrain.cluster.ledger import Line
 from dtrain.cluster.workspace import Workspace
@@ -15,7 +16,6 @@ from dtrain.data.replacing import drafted
 from dtrain.net.model import Model
 from dtrain.plan.hosts import Process
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.checkpoint import MODEL, sync
 
 # A larger model shares its file with the last checkpoint.
 LARGEST_COPY = 256 << 20

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from dtrain.cluster.events import Reported
+from dtrain.config.timing import NEVER
 from dtrain.layers.base import Score
 from dtrain.net.graph import Graph
 from dtrain.net.metrics import metrics_of
@@ -12,7 +13,7 @@ from dtrain.net.model import evaluation_steps
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto.control_pb2 import Tally
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.calendar import NEVER, is_display, next_display, next_evaluation
+from dtrain.runtime.calendar import is_display, next_display, next_evaluation
 from dtrain.runtime.scores import read_score
 
 Line: TypeAlias = dict[str, Any]

@@ -4,18 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dtrain.cluster.checkpoint import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
 from dtrain.cluster.imports import imported, is_safetensors
+from dtrain.cluster.tensor_file import Shapes, read_rows, read_shapes
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.paths import missing_path
 from dtrain.data.store import reading_from
 from dtrain.data.weights import singa_files
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
-from dtrain.net.model import Model, ParamSpec
+from dtrain.net.model import Model
+from dtrain.net.params import ParamSpec
 from dtrain.optim.updaters import state_names
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.runtime.checkpoint import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
-from dtrain.runtime.tensor_file import Shapes, read_rows, read_shapes
 
 Params = Mapping[str, ParamSpec]
 Notify = Callable[[str], None]

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 
 from dtrain.cluster.agent_link import answers
+from dtrain.cluster.checkpoint import CheckpointWriter
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.origin import Origin
 from dtrain.optim.updaters import state_names
@@ -14,7 +15,6 @@ from dtrain.plan.chunks import Chunk
 from dtrain.plan.hosts import SERVER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Fetch
-from dtrain.runtime.checkpoint import CheckpointWriter
 
 
 async def load_params(crew: Crew, plan: Plan, origin: Origin) -> None:

@@ -20,8 +20,7 @@ from dtrain.data.image_store import open_image_folder
 from dtrain.data.kvfile import KvfileStore
 from dtrain.data.lmdb_store import LmdbStore
 from dtrain.data.reading import Reading, with_channels
-from dtrain.data.survey import Batch, Survey
-from dtrain.data.survey import Store as Store
+from dtrain.data.survey import Batch, Store, Survey
 from dtrain.errors import InputError, suggest
 
 # In the folder of a converted store: what its records have no room for, such as class names.

@@ -11,9 +11,7 @@ from dtrain.net.build import Surveyor, build_graph
 from dtrain.net.graph import Graph
 from dtrain.net.length import require_stopping_metric, settle_length
 from dtrain.net.notices import layer_notices
-from dtrain.net.params import FLOAT_BYTES as FLOAT_BYTES
-from dtrain.net.params import ParamSpec as ParamSpec
-from dtrain.net.params import assign_params
+from dtrain.net.params import ParamSpec, assign_params
 from dtrain.net.user_code import load_user_code
 from dtrain.proto.job_pb2 import JobProto
 

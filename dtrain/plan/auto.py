@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from dtrain.layers.base import FeatureSplit
 from dtrain.net.graph import Node
-from dtrain.net.model import FLOAT_BYTES, Model
+from dtrain.net.model import Model
+from dtrain.net.params import FLOAT_BYTES
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.placement import BY_FEATURES, BY_ROWS, WHOLE, Placement, place, stated_placement
 from dtrain.proto.cluster_pb2 import ClusterProto

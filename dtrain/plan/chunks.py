@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dtrain.layers.shapes import even_sizes, ranges_of
-from dtrain.net.model import FLOAT_BYTES, ParamSpec
+from dtrain.net.params import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import PartitionedNet
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.memory import CACHE_LINE

@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from dtrain.net.graph import Graph, Tensor
-from dtrain.net.model import FLOAT_BYTES, ParamSpec
+from dtrain.net.params import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import Bridge, PartitionedNet
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.stripes import Stripes

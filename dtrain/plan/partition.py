@@ -9,7 +9,7 @@ from dtrain.layers.batch_norm import MOMENTS, BatchNorm, Measure, Normalise, Tra
 from dtrain.layers.connection import Concate, Receive, Send, Slice, Split
 from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.graph import Graph, Node, Tensor
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 from dtrain.net.parts import Block, Bridge, Part, PartitionedNet, Port, Region, block_shape
 from dtrain.plan.placement import Placement, needed_region
 from dtrain.proto.layer_pb2 import ConcateProto, LayerProto, SliceProto

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dtrain.kernels.protocol import Array
-from dtrain.net.model import FLOAT_BYTES, ParamSpec
+from dtrain.net.params import FLOAT_BYTES, ParamSpec
 
 # A stripe is also what a checkpoint moves at once.
 MAX_STRIPE_BYTES = 1 << 20

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Updater
 from dtrain.plan.stripes import Stripes

@@ -1,12 +1,8 @@
 """What is due once a job has finished a given number of steps."""
 
-import sys
-
-from dtrain.config.timing import is_due
+from dtrain.config.timing import NEVER, is_due, next_due
 from dtrain.net.model import evaluation_steps
 from dtrain.proto.job_pb2 import JobProto
-
-NEVER = sys.maxsize
 
 
 def evaluations_at(job: JobProto, step: int) -> list[str]:
@@ -28,19 +24,14 @@ def is_cut(job: JobProto, step: int) -> bool:
 
 def next_cut(job: JobProto, step: int) -> int:
     validation = next_evaluation(job, "validate", step) if job.validate_steps else NEVER
-    return min(validation, _next_due(step, job.checkpoint_freq, job.checkpoint_after))
+    return min(validation, next_due(step, job.checkpoint_freq, job.checkpoint_after))
 
 
 def next_display(job: JobProto, step: int) -> int:
-    due = _next_due(step, job.disp_freq, job.disp_after)
+    due = next_due(step, job.disp_freq, job.disp_after)
     return due if due <= job.train_steps else NEVER
 
 
 def next_evaluation(job: JobProto, phase: str, step: int) -> int:
-    due = _next_due(step, getattr(job, f"{phase}_freq"), getattr(job, f"{phase}_after"))
+    due = next_due(step, getattr(job, f"{phase}_freq"), getattr(job, f"{phase}_after"))
     return min(due, job.train_steps) if step < job.train_steps else NEVER
-
-
-def _next_due(step: int, freq: int, after: int) -> int:
-    """The first step past this one."""
-    return after + max(0, (step - after) // freq + 1) * freq if freq > 0 else NEVER

@@ -6,6 +6,7 @@ from functools import partial
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
+from dtrain.config.timing import NEVER
 from dtrain.kernels.protocol import Kernels
 from dtrain.plan.chunks import teams_of
 from dtrain.plan.hosts import SERVER, WORKER, Process
@@ -16,7 +17,7 @@ from dtrain.ps import shard
 from dtrain.ps.batching import Batcher
 from dtrain.ps.row_server import RowServer
 from dtrain.ps.table import Table
-from dtrain.runtime.calendar import NEVER, is_cut
+from dtrain.runtime.calendar import is_cut
 from dtrain.runtime.dealing import DEALER, run_dealer
 from dtrain.runtime.reconciler import Reconciler
 

@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 import dtrain
 from dtrain.api import big_tables
 from dtrain.errors import InputError
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 from dtrain.proto.updater_pb2 import ParamGenProto
 from tests.clicks import SITE_NAMES, click_job, write_clicks
 from tests.jobs import job_text, layer

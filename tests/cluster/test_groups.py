@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from dtrain.runtime.checkpoint import open_checkpoint
+from dtrain.cluster.checkpoint import open_checkpoint
 from tests.gates import Gates
 from tests.jobs import (
     CLASSES,

@@ -9,7 +9,7 @@ from dtrain.comm.arena import Arena
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
-from dtrain.net.model import ParamSpec
+from dtrain.net.params import ParamSpec
 from dtrain.optim.updaters import make_updater
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.stripes import Stripes

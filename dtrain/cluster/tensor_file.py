@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.net.model import FLOAT_BYTES
+from dtrain.net.params import FLOAT_BYTES
 
 Shapes = Mapping[str, tuple[int, ...]]
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dtrain.cluster.tensor_file import Shapes, TensorWriter, file_crc32
 from dtrain.errors import InputError, RunError
-from dtrain.runtime.tensor_file import Shapes, TensorWriter, file_crc32
 
 FORMAT_VERSION = 1
 MANIFEST, MODEL = "manifest.json", "model.safetensors"
