@@ -14,7 +14,9 @@ PLAN = [*cluster(2, 2), *HYBRID]
 ENDLESS = [*PLAN, "train_steps=100000000"]
 
 
-@pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "stop"])
+@pytest.mark.parametrize(
+    "how", ["SIGINT", *(pytest.param(h, marks=pytest.mark.slow) for h in ("SIGTERM", "stop"))]
+)
 def test_a_stopped_job_checkpoints_and_resumes_to_the_same_bits(runner, data, how):
     job = smooth_job(data)
     run = runner.start(job, *ENDLESS).until_step(8)
@@ -61,6 +63,7 @@ def test_a_killed_launcher_leaves_nothing_behind(runner, data):
     ("role", "index", "how", "cause"),
     [("worker", 1, "SIGSTOP", "has been silent"), ("agent", 0, "SIGKILL", "was killed")],
 )
+@pytest.mark.slow
 def test_without_restarts_a_fault_ends_the_job_by_name(runner, data, role, index, how, cause):
     settings = "cluster.heartbeat_timeout=3", "cluster.max_restarts=0"
     run = runner.start(smooth_job(data), *ENDLESS, *settings).until_step(8)

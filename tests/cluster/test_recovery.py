@@ -61,6 +61,7 @@ def test_a_frozen_process_is_found_and_replaced(runner, data, undisturbed, role)
     assert f"{role} 0 on localhost has been silent" in run.recoveries[0]["cause"]
 
 
+@pytest.mark.slow
 def test_a_slow_layer_is_no_death_but_a_hung_one_is_replaced(runner, data, undisturbed):
     gates = Gates(runner.folder, 7)
     run = runner.start(gates.added_to(smooth_job(data)), *PLAN, "cluster.step_timeout=5")
@@ -96,6 +97,7 @@ def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_mend(runner, dat
     assert "error: worker 0 on localhost failed: it ran out of memory. Raise micro_" in run.text
 
 
+@pytest.mark.slow
 def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
     job = Gates(runner.folder).added_to(smooth_job(data))
     (runner.folder / "gates.py").write_text(
@@ -110,6 +112,7 @@ def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
     assert "ZeroDivisionError" in run.status["error"]
 
 
+@pytest.mark.slow
 def test_what_user_code_starts_ends_with_its_worker_and_its_launcher(runner, data):
     gates = Gates(runner.folder, 2, 4)
     with (runner.folder / "gates.py").open("a") as code:
@@ -125,6 +128,7 @@ def test_what_user_code_starts_ends_with_its_worker_and_its_launcher(runner, dat
         run.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_passed_over_in_a_recovery(runner, data, undisturbed):
     gates = Gates(runner.folder, 11)
     run = runner.start(gates.added_to(smooth_job(data)), *PLAN)
@@ -137,6 +141,7 @@ def test_a_damaged_checkpoint_is_passed_over_in_a_recovery(runner, data, undistu
     assert run.recoveries[0]["step"] == 5
 
 
+@pytest.mark.slow
 def test_checkpoints_are_taken_by_time_and_resume_after_the_launchers_death(runner, data):
     job, plan = smooth_job(data), [*cluster(2, 2), "checkpoint_keep=2"]
     run = runner.start(job, *plan, "checkpoint_seconds=0.1", "train_steps=100000000").until_step(4)

@@ -57,7 +57,7 @@ def test_fewer_rows_than_workers(runner, data):
 
 
 @pytest.mark.parametrize(
-    "seed", [5, 17, *(pytest.param(s, marks=pytest.mark.slow) for s in range(20, 30))]
+    "seed", [17, *(pytest.param(s, marks=pytest.mark.slow) for s in (5, *range(20, 30)))]
 )
 def test_random_graphs_end_where_one_process_does(runner, data, seed):
     net = RandomNet(seed, data)
@@ -67,6 +67,7 @@ def test_random_graphs_end_where_one_process_does(runner, data, seed):
     assert run.lines()[0]["bytes_per_step"] == runner.plan(net.job, *settings)["bytes_per_step"]
 
 
+@pytest.mark.slow
 def test_two_jobs_at_once_repeat_bit_for_bit_and_a_seed_changes_them(runner, data, alone):
     first, second = (runner.start(smooth_job(data), *cluster(2, 2), "seed=1") for _ in range(2))
     assert first.finish().model_bytes == second.finish().model_bytes

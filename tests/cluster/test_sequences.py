@@ -15,6 +15,7 @@ CONF = Path(__file__).parents[2] / "conf"
 VERSE = "ab ac é\n"
 
 
+@pytest.mark.slow
 def test_a_recurrent_job_is_the_same_on_any_cluster_and_after_a_resume(runner, tmp_path):
     job = recurrent_job(text_input(write_text(tmp_path / "text.txt")) + STACKED)
     job = job.replace("momentum: 0.9", "momentum: 0.9 clip_low: -0.1 clip_high: 0.1")

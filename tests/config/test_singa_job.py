@@ -68,6 +68,7 @@ cluster {
 """
 
 
+@pytest.mark.slow
 def test_a_gpu_job_is_refused_and_then_runs_as_the_refusal_says(runner, data, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     job = CUDNN_JOB.replace("DATA", str(data))

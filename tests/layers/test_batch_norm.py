@@ -36,6 +36,7 @@ def normalised_job(data):
     )
 
 
+@pytest.mark.slow
 def test_any_cluster_trains_and_tests_the_same_model(runner, data):
     alone = runner.train(normalised_job(data))
     for settings in (

@@ -53,7 +53,7 @@ def test_the_gradients_meet_finite_differences_on_any_workers(folder):
         ('column: "user"', 'column: "usr"', 'no id_column "usr".*"user"'),
         ('label_column: "clicked"', 'label_column: "site"', "id_column, and also a label_column"),
         ('["user", "site"]', '["user", "site", "1"]', "lists a column twice"),
-        ('["user", "site"]', '"user"', "list it in id_column"),
+        ('["user", "site"]', '"user"', "list them in id_column"),
         ("vocab_size: 9000", f"vocab_size: {2**62}", "Use fewer rows"),
         ("vocab_size: 9000", "", "vocab_size is 0"),
         (
