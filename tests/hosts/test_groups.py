@@ -26,7 +26,8 @@ def test_local_sgd_sends_only_its_syncs_between_hosts(remote, testbed, data):
     job = smooth_job(data)
     settings = *GROUPS, "cluster.nserver_groups=2", "cluster.sync_freq=10", "disp_freq=80"
     (line,) = remote.train(job, *settings, *testbed.hosts("h1", "h2")).lines()
-    # Each group's last change is extra, and may come after the line.
+    # The plan assumes an even pace. At worst one group takes all 80 batches and is master of
+    # nothing, and its last change is a ninth. Synchronous steps would send 10 times the plan.
     planned = remote.plan(job, *settings)["sync_bytes_per_step"]
-    assert 0 < line["network_bytes_per_step"] <= 1.25 * planned
+    assert 0 < line["network_bytes_per_step"] <= 2 * 9 / 8 * planned
     assert line["network_messages_per_step"] <= 1  # To ask the dealer for a batch.
