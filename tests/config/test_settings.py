@@ -79,7 +79,10 @@ def test_layers_and_params_by_name_or_position(job_with):
         ("train_steps", "write FIELD=VALUE"),
         ("=3", "name a field by its path"),
         ("train_step=1", 'Did you mean "train_steps"?'),
-        ("nworkers_per_group=2", 'Its path is "cluster.nworkers_per_group".'),
+        (
+            "nworkers_per_group=2",
+            'It belongs in cluster. Its path is "cluster.nworkers_per_group".',
+        ),
         ("train_steps=ten", "takes a whole number"),
         ("train_steps=1 seed: 2", "takes a whole number"),
         ("train_steps=-1", "train_steps must be 0 or more, not -1."),

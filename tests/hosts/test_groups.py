@@ -25,9 +25,9 @@ def test_partitioned_groups_on_other_hosts_outlive_a_worker(remote, testbed, dat
 def test_local_sgd_sends_only_its_syncs_between_hosts(remote, testbed, data):
     job = smooth_job(data)
     settings = *GROUPS, "cluster.nserver_groups=2", "cluster.sync_freq=10", "disp_freq=80"
+    settings += ("cluster.staleness=0",)  # The plan counts on groups of equal pace.
     (line,) = remote.train(job, *settings, *testbed.hosts("h1", "h2")).lines()
-    # The plan assumes an even pace. At worst one group takes all 80 batches and is master of
-    # nothing, and its last change is a ninth. Synchronous steps would send 10 times the plan.
+    # Each group's last change is extra, and may come after the line.
     planned = remote.plan(job, *settings)["sync_bytes_per_step"]
-    assert 0 < line["network_bytes_per_step"] <= 2 * 9 / 8 * planned
+    assert 0 < line["network_bytes_per_step"] <= 1.25 * planned
     assert line["network_messages_per_step"] <= 1  # To ask the dealer for a batch.
