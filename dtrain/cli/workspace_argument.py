@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.workspace import DESCRIPTION, Workspace
 from dtrain.errors import InputError
 
 _MOST_OFFERED = 5
@@ -35,5 +35,5 @@ def _runs_near(path: Path) -> list[Path]:
 
 def _is_run(path: Path) -> bool:
     """A copy of a workspace may have only what its status, or only what its model, needs."""
-    marks = Workspace(path).status_file, path / "model.json"
+    marks = Workspace(path).status_file, path / DESCRIPTION
     return any(map(os.path.isfile, marks))

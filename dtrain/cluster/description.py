@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.workspace import DESCRIPTION, Workspace
 from dtrain.config.files import with_paths
 from dtrain.config.paths import missing_path
 from dtrain.config.syntax import parse_into
@@ -23,7 +23,7 @@ from dtrain.net.model import Model, build_model
 from dtrain.proto.job_pb2 import JobProto
 
 FORMAT_VERSION = 1
-DESCRIPTION, STATISTICS, CODE = "model.json", "inputs.safetensors", "code"
+STATISTICS, CODE = "inputs.safetensors", "code"
 ARRAYS = "arrays"  # The folder for those of kMemoryData layers.
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from dtrain.errors import InputError, RunError
 
 STOP_SECONDS = 900
+DESCRIPTION = "model.json"
 # A lock of the open file: one of the process would go when any other code in it closed the file.
 FLOCK = struct.Struct("hhqqi0q")
 WHOLE_FILE = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from dtrain.config.fields import Remark
+from dtrain.config.updater import SCHEDULE
 
 
 class _Range(NamedTuple):
@@ -21,7 +22,6 @@ _FRACTION = _Range(lambda x: 0 <= x < 1, "at least 0 and below 1")
 _BATCHES = _Range(lambda x: x >= -1, "a number of batches, or -1 for every record")
 _PORT = _Range(lambda x: 1 <= x <= 65535, "a port from 1 to 65535")
 
-_SCHEDULE = "updater.learning_rate"
 _RANGES = {
     "train_steps": _FROM_ZERO,
     "train_epochs": _FROM_ZERO,
@@ -51,20 +51,20 @@ _RANGES = {
     "updater.adammax_conf.beta2": _FRACTION,
     "updater.rmsprop_conf.rho": _FRACTION,
     "updater.adadelta_conf.rho": _FRACTION,
-    f"{_SCHEDULE}.warmup_steps": _FROM_ZERO,
-    f"{_SCHEDULE}.cosine_conf.change_freq": _FROM_ONE,
-    f"{_SCHEDULE}.cosine_conf.final_lr": _FROM_ZERO,
-    f"{_SCHEDULE}.base_lr": _FROM_ZERO,
-    f"{_SCHEDULE}.fixedstep_conf.step": _FROM_ZERO,
-    f"{_SCHEDULE}.fixedstep_conf.step_lr": _FROM_ZERO,
-    f"{_SCHEDULE}.step_conf.gamma": _Range(lambda x: 0 < x <= 1, "above 0 and at most 1"),
-    f"{_SCHEDULE}.step_conf.change_freq": _FROM_ONE,
-    f"{_SCHEDULE}.linear_conf.change_freq": _FROM_ONE,
-    f"{_SCHEDULE}.linear_conf.final_lr": _FROM_ZERO,
-    f"{_SCHEDULE}.exponential_conf.change_freq": _FROM_ONE,
-    f"{_SCHEDULE}.inverse_conf.gamma": _FROM_ZERO,
-    f"{_SCHEDULE}.inverse_conf.pow": _FROM_ZERO,
-    f"{_SCHEDULE}.inverset_conf.final_lr": _POSITIVE,
+    f"{SCHEDULE}.warmup_steps": _FROM_ZERO,
+    f"{SCHEDULE}.cosine_conf.change_freq": _FROM_ONE,
+    f"{SCHEDULE}.cosine_conf.final_lr": _FROM_ZERO,
+    f"{SCHEDULE}.base_lr": _FROM_ZERO,
+    f"{SCHEDULE}.fixedstep_conf.step": _FROM_ZERO,
+    f"{SCHEDULE}.fixedstep_conf.step_lr": _FROM_ZERO,
+    f"{SCHEDULE}.step_conf.gamma": _Range(lambda x: 0 < x <= 1, "above 0 and at most 1"),
+    f"{SCHEDULE}.step_conf.change_freq": _FROM_ONE,
+    f"{SCHEDULE}.linear_conf.change_freq": _FROM_ONE,
+    f"{SCHEDULE}.linear_conf.final_lr": _FROM_ZERO,
+    f"{SCHEDULE}.exponential_conf.change_freq": _FROM_ONE,
+    f"{SCHEDULE}.inverse_conf.gamma": _FROM_ZERO,
+    f"{SCHEDULE}.inverse_conf.pow": _FROM_ZERO,
+    f"{SCHEDULE}.inverset_conf.final_lr": _POSITIVE,
     "cluster.nworker_groups": _FROM_ONE,
     "cluster.nserver_groups": _FROM_ONE,
     "cluster.nworkers_per_group": _FROM_ONE,

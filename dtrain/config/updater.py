@@ -7,7 +7,7 @@ from dtrain.config.fields import Remark
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto, UpdaterProto, UpdaterType
 
-_SCHEDULE = "updater.learning_rate"
+SCHEDULE = "updater.learning_rate"
 
 # Each schedule's block, and the fields of it that have no useful default.
 _SCHEDULE_CONFS = {
@@ -50,14 +50,14 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Remark]:
     if missing := [name for name in needed if name not in given]:
         lines = " ".join(f"{name}: ..." for name in missing)
         kind = ChangeMethod.Name(schedule.type)
-        yield _SCHEDULE, f"of type {kind} needs {conf} {{ {lines} }}."
+        yield SCHEDULE, f"of type {kind} needs {conf} {{ {lines} }}."
     elif schedule.type == updater_pb2.kFixedStep:
         steps, rates = schedule.fixedstep_conf.step, schedule.fixedstep_conf.step_lr
         if len(steps) != len(rates):
             counts = f"{len(steps)} of step and {len(rates)} of step_lr"
-            yield f"{_SCHEDULE}.{conf}", f"has {counts}. Give one rate for each step."
+            yield f"{SCHEDULE}.{conf}", f"has {counts}. Give one rate for each step."
         if any(earlier >= later for earlier, later in pairwise(steps)):
-            yield f"{_SCHEDULE}.{conf}.step", f"must rise, but is {list(steps)}."
+            yield f"{SCHEDULE}.{conf}.step", f"must rise, but is {list(steps)}."
 
 
 def idle_updater_fields(updater: UpdaterProto) -> Iterator[Remark]:
@@ -72,10 +72,10 @@ def idle_updater_fields(updater: UpdaterProto) -> Iterator[Remark]:
     for owner, (conf, _) in _SCHEDULE_CONFS.items():
         if owner != schedule.type and schedule.HasField(conf):
             actual, needed = ChangeMethod.Name(schedule.type), ChangeMethod.Name(owner)
-            yield f"{_SCHEDULE}.{conf}", f"the type is {actual}, not {needed}"
+            yield f"{SCHEDULE}.{conf}", f"the type is {actual}, not {needed}"
     if (
         schedule.type == updater_pb2.kFixedStep
         and schedule.HasField("base_lr")
         and schedule.base_lr not in schedule.fixedstep_conf.step_lr[:1]
     ):
-        yield f"{_SCHEDULE}.base_lr", "kFixedStep takes its rates from step_lr"
+        yield f"{SCHEDULE}.base_lr", "kFixedStep takes its rates from step_lr"

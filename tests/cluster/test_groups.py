@@ -170,7 +170,7 @@ def test_stale_groups_leave_batch_norm_its_true_statistics(runner, data, server_
     np.testing.assert_allclose(run.params["norm.running_var"], expected, rtol=0.05)
 
 
-@pytest.mark.slow
+@slow
 def test_momentum_keeps_its_meaning_when_a_run_goes_on_with_groups(runner, data):
     """Steps at a rate of 0 coast on the history, which must carry the params onwards."""
     job = smooth_job(data)

@@ -72,10 +72,16 @@ def test_a_slow_layer_is_no_death_but_a_hung_one_is_replaced(runner, data, undis
     assert "nothing has moved for 5 s: worker" in recovery["cause"]
 
 
-def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
+def job_calling(runner, data, code):
+    """A job that calls this code's `wait` in each step."""
     job = Gates(runner.folder).added_to(smooth_job(data))
-    (runner.folder / "gates.py").write_text(
-        "import os\ndef wait(call, x):\n    if call.step == 7: os.abort()\n"
+    (runner.folder / "gates.py").write_text(code)
+    return job
+
+
+def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
+    job = job_calling(
+        runner, data, "import os\ndef wait(call, x):\n    if call.step == 7: os.abort()\n"
     )
     run = runner.start(job, "checkpoint_freq=5", "cluster.max_restarts=2").finish(1)
     assert "error: worker 0 on localhost was killed with SIGABRT" in run.text
@@ -85,13 +91,14 @@ def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
 
 @pytest.mark.slow
 def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_mend(runner, data):
-    job = Gates(runner.folder).added_to(smooth_job(data))
-    (runner.folder / "gates.py").write_text(
+    job = job_calling(
+        runner,
+        data,
         "import psutil, resource, sys\n"
         "def wait(call, x): pass\n"
         "if 'worker' in sys.argv:\n"
         "    limit = psutil.Process().memory_info().vms + (1 << 30)\n"
-        "    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n"
+        "    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))\n",
     )
     run = runner.start(job, "neuralnet.layer.data.store_conf.batchsize=1000000").finish(1)
     assert "error: worker 0 on localhost failed: it ran out of memory. Raise micro_" in run.text
@@ -99,11 +106,12 @@ def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_mend(runner, dat
 
 @pytest.mark.slow
 def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
-    job = Gates(runner.folder).added_to(smooth_job(data))
-    (runner.folder / "gates.py").write_text(
+    job = job_calling(
+        runner,
+        data,
         "import os\ndef wait(call, x):\n"
         "    if call.step == 3 and not os.path.exists('tried'): 1 / os.mkdir('tried')\n"
-        "    if call.step == 7: 1 / 0\n"
+        "    if call.step == 7: 1 / 0\n",
     )
     run = runner.start(job)
     assert run.process.wait(DEADLINE) == 1
