@@ -9,7 +9,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import LINE_FLOATS, Library, Place, Script, ceil_div, odd_lines
+from dtrain.kernels.cpu.library import Library, Place, Script, ceil_div, odd_lines
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
@@ -21,7 +21,7 @@ from dtrain.kernels.cpu.product import (
     transpose,
 )
 from dtrain.kernels.cpu.scripted import ScriptedConvolution
-from dtrain.kernels.cpu.target import LANES, TILE_ROWS
+from dtrain.kernels.cpu.target import LANES, LINE_FLOATS, TILE_ROWS
 from dtrain.kernels.protocol import Array, Window
 
 ROW_BLOCK = 288

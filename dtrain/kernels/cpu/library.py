@@ -12,11 +12,8 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from dtrain.kernels.cpu.cache import Build
-from dtrain.kernels.cpu.target import LANES, target_machine
+from dtrain.kernels.cpu.target import LANES, LINE_FLOATS, target_machine
 from dtrain.kernels.protocol import Array
-
-LINE_FLOATS = 16
-"""Floats in a cache line."""
 
 ALIGNED_FROM = 1024
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from dtrain.kernels.cpu.library import Library, Script, ceil_div, empty, require_size
 from dtrain.kernels.cpu.product import (
+    L1_BLOCK,
     L2_BLOCK,
     PLANS_KEPT,
     Panels,
@@ -19,13 +20,14 @@ from dtrain.kernels.cpu.product import (
     row_block,
     transpose,
 )
+from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.protocol import Array
 
 ROW_BLOCK = 96
 BAND = 32
 """Rows of the weight that the input gradient walks side by side."""
 BAND_LENGTH = 4096
-BAND_AHEAD = 48
+BAND_AHEAD = 16 + 2 * LANES
 
 
 def forward(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
@@ -72,14 +74,17 @@ def _through_weight(
 def _forward(library: Library, batch: int, outputs: int, inputs: int) -> Script:
     panels = Panels(batch)
     tile = panels.tile_rows
-    # A batch of several panels would leave the cache between one tile of rows and the next.
-    rows = tile if panels.count == 1 else ROW_BLOCK
+    # A larger batch would leave the cache between one tile of rows and the next.
+    sweeps = panels.count == 1 or batch * inputs <= 2 * L2_BLOCK
+    rows = tile if sweeps else ROW_BLOCK
     product = Product(
         a_rows=offsets((outputs, inputs)),
         a_depths=offsets((inputs, 1)),
         c_rows=offsets((outputs, panels.width)),
         panels=panels,
         row_block=rows,
+        panel_block=panels.count if sweeps else 1,
+        sweeps=sweeps,
         prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_depth=tile, step=tile),
     )
     return _through_weight(library, product, batch, inputs, outputs)
@@ -95,6 +100,8 @@ def _input_gradient(library: Library, batch: int, outputs: int, inputs: int) -> 
         panels=panels,
         row_block=row_block(inputs, BAND_LENGTH, panels.tile_rows, library.threads),
         panel_floats=BAND * panels.tile_width,
+        panel_block=max(1, L1_BLOCK // (2 * BAND * panels.tile_width)),
+        sweeps=True,
         prefetch=Prefetch(start=BAND_AHEAD, per_row=1, per_depth=inputs, step=inputs),
     )
     return _through_weight(library, product, batch, outputs, inputs)
@@ -105,18 +112,20 @@ def _weight_gradient(
     library: Library, batch: int, outputs: int, inputs: int, accumulate: bool
 ) -> Script:
     panels = Panels(inputs)
-    rows = panels.tile_rows
-    step = ceil_div(rows * panels.tile_width, batch)
     product = Product(
-        a_rows=offsets((outputs, 1)),
-        a_depths=offsets((batch, outputs)),
+        a_rows=offsets((outputs, batch)),
+        a_depths=offsets((batch, 1)),
         c_rows=offsets((outputs, inputs)),
         panels=panels,
-        row_block=rows if batch * inputs <= 2 * L2_BLOCK else ROW_BLOCK,
-        panel_block=panels.count,
-        prefetch=Prefetch(start=rows * inputs, per_row=inputs, per_column=rows, step=step),
+        row_block=row_block(outputs, ROW_BLOCK, panels.tile_rows, library.threads),
+        panel_block=ceil_div(panels.count, ceil_div(batch * inputs, L2_BLOCK)),
+        sweeps=True,
+        prefetch=Prefetch(c=panels.tile_rows * inputs),
     )
     script = Script(library, batch * inputs, batch * outputs, outputs * inputs)
     x, dy, out = script.operands
-    product.run(script, dy, panels.pack_rows(script, x), out, accumulate=accumulate, streamed=out)
+    # In place, a column of dy would crowd one set of the cache if outputs were a power of two.
+    transposed = script.scratch(outputs, batch)
+    transpose(script, dy, (1, batch, outputs), transposed)
+    product.run(script, transposed, panels.pack_rows(script, x), out, accumulate=accumulate)
     return script

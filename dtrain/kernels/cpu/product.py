@@ -36,6 +36,7 @@ class Panel(NamedTuple):
     a_offset: int
     b_offset: int
     c_offset: int
+    alike: int  # How many panels of its run have its width, from this one on
 
 
 class Panels:
@@ -50,14 +51,16 @@ class Panels:
         vectors = ceil_div(length, LANES)
         parts = ceil_div(vectors, len(TILE_ROWS))
         widths = [(vectors + part) // parts * LANES for part in reversed(range(parts))]
+        wide = widths.count(widths[0])
         self.each: list[Panel] = []
         self.columns = self.width = 0
         for run, (a_offset, c_offset) in enumerate(runs):
             start = 0
-            for width in widths:
+            for number, width in enumerate(widths):
                 columns = min(width, length - start)
                 starts = a_offset, run * gap, c_offset + start
-                self.each.append(Panel(self.columns, columns, self.width, width, *starts))
+                alike = (wide if number < wide else parts) - number
+                self.each.append(Panel(self.columns, columns, self.width, width, *starts, alike))
                 self.columns += columns
                 self.width += width
                 start += columns
@@ -98,8 +101,8 @@ class Prefetch(NamedTuple):
     start: int = 0
     per_row: int = 0
     per_depth: int = 0
-    per_column: int = 0
     step: int = 0
+    c: int = 0  # It also prefetches c, this far beyond its own cells.
 
 
 class Product:
@@ -114,24 +117,29 @@ class Product:
         row_block: int,
         panel_floats: int = L2_BLOCK,
         panel_block: int = 1,
+        sweeps: bool = False,
         packs_b: bool = False,
         prefetch: Prefetch | None = None,
     ) -> None:
         """A task takes `row_block` rows through `panel_block` panels, `panel_floats` at a time.
+
+        It takes them through one panel after another or, if it `sweeps`, takes each tile of rows
+        across all the panels. The rows of c must then not overlap.
 
         With `packs_b`, `run` takes a plain matrix and packs each piece as it goes, which spares a
         large b a trip to memory.
         """
         rows, depth = len(a_rows), len(a_depths)
         depth_block = ceil_div(depth, max(1, round(depth * panels.tile_width / panel_floats)))
+        a_rows, c_rows = (np.pad(table, (0, max(TILE_ROWS)), "edge") for table in (a_rows, c_rows))
         self.panels = panels
         self._b_pitch = panels.columns if packs_b else 0
         self._tasks = ceil_div(rows, row_block) * ceil_div(panels.count, panel_block)
         self._work = rows * depth * panels.width // (2 * LANES)
         self._plan = (
-            *(np.pad(a_rows, (0, max(TILE_ROWS)), "edge"), a_depths, c_rows, panels.table),
+            *(a_rows, a_depths, c_rows, panels.table),
             *(rows, depth, panels.count),
-            *(row_block, depth_block, panel_block),
+            *(row_block, depth_block, panel_block, sweeps),
             *(prefetch or Prefetch()),
         )
 

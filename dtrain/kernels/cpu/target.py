@@ -23,6 +23,7 @@ IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 HAS_AVX512 = "+avx512f" in FEATURES.split(",")
 
 LANES = 16 if HAS_AVX512 else 8 if "+avx" in FEATURES.split(",") else 4
+LINE_FLOATS = 16  # In a cache line.
 
 # The rows of a register tile that is 1, 2, ... vectors wide, for 32 and for 16 vector registers.
 TILE_ROWS = (8, 8, 8, 6) if HAS_AVX512 or IS_ARM else (8, 6)

@@ -4,9 +4,10 @@
 """
 
 from dtrain.kernels.cpu.native.language import Floats, Int, Ints, helper, kernel
-from dtrain.kernels.cpu.native.tiles import multiply_tile, transpose_tile
+from dtrain.kernels.cpu.native.tiles import multiply_tiles, transpose_tile
 from dtrain.kernels.cpu.native.vectors import (
     advance,
+    advance_ints,
     floats_at,
     gather,
     is_given,
@@ -14,9 +15,9 @@ from dtrain.kernels.cpu.native.vectors import (
     stack_floats,
     store,
 )
-from dtrain.kernels.cpu.target import LANES, TILE_ROWS
+from dtrain.kernels.cpu.target import LANES
 
-COLUMN, COLUMNS, PACKED_COLUMN, WIDTH, A_OFFSET, B_OFFSET, C_OFFSET, PANEL_FIELDS = range(8)
+COLUMN, COLUMNS, PACKED_COLUMN, WIDTH, A_OFFSET, B_OFFSET, C_OFFSET, ALIKE, PANEL_FIELDS = range(9)
 
 
 @helper
@@ -49,11 +50,12 @@ def multiply(
     row_block: Int,
     depth_block: Int,
     panel_block: Int,
+    sweeps: Int,
     ahead_start: Int,
     ahead_per_row: Int,
     ahead_per_depth: Int,
-    ahead_per_column: Int,
     ahead_step: Int,
+    c_ahead: Int,
 ) -> None:
     """A task is a block of rows by a block of panels.
 
@@ -67,10 +69,13 @@ def multiply(
         for band in range((depth + depth_block - 1) // depth_block):
             k = band * depth_block
             count = min(depth_block, depth - k)
-            for panel in range(part * panel_block, min((part + 1) * panel_block, panel_count)):
+            panel, stop = part * panel_block, min((part + 1) * panel_block, panel_count)
+            while panel < stop:
                 entry = panel * PANEL_FIELDS
-                width, columns = panels[entry + WIDTH], panels[entry + COLUMNS]
-                column, c_offset = panels[entry + COLUMN], panels[entry + C_OFFSET]
+                panel += min(panels[entry + ALIKE], stop - panel) if sweeps else 1
+                width, column = panels[entry + WIDTH], panels[entry + COLUMN]
+                end = (panel - 1) * PANEL_FIELDS
+                columns = panels[end + COLUMN] + panels[end + COLUMNS] - column
                 if b_pitch:
                     packed = scratch
                     source = advance(b, k * b_pitch + column)
@@ -78,27 +83,27 @@ def multiply(
                 else:
                     start = panels[entry + PACKED_COLUMN] * depth + panels[entry + B_OFFSET]
                     packed = advance(b, start + k * width)
-                ahead = ahead_start + k * ahead_per_depth + column * ahead_per_column
-                row = top
-                while row < bottom:
-                    multiply_tile(
-                        advance(a, panels[entry + A_OFFSET]),
-                        a_rows,
-                        a_depths,
-                        packed,
-                        advance(c, c_offset),
-                        c_rows,
-                        advance(bias, c_offset * is_given(bias)),
-                        accumulate | band,
-                        row,
-                        bottom,
-                        k,
-                        count,
-                        columns,
-                        advance(streamed, ahead + row * ahead_per_row),
-                        ahead_step,
-                    )
-                    row += TILE_ROWS[width // LANES - 1]
+                ahead = ahead_start + k * ahead_per_depth
+                multiply_tiles(
+                    top,
+                    bottom,
+                    width,
+                    columns,
+                    count,
+                    advance(a, panels[entry + A_OFFSET]),
+                    a_rows,
+                    advance_ints(a_depths, k),
+                    packed,
+                    depth,
+                    advance(c, panels[entry + C_OFFSET]),
+                    c_rows,
+                    advance(bias, panels[entry + C_OFFSET] * is_given(bias)),
+                    accumulate | band,
+                    advance(streamed, ahead),
+                    ahead_per_row,
+                    ahead_step,
+                    c_ahead,
+                )
 
 
 @kernel

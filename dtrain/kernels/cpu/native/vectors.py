@@ -31,7 +31,7 @@ from dtrain.kernels.cpu.native.language import (
     splat,
     teach,
 )
-from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.cpu.target import HAS_AVX512, LANES
 
 INT_VECTOR = ir.VectorType(I32, LANES)
 STREAM_AHEAD = 512
@@ -174,8 +174,26 @@ def store(builder: ir.IRBuilder, target: Floats, index: Int, count: Int, value: 
         with whole:
             builder.store(value, place, align=1)
         with edge:
-            mask, name = first_lanes(builder, count), f"llvm.masked.store.{SUFFIX}.p0"
-            call(builder, name, ir.VoidType(), value, place, I32(1), mask)
+            if HAS_AVX512:
+                mask, name = first_lanes(builder, count), f"llvm.masked.store.{SUFFIX}.p0"
+                call(builder, name, ir.VoidType(), value, place, I32(1), mask)
+            else:
+                _store_in_pieces(builder, advance(builder, target, index), count, value)
+
+
+def _store_in_pieces(builder: ir.IRBuilder, target: Floats, count: Int, value: Vector) -> None:
+    """One plain store for each bit of `count`. AMD's masked store of AVX takes far longer."""
+    with builder.if_then(builder.icmp_signed(">", count, I64(0))):
+        while (half := value.type.count // 2) >= 1:
+            low, high = (
+                builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(I32, half), lanes))
+                for lanes in (list(range(half)), list(range(half, 2 * half)))
+            )
+            taken = builder.and_(count, I64(half))
+            is_taken = builder.icmp_signed("!=", taken, I64(0))
+            with builder.if_then(is_taken):
+                builder.store(low, builder.bitcast(target, low.type.as_pointer()), align=1)
+            target, value = advance(builder, target, taken), builder.select(is_taken, high, low)
 
 
 @primitive
@@ -225,6 +243,11 @@ def element(builder: ir.IRBuilder, pointer: ir.Value, index: ir.Value, of: ir.Ty
 @primitive
 def advance(builder: ir.IRBuilder, pointer: Floats, count: Int) -> Floats:
     return builder.gep(pointer, [count], source_etype=F32)
+
+
+@primitive
+def advance_ints(builder: ir.IRBuilder, pointer: Ints, count: Int) -> Ints:
+    return builder.gep(pointer, [count], source_etype=I64)
 
 
 @primitive

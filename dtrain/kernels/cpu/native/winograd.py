@@ -15,9 +15,8 @@ from dtrain.kernels.cpu.native.vectors import (
     prefetch,
     stack_floats,
 )
-from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.cpu.target import LANES, LINE_FLOATS
 
-LINE_FLOATS = 16
 FILTERS_AHEAD = 6
 WRITES_AHEAD = 1024
 
