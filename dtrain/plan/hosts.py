@@ -78,6 +78,14 @@ class Hosts:
             available[place % len(available)]
         ]
 
+    def rivals_of(self, process: Process) -> set[Process]:
+        """The processes that share its cores, on a host that has a core for each of a role."""
+        host = self.of(process)
+        available = range(max(self.workers.count(host), self.servers.count(host)))
+        own = set(self.cores(process, available))
+        neighbours = (p for p in self.processes if p != process and self.of(p) == host)
+        return {p for p in neighbours if own.intersection(self.cores(p, available))}
+
 
 def _share(total: int, groups: int, group: int) -> range:
     return range(total)[even_share(total, groups, group)]

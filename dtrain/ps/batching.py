@@ -1,34 +1,50 @@
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+"""Which chunks share a message."""
 
-from dtrain.plan.chunks import Chunk
-from dtrain.plan.hosts import Process
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from dtrain.plan.hosts import SERVER, WORKER, Process
+from dtrain.plan.plan import Plan
 
 MESSAGE_BYTES = 256 << 10
-# On one host a server takes its time from the workers' cores, so an early message gains little,
-# and each costs several threads a wake-up.
+# Only a header travels, and each costs several threads a wake-up.
 SHARED_MESSAGE_BYTES = 2 << 20
 
 
 class Batcher:
-    """Lets small chunks of one step for one peer share a message, and sends large ones at once."""
+    """Holds the chunks of one step for one peer, until they are enough or it is flushed."""
 
     def __init__(
-        self,
-        chunks: Sequence[Chunk],
-        send: Callable[[Process, int, list[int]], None],
-        can_wait: Callable[[Process], bool] = lambda _: False,
+        self, plan: Plan, sender: Process, send: Callable[[Process, int, list[int]], None]
     ) -> None:
-        self.chunks, self.send, self.can_wait = chunks, send, can_wait
+        self.chunks, self.send = plan.chunks, send
+        self.enough = {peer: _enough_bytes(plan, sender, peer) for peer in plan.hosts.processes}
+        self.rivals = plan.hosts.rivals_of(sender)
         self.pending: dict[tuple[Process, int], list[int]] = defaultdict(list)
+        self.pending_bytes = Counter[tuple[Process, int]]()
 
     def add(self, peer: Process, step: int, chunk: int) -> None:
-        (batch := self.pending[peer, step]).append(chunk)
-        enough = SHARED_MESSAGE_BYTES if self.can_wait(peer) else MESSAGE_BYTES
-        if sum(self.chunks[number].nbytes for number in batch) >= enough:
-            self.send(peer, step, self.pending.pop((peer, step)))
+        self.pending[peer, step].append(chunk)
+        self.pending_bytes[peer, step] += self.chunks[chunk].nbytes
+        if self.pending_bytes[peer, step] >= self.enough[peer]:
+            self._send(peer, step)
 
     def flush(self) -> None:
-        while self.pending:
-            (peer, step), batch = self.pending.popitem()
-            self.send(peer, step, batch)
+        """A peer that wakes on the sender's core would hold up the rest, so it comes last."""
+        for peer, step in sorted(self.pending, key=lambda each: each[0] in self.rivals):
+            self._send(peer, step)
+
+    def _send(self, peer: Process, step: int) -> None:
+        del self.pending_bytes[peer, step]
+        self.send(peer, step, self.pending.pop((peer, step)))
+
+
+def _enough_bytes(plan: Plan, sender: Process, peer: Process) -> float:
+    hosts, job = plan.hosts, plan.job
+    is_near = job.cluster.share_memory and hosts.of(sender) == hosts.of(peer)
+    if not is_near or {sender.role, peer.role} != {WORKER, SERVER}:
+        return MESSAGE_BYTES
+    # With no link and no GPU to keep busy, an early message overlaps nothing: its reader would
+    # only take the core, and the cache, from its writer.
+    return SHARED_MESSAGE_BYTES if job.gpu or len(hosts.used) > 1 else math.inf

@@ -23,7 +23,7 @@ from dtrain.ps.packing import wire_array
 
 
 class Client:
-    """Gives a net its params as they arrive, and pushes each gradient as soon as it is whole."""
+    """Gives a net its params as they arrive, and pushes its gradients once they are whole."""
 
     def __init__(self, plan: Plan, worker: int, mailbox: Mailbox, first_step: int) -> None:
         self.plan, self.worker, self.mailbox, self.step = plan, worker, mailbox, first_step
@@ -56,8 +56,8 @@ class Client:
         self.leads = any(self.followers.values()) or any(self.helpers.values())
         self.changing = {chunk.param for chunk in plan.chunks if chunk.contributors}
         self.has_vouched = False
-        self.pushes = Batcher(plan.chunks, self._push, self._is_near_server)
-        self.relays = Batcher(plan.chunks, self._relay)
+        self.pushes = Batcher(plan, Process(WORKER, worker), self._push)
+        self.relays = Batcher(plan, Process(WORKER, worker), self._relay)
         self.traffic = Counter[int]()  # Tensor bytes by step.
         self.views: dict[Span, Array] = {}
         # The float32 copies of values that arrive packed, and the step of each chunk's.
@@ -112,9 +112,6 @@ class Client:
         if leader != self.worker:
             return Process(WORKER, leader), []
         return Process(SERVER, server), [member for member in found[leader] if member != leader]
-
-    def _is_near_server(self, peer: Process) -> bool:
-        return peer.role == SERVER and self.mailbox.routes[peer].shares_arena
 
     def _vouch(self) -> None:
         """Get every chunk of this step, which any push will then vouch for."""

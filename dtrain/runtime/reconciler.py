@@ -34,8 +34,8 @@ class Reconciler:
             plan.hosts.server_groups,
         )
         self.masters: dict[int, Master] = {}
-        self.changes = Batcher(plan.chunks, self._send_changes)
-        self.replies = Batcher(plan.chunks, self._send_anchors)
+        self.changes = Batcher(plan, Process(SERVER, number), self._send_changes)
+        self.replies = Batcher(plan, Process(SERVER, number), self._send_anchors)
 
     def start(self, mailbox: Mailbox, step: int, on_ready: Callable[[], None]) -> None:
         """Set this group's copies to the anchors, and then call `on_ready`."""

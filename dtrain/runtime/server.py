@@ -35,7 +35,7 @@ class Server:
         self.teams = [
             {n: teams_of(s[n], s[n].contributors, hosts) for n in self.chunks} for s in served
         ]
-        self.batcher = Batcher(plan.chunks, self._send_values, self._is_near)
+        self.batcher = Batcher(plan, Process(SERVER, number), self._send_values)
         self.reconciler: Reconciler | None = None
         self.rows = RowServer(plan, number, kernels)
 
@@ -174,9 +174,6 @@ class Server:
 
     def _group_of(self, worker: int) -> int:
         return worker // self.plan.hosts.workers_per_group - self.groups.start
-
-    def _is_near(self, worker: Process) -> bool:
-        return self.mailbox.routes[worker].shares_arena
 
     def _publish(self, chunk: int, turn: int, group: int) -> None:
         self.table.pack(chunk, turn, group)
