@@ -55,8 +55,9 @@ def multiply_tiles(
     `width`, and the one at column j starts at j * `b_per_column`. Tiles are computed whole, so
     the tables of rows and the rows of b must be padded.
 
-    Unless `ahead_step` is zero, a tile prefetches from its first row's place in `ahead`, and steps
-    on with each k. Unless `c_ahead` is zero, it prefetches that far beyond its own cells of c.
+    Unless `ahead_step` is zero, a tile prefetches from its first row's place in `ahead`, plus that
+    step for each k. Two rows of tiles span no more than a line, so one takes the even k and the
+    next the odd. Unless `c_ahead` is zero, a tile also prefetches that far beyond its cells of c.
     """
     operands = [columns, depth, a, a_rows, a_depths, b, b_per_column, c, c_rows, bias, accumulate]
     operands += [ahead, ahead_per_row, ahead_step, c_ahead]
@@ -78,10 +79,11 @@ def _emit_tiles(builder: ir.IRBuilder, height: int, vectors: int, *arguments: ir
         builder.icmp_signed("!=", flag, I64(0))
         for flag in (accumulate, ahead_step, is_given(builder, bias))
     )
-    with cgutils.for_range_slice(builder, top, bottom, I64(height)) as (row, _):
+    with cgutils.for_range_slice(builder, top, bottom, I64(height)) as (row, number):
         rows = [builder.add(row, I64(i)) for i in range(height)]
         sources = [advance(builder, a, element(builder, a_rows, i, I64)) for i in rows]
-        ahead = advance(builder, ahead, builder.mul(row, ahead_per_row))
+        odd = builder.mul(builder.and_(number, I64(1)), ahead_step)
+        ahead = advance(builder, ahead, builder.add(builder.mul(row, ahead_per_row), odd))
         with cgutils.for_range_slice(builder, I64(0), columns, I64(vectors * LANES)) as (j, _):
             tile = _Tile(builder, height, vectors, builder.sub(columns, j))
             with builder.if_then(builder.and_(has_bias, builder.not_(accumulate))):
@@ -141,10 +143,10 @@ class _Tile:
         def add_pairs(streaming: bool) -> None:
             with cgutils.for_range(builder, builder.lshr(depth, I64(1))) as loop:
                 even = builder.shl(loop.index, I64(1))
-                for k in even, builder.add(even, I64(1)):
-                    if streaming:
-                        prefetch(builder, ahead, builder.mul(k, ahead_step))
-                    add_term(k)
+                if streaming:
+                    prefetch(builder, ahead, builder.mul(even, ahead_step))
+                add_term(even)
+                add_term(builder.add(even, I64(1)))
 
         branch(builder, streams, add_pairs)
         with builder.if_then(builder.trunc(depth, ir.IntType(1))):
