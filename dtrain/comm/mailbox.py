@@ -49,10 +49,11 @@ class Mailbox:
     def send(self, peer: Hashable, header: Header, spans: Sequence[tuple[int, int]] = ()) -> None:
         """Send tensors that lie in the arena. They must not change until the peer has answered."""
         header.token = self.token
-        for offset, nbytes in spans:
-            header.offsets.append(offset)
-            header.sizes.append(nbytes)
-            self.sent_bytes[peer] += nbytes
+        if spans:
+            offsets, sizes = zip(*spans, strict=True)
+            header.offsets.extend(offsets)
+            header.sizes.extend(sizes)
+            self.sent_bytes[peer] += sum(sizes)
         route = self.routes[peer]
         if (outbox := self._outboxes.get(peer)) is None:
             outbox = self._outboxes[peer] = self._sockets.connect(route.endpoint, route.is_remote)

@@ -12,7 +12,6 @@ in `upload` and `download`, and in the arguments that are said to be NumPy array
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
@@ -22,8 +21,7 @@ Pair: TypeAlias = tuple[int, int]
 UNCLIPPED = (-math.inf, math.inf)
 
 
-@dataclass(frozen=True)
-class Window:
+class Window(NamedTuple):
     """A window that slides over an image. Pairs are (vertical, horizontal)."""
 
     kernel: Pair
@@ -44,8 +42,7 @@ class Window:
         return count - 1 if (count - 1) * stride >= size + pad else count
 
 
-@dataclass(frozen=True)
-class Response:
+class Response(NamedTuple):
     """Local response normalisation: y = x * (k + alpha * mean of x^2 in the window) ^ -beta."""
 
     size: int
@@ -63,8 +60,7 @@ class Standard(NamedTuple):
     epsilon: float
 
 
-@dataclass(frozen=True)
-class Update:
+class Update(NamedTuple):
     """One update of flat arrays, with g = clip(gradients summed in order) + decay * value."""
 
     gradients: Sequence[Array]

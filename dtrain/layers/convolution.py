@@ -58,12 +58,12 @@ class Convolution(Layer):
 
     def backward(self, context: Context, x: Array, dy: Array) -> Gradients:
         kernels, (weight, *bias) = context.kernels, context.params
+        if bias and bias[0].gradient is not None:
+            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
         if weight.gradient is not None:
             kernels.convolve_weight_gradient(
                 x, dy, self.window, self.groups, weight.gradient, weight.accumulate
             )
-        if bias and bias[0].gradient is not None:
-            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
         if not context.wants_gradient[0]:
             return [None]
         return [

@@ -51,11 +51,11 @@ class InnerProduct(Layer):
 
     def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
         kernels, (weight, *bias), (flat, shape) = context.kernels, context.params, saved
+        if bias and bias[0].gradient is not None:
+            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
         if weight.gradient is not None:
             factors = (dy, flat) if self.transpose else (flat, dy)
             kernels.linear_weight_gradient(*factors, weight.gradient, weight.accumulate)
-        if bias and bias[0].gradient is not None:
-            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
         if not context.wants_gradient[0]:
             return [None]
         if self.transpose:

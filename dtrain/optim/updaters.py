@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 from dtrain.kernels.protocol import UNCLIPPED, Array, Kernels, Update
 from dtrain.optim.schedules import learning_rate
@@ -14,6 +15,7 @@ class Updater(ABC):
     def __init__(self, conf: UpdaterProto, kernels: Kernels) -> None:
         self.conf = conf
         self.kernels = kernels
+        self.rate_at = lru_cache(1)(partial(learning_rate, conf.learning_rate))  # For all chunks.
         self.clip = (conf.clip_low, conf.clip_high) if conf.clip_low < conf.clip_high else UNCLIPPED
 
     def apply(
@@ -31,7 +33,7 @@ class Updater(ABC):
 
         `updates` is how many this state has seen, where other copies took some of the steps.
         """
-        rate = learning_rate(self.conf.learning_rate, step) * lr_scale
+        rate = self.rate_at(step) * lr_scale
         decay = self.conf.weight_decay * wd_scale
         update = Update(gradients, value, new_value, rate, decay, self.clip)
         self._advance(step if updates is None else updates, update, state)

@@ -1,7 +1,7 @@
 """Which chunks share a message."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 
 from dtrain.plan.hosts import SERVER, WORKER, Process
@@ -22,12 +22,12 @@ class Batcher:
         self.enough = {peer: _enough_bytes(plan, sender, peer) for peer in plan.hosts.processes}
         self.rivals = plan.hosts.rivals_of(sender)
         self.pending: dict[tuple[Process, int], list[int]] = defaultdict(list)
-        self.pending_bytes = Counter[tuple[Process, int]]()
+        self.pending_bytes: dict[tuple[Process, int], int] = defaultdict(int)
 
     def add(self, peer: Process, step: int, chunk: int) -> None:
-        self.pending[peer, step].append(chunk)
-        self.pending_bytes[peer, step] += self.chunks[chunk].nbytes
-        if self.pending_bytes[peer, step] >= self.enough[peer]:
+        self.pending[key := (peer, step)].append(chunk)
+        self.pending_bytes[key] += self.chunks[chunk].nbytes
+        if self.pending_bytes[key] >= self.enough[peer]:
             self._send(peer, step)
 
     def flush(self) -> None:

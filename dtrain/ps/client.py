@@ -8,6 +8,7 @@ Its `step` counts its own group's turns, which with one group are the job's step
 
 import sys
 from collections import Counter, defaultdict
+from functools import cache
 
 import numpy as np
 
@@ -58,8 +59,11 @@ class Client:
         self.has_vouched = False
         self.pushes = Batcher(plan, Process(WORKER, worker), self._push)
         self.relays = Batcher(plan, Process(WORKER, worker), self._relay)
-        self.traffic = Counter[int]()  # Tensor bytes by step.
-        self.views: dict[Span, Array] = {}
+        self.traffic = Counter[int]()  # Tensor bytes received, by step.
+        self.pushed_bytes = sum(self.chunks[number].wire_bytes for number in self.collector)
+        # A step asks for the same few places as the one before.
+        self._value_view, self._gradient_view = cache(self._view_value), cache(self._view_gradient)
+        self._gradient_span = cache(self._find_gradient_span)
         # The float32 copies of values that arrive packed, and the step of each chunk's.
         self.unpacked = {
             name: np.empty(plan.model.params[name].shape, np.float32)
@@ -74,20 +78,20 @@ class Client:
         if self.leads:
             self.mailbox.drain()
         for number in self.read[name]:
-            self._await(number)
+            if self.versions[number] < self.step:
+                self._await(number)
         if name not in self.unpacked:
-            return self._view(self._value_span(name, rows, self.step), name)
+            return self._value_view(name, rows, self.step % 2)
         for number in self.read[name]:
             self._unpack(number)
         return self.unpacked[name][rows.start : rows.stop]
 
     def gradient(self, name: str, rows: range) -> Array:
         self._vouch()
-        return self._view(self.plan.layout.gradient(name, rows, self.worker), name)
+        return self._gradient_view(name, rows)
 
     def finish_gradient(self, name: str) -> None:
         for number in self.written[name]:
-            self.traffic[self.step] += self.chunks[number].wire_bytes
             self._gather(number, self.step)
         if self.leads:
             self.mailbox.drain()
@@ -98,7 +102,7 @@ class Client:
         self.pushes.flush()
         self.has_vouched = False
         self.step += 1
-        return self.traffic.pop(self.step - 1, 0)
+        return self.traffic.pop(self.step - 1, 0) + self.pushed_bytes
 
     def await_values(self) -> None:
         for number in self.versions:
@@ -188,12 +192,15 @@ class Client:
         span = self._value_span(chunk.param, chunk.rows, version)
         return self.plan.layout.on_wire(span, chunk.is_packed)
 
-    def _gradient_span(self, number: int, worker: int) -> Span:
+    def _find_gradient_span(self, number: int, worker: int) -> Span:
         chunk, layout = self.chunks[number], self.plan.layout
         return layout.on_wire(layout.gradient(chunk.param, chunk.rows, worker), chunk.is_packed)
 
+    def _view_value(self, name: str, rows: range, version: int) -> Array:
+        return self._view(self._value_span(name, rows, version), name)
+
+    def _view_gradient(self, name: str, rows: range) -> Array:
+        return self._view(self.plan.layout.gradient(name, rows, self.worker), name)
+
     def _view(self, span: Span, name: str) -> Array:
-        if (view := self.views.get(span)) is None:
-            shape = self.plan.model.params[name].shape
-            view = self.views[span] = self.mailbox.arena.floats(span).reshape(-1, *shape[1:])
-        return view
+        return self.mailbox.arena.floats(span).reshape(-1, *self.plan.model.params[name].shape[1:])

@@ -12,6 +12,7 @@ that lag catch up without a gradient.
 """
 
 from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 
@@ -94,7 +95,8 @@ class Shard:
         groups: int = 1,
     ) -> None:
         self.contributors, self.workers, self.groups = contributors, workers, range(groups)
-        self.last_step, self.cut, self.is_checkpoint = last_step, first_step, is_checkpoint
+        self.last_step, self.cut = last_step, first_step
+        self.is_checkpoint = lru_cache(2)(is_checkpoint)  # Every chunk asks about each step.
         self.repeats = groups == 1
         self.oldest = self.newest = first_step
         self.versions = dict.fromkeys(contributors, first_step)

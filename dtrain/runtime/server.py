@@ -30,7 +30,11 @@ class Server:
         # By worker group, counted among those that it serves, and then by chunk.
         served = [plan.chunks_for(group) for group in self.groups]
         self.readers = [
-            {n: teams_of(s[n], s[n].readers, hosts) for n in self.chunks} for s in served
+            {
+                n: [Process(WORKER, w) for w in teams_of(s[n], s[n].readers, hosts)]
+                for n in self.chunks
+            }
+            for s in served
         ]
         self.teams = [
             {n: teams_of(s[n], s[n].contributors, hosts) for n in self.chunks} for s in served
@@ -153,24 +157,28 @@ class Server:
     def _do(self, actions: list[shard.Action]) -> None:
         for action in actions:
             match action:
-                case shard.Preserve(chunk, step) if chunk in self.rows.shares:
-                    self.rows.shares[chunk].preserve(step)
-                case shard.Apply(chunk, version, _, group) if chunk in self.rows.shares:
-                    self.rows.apply(chunk, version, group)
-                case shard.Preserve(chunk, step):
-                    self.table.preserve(chunk, step)
-                case shard.Apply(chunk, version, turn, group):
-                    step = self.newest_batch if self.reconciler else version
-                    self.table.apply(chunk, version, turn, group, step)
-                    if self.reconciler:
-                        self.reconciler.note_update(chunk)
                 case shard.Publish(chunk, turn, group):
                     self._publish(chunk, turn, group)
+                case shard.Apply(chunk, version, turn, group):
+                    self._apply(chunk, version, turn, group)
+                case shard.Preserve(chunk, step) if chunk in self.rows.shares:
+                    self.rows.shares[chunk].preserve(step)
+                case shard.Preserve(chunk, step):
+                    self.table.preserve(chunk, step)
                 case shard.Reached(step):
                     self.control.send(Envelope(reached=step))
         self.batcher.flush()
         if self.reconciler:
             self.reconciler.changes.flush()
+
+    def _apply(self, chunk: int, version: int, turn: int, group: int) -> None:
+        if chunk in self.rows.shares:
+            self.rows.apply(chunk, version, group)
+        elif self.reconciler:
+            self.table.apply(chunk, version, turn, group, self.newest_batch)
+            self.reconciler.note_update(chunk)
+        else:
+            self.table.apply(chunk, version, turn, group, version)
 
     def _group_of(self, worker: int) -> int:
         return worker // self.plan.hosts.workers_per_group - self.groups.start
@@ -178,7 +186,7 @@ class Server:
     def _publish(self, chunk: int, turn: int, group: int) -> None:
         self.table.pack(chunk, turn, group)
         for leader in self.readers[group][chunk]:
-            self.batcher.add(Process(WORKER, leader), turn, chunk)
+            self.batcher.add(leader, turn, chunk)
 
     def _send_values(self, worker: Process, turn: int, chunks: list[int]) -> None:
         header = Header(kind=Header.VALUES, sender=self.number, step=turn, chunks=chunks)

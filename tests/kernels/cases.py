@@ -258,7 +258,7 @@ POOLINGS = [
     ((0, 4, 4, 3), Window((2, 2), (2, 2))),
 ]
 RESPONSES = [
-    (shape, Response(size, 0.7, 0.75, 1.5, across))
+    (shape, Response(size, 0.7, beta, 1.5, across))
     for shape, size in [
         ((2, 5, 4, 37), 5),
         ((1, 3, 2, 2), 7),
@@ -266,6 +266,7 @@ RESPONSES = [
         ((0, 2, 2, 3), 3),
     ]
     for across in (True, False)
+    for beta in (0.75, 0.6)
 ]
 LINEARS = [
     *[(32, 800, 500), (1, 1, 1), (3, 50, 10), (17, 33, 97), (150, 130, 201), (50, 7, 3)],

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -332,7 +331,7 @@ class ReferenceKernels(ReferenceArithmetic, SequenceReference):
     ) -> None:
         if decoupled:
             shrunk = wide(update.value) * (1 - update.rate * update.decay)
-            update = replace(update, value=shrunk, decay=0.0)
+            update = update._replace(value=shrunk, decay=0.0)
         gradient = total_gradient(update)
         mean[...] = betas[0] * wide(mean) + (1 - betas[0]) * gradient
         square[...] = betas[1] * wide(square) + (1 - betas[1]) * gradient**2

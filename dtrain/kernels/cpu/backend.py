@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from itertools import accumulate as running_totals
 
@@ -117,11 +116,10 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
     def bias_gradient(self, dy: Array, out: Array, accumulate: bool) -> None:
         rows, columns = math.prod(dy.shape[:-1]), dy.shape[-1]
         require_size(columns, out)
-        if not accumulate:
-            out.fill(0)
         # Threads that shared lines of a narrow dy would only slow each other.
         work = dy.size if columns >= 256 else 0
-        self._library.run("add_rows", ceil_div(columns, LANES), work, dy, rows, columns, out)
+        arguments = dy, rows, columns, out, accumulate
+        self._library.run("add_rows", ceil_div(columns, LANES), work, *arguments)
 
     # Pooling
 
@@ -250,7 +248,7 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
     ) -> None:
         shrink = 0.0
         if decoupled:
-            shrink, update = update.rate * update.decay, replace(update, decay=0.0)
+            shrink, update = update.rate * update.decay, update._replace(decay=0.0)
         rate = update.rate / (1 - betas[0] ** count)
         root_correction = 1 / math.sqrt(1 - betas[1] ** count)
         constants = rate, 1 - betas[0], 1 - betas[1], root_correction, epsilon, shrink

@@ -49,9 +49,9 @@ class BatchNormKernels:
         blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
         arguments = x, dy, pixels, channels, BLOCK, *standard, blocks
         self._library.run("block_norm_sums", len(blocks), x.size, *arguments)
-        sums = np.zeros((3, channels), np.float32)
+        sums = empty(3, channels)
         columns = ceil_div(sums.size, LANES)
-        self._library.run("add_rows", columns, 0, blocks, len(blocks), sums.size, sums)
+        self._library.run("add_rows", columns, 0, blocks, len(blocks), sums.size, sums, False)
         return sums
 
     def batch_norm_gradient(

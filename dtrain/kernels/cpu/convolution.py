@@ -73,7 +73,8 @@ class DirectConvolution(ScriptedConvolution):
         # The blocks set the order of the sums, so the number of threads must not change them.
         for images, padded in self._padded_blocks(script, x, threads=1):
             gradient = _from_image(dy, self.y_shape, images)
-            products(len(images)).run(script, padded, gradient, sums, accumulate=images.start > 0)
+            product, is_later = products(len(images)), images.start > 0
+            product.run(script, padded, gradient, sums, accumulate=is_later, streamed=gradient)
         transpose(script, sums, (1, self.depth, self.filters), out, out if accumulate else None)
 
     def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:

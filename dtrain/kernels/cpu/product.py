@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dtrain.kernels.cpu.library import Library, Operand, Place, Script, ceil_div
-from dtrain.kernels.cpu.target import LANES, TILE_ROWS
+from dtrain.kernels.cpu.target import LANES, TILE_ROWS, USUAL_VECTORS
 from dtrain.kernels.protocol import Array
 
 PLANS_KEPT = 256
@@ -49,7 +49,7 @@ class Panels:
         self, length: int, runs: Iterable[tuple[int, int]] = ((0, 0),), gap: int = 0
     ) -> None:
         vectors = ceil_div(length, LANES)
-        parts = ceil_div(vectors, len(TILE_ROWS))
+        parts = max(ceil_div(vectors, len(TILE_ROWS)), vectors // USUAL_VECTORS)
         widths = [(vectors + part) // parts * LANES for part in reversed(range(parts))]
         wide = widths.count(widths[0])
         self.each: list[Panel] = []
@@ -127,13 +127,17 @@ class Product:
         across all the panels. The rows of c must then not overlap.
 
         With `packs_b`, `run` takes a plain matrix and packs each piece as it goes, which spares a
-        large b a trip to memory.
+        large b a trip to memory. If b is narrow, the tiles of one piece prefetch the next.
         """
         rows, depth = len(a_rows), len(a_depths)
         depth_block = ceil_div(depth, max(1, round(depth * panels.tile_width / panel_floats)))
         a_rows, c_rows = (np.pad(table, (0, max(TILE_ROWS)), "edge") for table in (a_rows, c_rows))
         self.panels = panels
         self._b_pitch = panels.columns if packs_b else 0
+        if packs_b and (piece := depth_block * panels.columns) <= L2_BLOCK // 4:
+            per_row = ceil_div(piece, rows)
+            step = ceil_div(per_row * panels.tile_rows, depth_block)
+            prefetch = Prefetch(piece, per_row, panels.columns, step)
         self._tasks = ceil_div(rows, row_block) * ceil_div(panels.count, panel_block)
         self._work = rows * depth * panels.width // (2 * LANES)
         self._plan = (

@@ -26,7 +26,8 @@ LANES = 16 if HAS_AVX512 else 8 if "+avx" in FEATURES.split(",") else 4
 LINE_FLOATS = 16  # In a cache line.
 
 # The rows of a register tile that is 1, 2, ... vectors wide, for 32 and for 16 vector registers.
-TILE_ROWS = (8, 8, 8, 6) if HAS_AVX512 or IS_ARM else (8, 6)
+TILE_ROWS = (8, 8, 8, 6) if HAS_AVX512 or IS_ARM else (8, 6, 4)
+USUAL_VECTORS = 4 if HAS_AVX512 or IS_ARM else 2  # A wider tile only takes up what is left over.
 
 
 def target_machine() -> llvm.TargetMachine:

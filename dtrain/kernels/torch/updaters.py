@@ -1,7 +1,6 @@
 """The updaters' arithmetic."""
 
 import math
-from dataclasses import replace
 from functools import reduce
 
 import torch
@@ -59,7 +58,7 @@ class UpdaterKernels:
     ) -> None:
         if decoupled:
             shrunk = update.value * (1 - update.rate * update.decay)
-            update = replace(update, value=shrunk, decay=0.0)
+            update = update._replace(value=shrunk, decay=0.0)
         gradient = _gradient(update)
         mean.lerp_(gradient, 1 - betas[0])
         square.lerp_(gradient.square(), 1 - betas[1])

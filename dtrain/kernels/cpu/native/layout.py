@@ -9,6 +9,7 @@ from dtrain.kernels.cpu.native.vectors import (
     is_given,
     load,
     load_bytes,
+    prefetch,
     store,
     stream,
 )
@@ -128,11 +129,16 @@ def add(first: Int, last: Int, size: Int, addresses: Ints, terms: Int, y: Floats
 
 
 @kernel
-def add_rows(first: Int, last: Int, x: Floats, rows: Int, columns: Int, totals: Floats) -> None:
-    """Add every row to `totals`. A task is one vector of columns."""
+def add_rows(
+    first: Int, last: Int, x: Floats, rows: Int, columns: Int, totals: Floats, accumulate: Int
+) -> None:
+    """Add every row to `totals`, which start at 0 unless `accumulate`. A task is one vector."""
+    if not accumulate:
+        _clear(totals, first * LANES, min(last * LANES, columns))
     for top in range(0, rows, ROWS_PER_SUM):
         for j in range(first * LANES, last * LANES, LANES):
             total = full(0.0)
             for row in range(top, min(top + ROWS_PER_SUM, rows)):
+                prefetch(x, (row + ROWS_PER_SUM) * columns + j)
                 total += load(x, row * columns + j, columns - j)
             store(totals, j, columns - j, total + load(totals, j, columns - j))

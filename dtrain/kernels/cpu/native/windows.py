@@ -7,8 +7,18 @@ gradient follows the links backwards, so every kernel writes each value once. A 
 from math import inf
 
 from dtrain.kernels.cpu.native.functions import exp, ln
-from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, kernel
-from dtrain.kernels.cpu.native.vectors import advance, fma, full, load, load_between, store, where
+from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
+from dtrain.kernels.cpu.native.vectors import (
+    advance,
+    fma,
+    full,
+    load,
+    load_between,
+    sqrt,
+    store,
+    stream,
+    where,
+)
 from dtrain.kernels.cpu.target import LANES
 
 
@@ -35,7 +45,7 @@ def max_pool(
             for c in range(0, channels, LANES):
                 best, place = full(-inf), full(labels[start] if start < stop else -1.0)
                 for link in range(start, stop):
-                    value = load(source, links[link] * channels + c, channels - c)
+                    value = stream(source, links[link] * channels + c, channels - c)
                     wins = (value > best) | (value != value)
                     best, place = where(wins, value, best), where(wins, labels[link], place)
                 store(y, at + c, channels - c, best)
@@ -88,9 +98,18 @@ def weighted_pool(
             for c in range(0, channels, LANES):
                 total = full(0.0)
                 for link in range(start, stop):
-                    value = load(source, links[link] * channels + c, channels - c)
+                    value = stream(source, links[link] * channels + c, channels - c)
                     total = fma(value, weights[link], total)
                 store(y, (image * targets + pixel) * channels + c, channels - c, total)
+
+
+@helper
+def _damping(base: Vector, inverse: Vector, beta: Float) -> Vector:
+    """base ^ -beta. The beta that nearly every net has takes only two roots."""
+    if beta == 0.75:
+        root = sqrt(inverse)
+        return root * sqrt(root)
+    return exp(ln(base) * -beta)
 
 
 @kernel
@@ -115,11 +134,12 @@ def damp_across(
                 value = load_between(x, at + other, -other, channels - other)
                 total = fma(value, value, total)
             base = fma(total, alpha / size, k)
-            scale = exp(ln(base) * -beta)
-            result = load(x, at + c, left) * scale
+            inverse = 1.0 / base
+            scale = _damping(base, inverse, beta)
+            result = stream(x, at + c, left) * scale
             store(y, at + c, left, result)
             store(scales, at + c, left, scale)
-            store(slopes, at + c, left, result * (-2.0 * alpha * beta / size) / base)
+            store(slopes, at + c, left, result * (-2.0 * alpha * beta / size) * inverse)
 
 
 @kernel
@@ -141,8 +161,8 @@ def damp_across_gradient(
                 gradient = load_between(dy, at + other, -other, channels - other)
                 slope = load_between(slopes, at + other, -other, channels - other)
                 total = fma(gradient, slope, total)
-            direct = load(dy, at + c, left) * load(scales, at + c, left)
-            store(dx, at + c, left, fma(load(x, at + c, left), total, direct))
+            direct = stream(dy, at + c, left) * stream(scales, at + c, left)
+            store(dx, at + c, left, fma(stream(x, at + c, left), total, direct))
 
 
 @kernel
@@ -167,7 +187,7 @@ def damp(
     """y = x * (k + alpha * energy) ^ -beta."""
     for i in range(first * LANES, last * LANES, LANES):
         base = fma(load(energy, i, size - i), alpha, k)
-        store(y, i, size - i, load(x, i, size - i) * exp(ln(base) * -beta))
+        store(y, i, size - i, load(x, i, size - i) * _damping(base, 1.0 / base, beta))
 
 
 @kernel
