@@ -34,7 +34,7 @@ from dtrain.kernels.cpu.native.language import (
 from dtrain.kernels.cpu.target import HAS_AVX512, LANES
 
 INT_VECTOR = ir.VectorType(I32, LANES)
-STREAM_AHEAD = 512
+STREAM_AHEAD = 32 * LANES
 UNCACHED_FROM = 400_000
 SUFFIX = f"v{LANES}f32"
 OPERANDS = [(VECTOR_TYPE, VECTOR_TYPE), (VECTOR_TYPE, types.Number), (types.Number, VECTOR_TYPE)]
