@@ -20,13 +20,15 @@ REQUIRED_GAIN = 0.05
 @dataclass(frozen=True)
 class Channel:
     bytes_per_second: float
-    seconds_per_message: float  # With the wait for a peer that runs a little late.
+    seconds_per_message: float
 
 
-SHARED_MEMORY = Channel(4e9, 2e-4)
+SHARED_MEMORY = Channel(1e10, 2e-4)
 LOCAL_FRAMES = Channel(1e9, 2.5e-4)
 BYTES_PER_GBIT = 1.1e8  # After the headers of TCP and CURVE.
 NETWORK_SECONDS_PER_MESSAGE = 4e-4
+# On any channel: the connection layers, and the wait for a peer that runs a little late.
+SECONDS_PER_EXCHANGE = 4e-4
 
 
 def choose_dims(
@@ -123,5 +125,5 @@ class _Cost:
         if not gathers and WHOLE not in (source.dim, reader.dim):
             moved /= self.workers
         channel = self.between_workers
-        one_way = moved / channel.bytes_per_second
+        one_way = SECONDS_PER_EXCHANGE + moved / channel.bytes_per_second
         return 2 * (one_way + peers * self.micro_batches * channel.seconds_per_message)

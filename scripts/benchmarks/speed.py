@@ -29,7 +29,6 @@ from dtrain.net.model import build_model
 CORES = 2
 STEPS = {"lenet": 480, "mlp": 72, "cifar": 120, "vgg": 24, "resnet18": 24}  # Of dtrain, a round.
 PEER_SHARE = 4  # PyTorch takes fewer, since its processes are warm already.
-AUTO_PARTITIONED = ("vgg",)
 MEAN_OF = ("lenet", "mlp", "cifar", "vgg")
 
 
@@ -51,8 +50,7 @@ class Result(NamedTuple):
 
 
 def compare(net: str, job: str, steps: int, rounds: int) -> Result:
-    settings = ["neuralnet.auto_partition=true"] * (net in AUTO_PARTITIONED)
-    train, peer_steps = partial(launch, job, *settings, steps=steps), max(1, steps // PEER_SHARE)
+    train, peer_steps = partial(launch, job, steps=steps), max(1, steps // PEER_SHARE)
     with ExitStack() as stack:
         peers = {form: stack.enter_context(Peer(net, form)) for form in FORMS}
         for peer in peers.values():
@@ -98,7 +96,7 @@ def peak_flops() -> float:
 def print_results(results: dict[str, Result]) -> None:
     rows = [
         [
-            net + " (auto_partition)" * (net in AUTO_PARTITIONED),
+            net,
             *map(summary, result.times.values()),
             *(f"{ratio:.2f}" for ratio in result.speed_ups),
         ]

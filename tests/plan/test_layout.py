@@ -90,10 +90,16 @@ def dims(plan):
 
 
 def test_the_planner_splits_large_params_and_respects_a_stated_dim(data):
-    text = wide(data, "auto_partition: true")
+    text = wide(data, "auto_partition: true", width=5000)
     assert dims(plan_of(text, workers=2)) == {"fc1": 1, "relu": 1, "fc2": 1, "fc3": 0, "loss": 0}
     stated = text.replace('name: "fc2"', 'name: "fc2" partition_dim: 0')
     assert dims(plan_of(stated, workers=2))["fc2"] == 0
+
+
+def test_shared_memory_makes_params_of_middling_size_too_cheap_to_split(data):
+    text = wide(data, "auto_partition: true", width=2000)
+    assert set(dims(plan_of(text, workers=2)).values()) == {0}
+    assert dims(plan_of(text + "cluster { share_memory: false }", workers=2))["fc2"] == 1
 
 
 def test_the_planner_keeps_data_parallelism_until_links_make_params_dear(data):
