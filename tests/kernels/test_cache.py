@@ -110,11 +110,19 @@ def test_processes_that_start_together_compile_once(tmp_path: Path) -> None:
 @pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(
-    ("cpu", "features", "lanes"), [("haswell", "+avx,+avx2,+fma", 8), ("x86-64", "", 4)]
+    ("cpu", "features", "lanes"),
+    [
+        # AVX-512's tiles, which LLVM then builds from pairs of AVX2's vectors.
+        ("haswell", "+avx512f,-avx512f,+avx,+avx2,+fma", 16),
+        ("haswell", "+avx,+avx2,+fma", 8),
+        ("x86-64", "", 4),
+    ],
 )
-def test_narrower_vectors(cpu: str, features: str, lanes: int) -> None:
-    if lanes > target.LANES:
-        pytest.skip("this processor cannot run them")
+def test_other_vector_widths(cpu: str, features: str, lanes: int) -> None:
+    if lanes == target.LANES:
+        pytest.skip("the other tests use this width")
+    if features and "+avx2" not in target.FEATURES.split(","):
+        pytest.skip("this processor has no AVX2")
     environment = {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     script = "from dtrain.kernels.cpu.target import LANES; print(LANES)"
     assert int(python("-c", script, **environment)) == lanes

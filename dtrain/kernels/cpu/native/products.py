@@ -59,6 +59,7 @@ def multiply(
 ) -> None:
     """A task is a block of rows by a block of panels.
 
+    If it `sweeps`, each row of tiles crosses a run of like panels before the next row starts.
     Given a `b_pitch`, b is not packed yet: each piece is packed as it is needed, on the stack.
     """
     scratch = stack_floats(depth_block * panels[WIDTH] if b_pitch else 0)
