@@ -169,10 +169,12 @@ class DirectConvolution(ScriptedConvolution):
     def _weight_product(self, count: int) -> Product:
         panels = self._filter_panels
         rows = row_block(self.depth, 2 * ROW_BLOCK, panels.tile_rows, self.threads)
+        # In the order of memory, the rows of a tile read one line of x between them.
+        order = np.argsort(self._taps)
         return Product(
-            a_rows=self._taps,
+            a_rows=self._taps[order],
             a_depths=self._corners(count),
-            c_rows=offsets((self.depth, odd_lines(self.filters))),
+            c_rows=order * odd_lines(self.filters),
             panels=panels,
             row_block=rows,
             panel_floats=L1_BLOCK,
