@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -118,16 +119,28 @@ def print_results(results: dict[str, Result]) -> None:
     print_table(["net", "GFLOP a step", "GFLOP/s", share, "dtrain, MB", "DDP, MB"], rows)
 
 
-def print_scaling(job: str, steps: int, rounds: int) -> None:
-    def step_ms(count: int) -> float:
-        settings = [f"cluster.n{role}s_per_group={count}" for role in ("worker", "server")]
-        cores = sorted(os.sched_getaffinity(0))[:count]
+def print_scaling(folder: Path, steps: int, rounds: int) -> None:
+    """Jobs that share a batch but never talk show the most that the machine's cores can give."""
+    (layers, batch, shape), cores = NETS["cifar"], sorted(os.sched_getaffinity(0))
+    whole, share = (chain_job(folder, layers, rows, shape) for rows in (batch, batch // CORES))
+
+    def step_ms(job: str, cores: list[int]) -> float:
+        settings = [f"cluster.n{role}s_per_group={len(cores)}" for role in ("worker", "server")]
         return launch(job, *settings, steps=steps, cores=cores).step_ms
 
-    times = alternate({count: partial(step_ms, count) for count in (1, CORES)}, rounds)
-    alone = statistics.median(times[1])
+    def unconnected_ms() -> float:
+        with ThreadPoolExecutor(CORES) as pool:
+            return max(pool.map(lambda core: step_ms(share, [core]), cores))
+
+    contenders = {
+        "1 worker": partial(step_ms, whole, cores[:1]),
+        f"{CORES} workers": partial(step_ms, whole, cores),
+        f"{CORES} unconnected jobs": unconnected_ms,
+    }
+    times = alternate(contenders, rounds)
+    alone = statistics.median(times["1 worker"])
     rows = [[n, summary(ms), f"{alone / statistics.median(ms):.2f}"] for n, ms in times.items()]
-    print_table(["cifar: workers, each with one core", "ms a step", "speed-up"], rows)
+    print_table(["cifar, with a core for each worker", "ms a step", "speed-up"], rows)
 
 
 def main() -> None:
@@ -153,7 +166,7 @@ def main() -> None:
         if arguments.chart:
             draw_chart({net: result.medians for net, result in results.items()}, arguments.chart)
         if "cifar" in jobs:
-            print_scaling(jobs["cifar"], steps["cifar"], arguments.rounds)
+            print_scaling(Path(folder), steps["cifar"], arguments.rounds)
     if arguments.shapes:
         # With a worker's allocator settings, so that neither side pays for page faults.
         command = [sys.executable, Path(__file__).with_name("convolutions.py")]
