@@ -1,7 +1,6 @@
 """Real launches, timed from their metrics and watched from outside."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -10,7 +9,6 @@ import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -35,12 +33,12 @@ class Launch:
 
 
 def launch(
-    job: str, *settings: str, steps: int, env=None, watch: str | None = None, cores=None, prefix=()
+    job: str, *settings: str, steps: int, env=None, watch: str | None = None, prefix=()
 ) -> Launch:
     """Train on 2 workers and 2 servers, unless the settings say otherwise.
 
     `watch` names a field of psutil's memory_full_info to sample, which slows the job.
-    `cores` confines all its processes, and `prefix` comes before the command.
+    `prefix` comes before the command.
     """
     defaults = (
         "cluster.nworkers_per_group=2",
@@ -60,7 +58,6 @@ def launch(
             stdout=errors,
             stderr=errors,
             env=env,
-            preexec_fn=cores and partial(os.sched_setaffinity, 0, cores),
         )
         while watch and process.poll() is None:
             _sample_memory(workspace, watch, memory)

@@ -126,7 +126,8 @@ def print_scaling(folder: Path, steps: int, rounds: int) -> None:
 
     def step_ms(job: str, cores: list[int]) -> float:
         settings = [f"cluster.n{role}s_per_group={len(cores)}" for role in ("worker", "server")]
-        return launch(job, *settings, steps=steps, cores=cores).step_ms
+        pinned = "taskset", "--cpu-list", ",".join(map(str, cores))
+        return launch(job, *settings, steps=steps, prefix=pinned).step_ms
 
     def unconnected_ms() -> float:
         with ThreadPoolExecutor(CORES) as pool:
@@ -153,6 +154,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.nets) - set(NETS):
         parser.error(f"there is no net called {unknown.pop()}. Choose from {', '.join(NETS)}.")
+    if len(os.sched_getaffinity(0)) < CORES:
+        parser.error(f"the comparison needs {CORES} cores. Run it where that many are allowed.")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     cached_build(lambda: None)
     steps = {net: max(LINES, round(count * arguments.length)) for net, count in STEPS.items()}
