@@ -1,7 +1,6 @@
 """Makes CPU tensors as unforgiving as a GPU's, so that a missed transfer fails without one."""
 
 from collections import Counter
-from dataclasses import is_dataclass, replace
 
 import numpy as np
 import torch
@@ -74,8 +73,6 @@ def convert(kind, change, value):
     """Change every `kind` within a kernel's arguments or results."""
     if isinstance(value, kind):
         return change(value)
-    if is_dataclass(value):
-        return replace(value, **{k: convert(kind, change, v) for k, v in vars(value).items()})
     if type(value) in (list, tuple) or hasattr(value, "_make"):
         return getattr(value, "_make", type(value))(convert(kind, change, each) for each in value)
     return value

@@ -127,8 +127,9 @@ class Product:
         across all the panels. The rows of c must then not overlap.
 
         With `packs_b`, `run` takes a plain matrix and packs each piece as it goes, which spares a
-        large b a trip to memory. If b is narrow, the tiles of one piece prefetch the next.
+        large b a trip to memory. If b is narrow, the tiles of one piece prefetch from the next.
         """
+        assert not (sweeps and packs_b), "a sweep needs all its panels, but only one is packed"
         rows, depth = len(a_rows), len(a_depths)
         depth_block = ceil_div(depth, max(1, round(depth * panels.tile_width / panel_floats)))
         a_rows, c_rows = (np.pad(table, (0, max(TILE_ROWS)), "edge") for table in (a_rows, c_rows))

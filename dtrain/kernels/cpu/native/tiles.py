@@ -56,8 +56,9 @@ def multiply_tiles(
     the tables of rows and the rows of b must be padded.
 
     Unless `ahead_step` is zero, a tile prefetches from its first row's place in `ahead`, plus that
-    step for each k. Two rows of tiles span no more than a line, so one takes the even k and the
-    next the odd. Unless `c_ahead` is zero, a tile also prefetches that far beyond its cells of c.
+    step for each k. Rows of tiles take the even and the odd k in turn, so a step of more than half
+    a line can skip lines. Unless `c_ahead` is zero, a tile also prefetches that far beyond its
+    cells of c.
     """
     operands = [columns, depth, a, a_rows, a_depths, b, b_per_column, c, c_rows, bias, accumulate]
     operands += [ahead, ahead_per_row, ahead_step, c_ahead]
