@@ -14,6 +14,7 @@ import sys
 from dtrain.cluster.errands import Errands, introduce
 from dtrain.comm.footprint import resident_bytes
 from dtrain.comm.lifetime import when_parent_ends
+from dtrain.comm.memfd import memfd_create
 from dtrain.comm.pipe import BEAT_SECONDS, Message, read_message, write_message
 from dtrain.errors import DtrainError
 from dtrain.proto.control_pb2 import Beat, Envelope, Failure
@@ -43,7 +44,7 @@ class Agent:
         self.lines: dict[tuple[str, int], asyncio.StreamWriter] = {}
         self.relays: list[asyncio.Task[None]] = []
         self.errands, self.requests = Errands(), asyncio.Queue[Message]()
-        self.arena = os.memfd_create("dtrain")
+        self.arena = memfd_create()
         self.silence = 0.0
 
     async def run(self) -> None:

@@ -6,6 +6,7 @@ import os
 import numpy as np
 from numpy.typing import DTypeLike
 
+from dtrain.comm.memfd import memfd_create
 from dtrain.kernels.protocol import Array
 
 
@@ -14,7 +15,7 @@ class Arena:
 
     def __init__(self, size: int, shared_file: int | None = None) -> None:
         size = max(size, mmap.PAGESIZE)
-        file = os.memfd_create("dtrain") if shared_file is None else shared_file
+        file = memfd_create() if shared_file is None else shared_file
         os.ftruncate(file, size)
         self.memory = memoryview(mmap.mmap(file, size))
         os.close(file)
