@@ -1,7 +1,6 @@
 """Runs part of a graph in this process, as the only worker of a plan."""
 
 import copy
-import os
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -19,6 +18,7 @@ from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, End, Forward, Gradients, Layer, Score
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.store_input import StoreInput
+from dtrain.machine import usable_cores
 from dtrain.net.graph import BatchSizes, Graph, Node, Tensor
 from dtrain.net.neural_net import NeuralNet
 from dtrain.net.params import ParamSpec
@@ -34,7 +34,7 @@ _NOTHING = ParamSpec("/nothing", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)
 
 @cache
 def local_kernels() -> Kernels:
-    return load_kernels(len(os.sched_getaffinity(0)))
+    return load_kernels(usable_cores())
 
 
 class Probe(End):

@@ -37,10 +37,12 @@ class Crew:
 
     def spawn(self, process: Process) -> None:
         host = self.hosts.of(process)
-        cores, granted = self.fleet.hellos[host].cores, self.fleet.hosts[host].cores
-        share = self.hosts.cores(process, cores[:granted])
-        # Given only some of a host's cores, we cannot know which ones others use.
-        order = Spawn(cores=share if granted == len(cores) else cores, threads=len(share))
+        hello, granted = self.fleet.hellos[host], self.fleet.hosts[host].cores
+        if granted == len(hello.cores):
+            share = self.hosts.cores(process, hello.cores, hello.physical_cores)
+            order = Spawn(cores=share, threads=len(share))
+        else:  # Given only some of a host's cores, we cannot know which ones others use.
+            order = Spawn(cores=hello.cores, threads=len(self.hosts.cores(process, range(granted))))
         self.pids[process] = 0
         self.watchdog.expect(process)
         self.send(process, Envelope(spawn=order))

@@ -12,6 +12,7 @@ from pathlib import Path
 from dtrain.cluster.depot import Depot
 from dtrain.comm.pipe import Message
 from dtrain.errors import RunError
+from dtrain.machine import physical_cores, usable_cores, usable_memory_bytes
 from dtrain.proto.control_pb2 import Endpoint, Gauge, Hello, Locate
 from dtrain.version import VERSION
 
@@ -28,12 +29,15 @@ def exact_version() -> str:
 
 
 def introduce() -> Hello:
+    cores = physical_cores(os.sched_getaffinity(0))
     return Hello(
         version=exact_version(),
         pid=os.getpid(),
         birth=_birth(os.getpid()),
-        cores=sorted(os.sched_getaffinity(0)),
-        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        cores=[cpu for core in cores for cpu in core],
+        physical_cores=[number for number, core in enumerate(cores) for _ in core],
+        usable_cores=usable_cores(),
+        memory_bytes=usable_memory_bytes(),
         python=platform.python_version(),
         address="".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]),
     )

@@ -79,7 +79,7 @@ class Fleet:
         if number in self.hellos and not link.fate:
             link.ask(Envelope(evict=self.hellos[number]))
         self.hellos[number] = hello
-        host.cores = min(host.cores or len(hello.cores), len(hello.cores))
+        host.cores = min(host.cores or hello.usable_cores, hello.usable_cores)
         return ""
 
     async def _named(self, number: int) -> str:

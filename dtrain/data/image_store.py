@@ -17,6 +17,7 @@ from dtrain.data.classes import in_order, numbered
 from dtrain.data.reading import Reading, check_shape, with_channels
 from dtrain.data.survey import Batch, Store, Survey, blocks
 from dtrain.errors import InputError, located
+from dtrain.machine import usable_cores
 
 # HEIC cannot be decoded, but a photo must be refused rather than passed over as a stray file.
 IMAGE_SUFFIXES = (
@@ -101,7 +102,7 @@ class _FileStore:
         self._files, self._reading = files, reading
         self._labels = np.empty((len(files), 0), np.int64) if labels is None else labels
         size = Path(files[0]).stat().st_size
-        self._threads = min(os.cpu_count() or 1, 8) if size > _WORTH_THREADS else 1
+        self._threads = min(usable_cores(), 8) if size > _WORTH_THREADS else 1
         self.holds_tensors = not is_image(files[0])
         self._resizes = len(reading.shape) > 1
         if self.holds_tensors and not reading.shape:

@@ -69,14 +69,13 @@ class Hosts:
             return process.number
         return (self.workers if process.role == WORKER else self.servers)[process.number]
 
-    def cores(self, process: Process, available: Sequence[int]) -> Sequence[int]:
-        """Its cores, among those of its host. Servers overlap workers, who wait for them."""
+    def cores(
+        self, process: Process, available: Sequence[int], physical: Sequence[int] = ()
+    ) -> Sequence[int]:
+        """Its CPUs, among those of its host. Servers overlap workers, who wait for them."""
         host = self.of(process)
         alike = [p for p in self.processes if p.role == process.role and self.of(p) == host]
-        place = alike.index(process)
-        return available[even_share(len(available), len(alike), place)] or [
-            available[place % len(available)]
-        ]
+        return _cpu_share(available, physical, len(alike), alike.index(process))
 
     def rivals_of(self, process: Process) -> set[Process]:
         """The processes that share its cores, on a host that has a core for each of a role."""
@@ -85,6 +84,17 @@ class Hosts:
         own = set(self.cores(process, available))
         neighbours = (p for p in self.processes if p != process and self.of(p) == host)
         return {p for p in neighbours if own.intersection(self.cores(p, available))}
+
+
+def _cpu_share(
+    cpus: Sequence[int], physical: Sequence[int], processes: int, place: int
+) -> Sequence[int]:
+    """Whole physical cores if there are enough. `physical` numbers the core of each CPU."""
+    cores = list(dict.fromkeys(physical))
+    if len(cores) >= processes:
+        own = set(cores[even_share(len(cores), processes, place)])
+        return [cpu for cpu, core in zip(cpus, physical, strict=True) if core in own]
+    return cpus[even_share(len(cpus), processes, place)] or [cpus[place % len(cpus)]]
 
 
 def _share(total: int, groups: int, group: int) -> range:
