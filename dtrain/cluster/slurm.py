@@ -3,11 +3,18 @@
 import os
 import re
 import subprocess
+from functools import cache
 
 from dtrain.errors import InputError
 from dtrain.proto.cluster_pb2 import ClusterProto, HostProto
 
 QUERY_SECONDS = 30
+# srun reads most of its options from variables too, and sbatch, salloc and an enclosing srun set
+# them for tasks of another shape. Only those that describe the cluster or the job itself are kept.
+JOB_VARIABLES = re.compile(
+    r"SLURM_(JOB|ARRAY_|SUBMIT_|CONF|CLUSTER|WORKING_CLUSTER|NODE_ALIASES|JWT|SPANK_|HET_SIZE"
+    r"|RESTART_COUNT|CONTAINER|NETWORK|UMASK)|SRUN_CONTAINER"
+)
 
 
 def allocated_hosts(cluster: ClusterProto) -> list[HostProto]:
@@ -15,7 +22,7 @@ def allocated_hosts(cluster: ClusterProto) -> list[HostProto]:
         raise InputError(
             "scheduler is kSlurm, but this is no Slurm allocation. Launch inside sbatch or salloc."
         )
-    names = _ask("scontrol", "show", "hostnames", nodes).split()
+    names = _expand(nodes)
     cores = cores_per_node(os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     hosts = {name: HostProto(name=name) for name in names}
     for host, count in zip(hosts.values(), cores, strict=False):
@@ -38,15 +45,48 @@ def node_address(name: str) -> str:
     return found[0] if found else name
 
 
+def gpus_per_node(job_details: str) -> dict[str, int]:
+    """From `scontrol show job --details`, by Slurm's short form of a list of nodes."""
+    lines = re.findall(r"^\s*Nodes=(\S+) CPU_IDs=.* GRES=(\S*)", job_details, re.MULTILINE)
+    gpus = re.compile(r"(?:^|,)gpu(?::[^:,(]+)?(?::|\(CNT:)(\d+)(?=[(),]|$)")
+    return {nodes: sum(map(int, gpus.findall(resources))) for nodes, resources in lines}
+
+
 def srun_command(host: HostProto) -> list[str]:
-    cores = [f"--cpus-per-task={host.cores}"] if host.cores else []
+    """Runs one task that has all of the job's cores, memory and GPUs on that node."""
+    unset = [
+        f"--unset={name}"
+        for name in os.environ
+        if name.startswith(("SLURM_", "SRUN_")) and not JOB_VARIABLES.match(name)
+    ]
     # Without --overlap, a replacement would queue behind the step that it replaces.
     step = ["--nodes=1", "--ntasks=1", f"--nodelist={host.name}", "--overlap", "--export=ALL"]
-    return ["srun", "--quiet", "--job-name=dtrain", *step, *cores]
+    if host.cores:
+        step.append(f"--cpus-per-task={host.cores}")
+    if options := _gpu_options(os.environ.get("SLURM_JOB_ID", "")):
+        step.append(options.get(host.name, "--gres=none"))
+    return ["env", *unset, "srun", "--quiet", "--job-name=dtrain", *step]
 
 
 def was_requeued() -> bool:
     return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+@cache
+def _gpu_options(job: str) -> dict[str, str]:
+    """The option of srun that asks for all of a node's GPUs, for each node that has any.
+
+    Without one, a step repeats the job's request, which may be for all nodes or for each task.
+    """
+    details = _ask("scontrol", "show", "job", "--details", job)
+    # Only --gpus overrides the job's own --gpus, but not every cluster supports that option.
+    option = "--gpus=" if "TresPerJob=" in details else "--gres=gpu:"
+    counts = {nodes: count for nodes, count in gpus_per_node(details).items() if count}
+    return {name: f"{option}{count}" for nodes, count in counts.items() for name in _expand(nodes)}
+
+
+def _expand(nodes: str) -> list[str]:
+    return _ask("scontrol", "show", "hostnames", nodes).split()
 
 
 def _ask(*command: str) -> str:

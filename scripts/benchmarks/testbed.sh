@@ -103,6 +103,9 @@ if [ "$SLURM" ]; then
     export SLURM_CONF=$D/slurm.conf
     mkdir "$D/state"
     echo "CgroupPlugin=cgroup/v1" >"$D/cgroup.conf"
+    # Slurm only checks that a GPU's device file exists.
+    for number in 0 1; do mknod "/run/gpu$number" c 1 "$((3 + 2 * number))"; done
+    echo "Name=gpu Type=fake File=/run/gpu[0-1] Flags=nvidia_gpu_env" >"$D/gres.conf"
     cat >"$SLURM_CONF" <<END
 ClusterName=test
 SlurmctldHost=launcher
@@ -113,10 +116,15 @@ SlurmdSpoolDir=$D/%n/spool
 SlurmctldPidFile=/run/slurmctld.pid
 SlurmdPidFile=/run/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
+TaskPlugin=task/affinity
+SelectType=select/cons_tres
+SelectTypeParameters=CR_Core_Memory
+DefMemPerCPU=100
+GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=sched_interval=1,batch_sched_delay=0
 ReturnToService=2
-NodeName=h[1-$HOSTS] NodeAddr=10.77.0.[1-$HOSTS] CPUs=2 Sockets=1 CoresPerSocket=2
+NodeName=h[1-$HOSTS] NodeAddr=10.77.0.[1-$HOSTS] CPUs=2 Sockets=1 CoresPerSocket=2 RealMemory=1000 Gres=gpu:fake:2
 PartitionName=all Nodes=ALL Default=YES
 END
     mungekey -c -k "$D/munge.key"
