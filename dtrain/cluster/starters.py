@@ -4,16 +4,27 @@ import hashlib
 import math
 import os
 import shlex
+import subprocess
 import sys
+from functools import cache
 
 from dtrain.cluster.agent import SCHEDULED
 from dtrain.cluster.errands import exact_version
 from dtrain.cluster.slurm import allocated_hosts, srun_command
+from dtrain.errors import InputError
 from dtrain.proto.cluster_pb2 import ClusterProto, HostProto, kSlurm
 
 LOCALHOST = "localhost"
 NO_PYTHON = "there is no Python at"
 SETUP = "Run `dtrain hosts setup` with this cluster file"
+# These undo what an SSH config may set for interactive logins.
+PLAIN_SESSION = ("ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
+PLAIN_SESSION_IF_KNOWN = (
+    "RemoteCommand=none",  # Since OpenSSH 7.6; the others since 8.7.
+    "SessionType=default",
+    "StdinNull=no",
+    "ForkAfterAuthentication=no",
+)
 
 # By a phrase of what ssh, the shell or Python printed.
 MENDS = {
@@ -53,10 +64,23 @@ def shell_command(cluster: ClusterProto, host: HostProto, script: str) -> list[s
         # So that ssh itself ends if both the launcher and the link do.
         f"ServerAliveInterval={math.ceil(seconds / 3)}",
         "ServerAliveCountMax=3",
+        "ControlMaster=no",  # Use a shared connection if there is one, but never own it.
+        "LogLevel=ERROR",  # A refusal is recognised by its message.
+        *PLAIN_SESSION,
+        *filter(_ssh_knows, PLAIN_SESSION_IF_KNOWN),
     )
     config = ["-F", cluster.ssh_config] if cluster.ssh_config else []
     flags = [f"-o{option}" for option in options]
     return ["ssh", "-T", *config, *flags, "--", host.name, f"exec {shlex.join(shell)}"]
+
+
+@cache
+def _ssh_knows(option: str) -> bool:
+    """ssh refuses unknown options, and passing IgnoreUnknown would hide the user's own list."""
+    try:
+        return not subprocess.run(["ssh", f"-o{option}", "-V"], capture_output=True).returncode
+    except FileNotFoundError:
+        raise InputError("ssh is not on the PATH. Install it.") from None
 
 
 def agent_command(cluster: ClusterProto, host: HostProto) -> list[str]:

@@ -64,6 +64,34 @@ def test_the_launchers_machine_and_a_jump_host_take_part(remote, testbed, data, 
     assert_close(remote.train(smooth_job(data), *hosts, *ports).params, alone.params)
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "RemoteCommand tmux attach\nRequestTTY force",
+        "SessionType none",
+        "StdinNull yes",
+        "ForkAfterAuthentication yes",
+        "Host h3 behind-jump\nPermitLocalCommand yes\nLocalCommand cat",
+        "ExitOnForwardFailure yes\nRemoteForward 10.77.0.1:22 localhost:22\n"
+        "LocalForward 10.77.0.99:7000 localhost:22",
+        "IgnoreUnknown UseKeychain\nUseKeychain yes",
+    ],
+)
+def test_settings_for_interactive_logins_are_undone(remote, testbed, lines):
+    (config := remote.folder / "config").write_text(f"{lines}\n{testbed.ssh_config.read_text()}")
+    hosts = 'host { name: "h3" } host { name: "behind-jump" }'
+    (remote.folder / "cluster.conf").write_text(f'{hosts} ssh_config: "{config}"')
+    assert "to behind-jump" in remote.dtrain("hosts", "check", "cluster.conf").stdout
+
+
+def test_a_quiet_ssh_still_says_why_it_fails(remote, testbed):
+    config = remote.folder / "config"
+    config.write_text(f"LogLevel QUIET\n{testbed.ssh_config.read_text()}")
+    cluster_conf = f'host {{ name: "10.77.0.99" }} ssh_config: "{config}"'
+    (remote.folder / "cluster.conf").write_text(cluster_conf)
+    assert "runs sshd" in remote.dtrain("hosts", "check", "cluster.conf", code=2).stderr
+
+
 LAUNCH_FROM_PYTHON = """
 import sys, numpy as np, dtrain
 from dtrain import nn
