@@ -157,6 +157,31 @@ def test_a_missing_device_is_explained(monkeypatch, is_built, count, cause):
         open_device(2)
 
 
+@pytest.mark.parametrize(("name", "capability"), [("Tesla P100", (6, 0)), ("B200", (10, 0))])
+def test_a_gpu_that_pytorch_has_no_code_for_is_refused(monkeypatch, name, capability):
+    """The driver's answer is simulated: such a GPU can be selected, but runs no kernel."""
+    import torch
+
+    from dtrain.kernels.torch.device import open_device
+
+    def launch(*arguments, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    monkeypatch.setattr(torch, "ones", launch)
+    for function, answer in {
+        "is_available": True,
+        "device_count": 1,
+        "set_device": None,
+        "get_device_name": name,
+        "get_device_capability": capability,
+        "get_arch_list": ["sm_75", "sm_90"],
+    }.items():
+        monkeypatch.setattr(torch.cuda, function, lambda *_, answer=answer: answer)
+    with pytest.raises(InputError, match=rf"{name} \(sm_{capability[0]}0\), only for sm_75, sm_90"):
+        open_device(0)
+
+
 def test_strict_tensors_catch_missed_transfers():
     import torch
 

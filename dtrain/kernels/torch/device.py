@@ -10,6 +10,8 @@ from dtrain.errors import InputError, RunError
 
 # PyTorch's allocator and CUDA say the first; cuBLAS and cuDNN say the others.
 _EXHAUSTED = ("out of memory", "ALLOC_FAILED", "ALLOCATION_FAILED")
+# What CUDA says of a GPU that is too old or too new for the compiled kernels.
+_NO_CODE = ("no kernel image", "invalid device function")
 
 
 def configure(threads: int, cudnn_search: bool) -> None:
@@ -26,11 +28,9 @@ def configure(threads: int, cudnn_search: bool) -> None:
 def open_device(gpu: int | None) -> torch.device:
     if gpu is None:
         return torch.device("cpu")
-    if lack := _lack(gpu):
+    if lack := _lack(gpu) or _mismatch(gpu):
         raise InputError(f"it is to use GPU {gpu}, but {lack}, or add --set gpu= to use the CPU.")
-    device = torch.device("cuda", gpu)
-    explaining_memory(torch.cuda.set_device, device)(device)
-    return device
+    return torch.device("cuda", gpu)
 
 
 def _lack(gpu: int) -> str:
@@ -40,6 +40,24 @@ def _lack(gpu: int) -> str:
         return "its host shows no GPU. Check the driver and CUDA_VISIBLE_DEVICES"
     if gpu >= (count := torch.cuda.device_count()):
         return f"its host has {count}, numbered from 0. Name one of those"
+    return ""
+
+
+def _mismatch(gpu: int) -> str:
+    """Selects the GPU and runs a kernel: only the driver knows if this build has code for it."""
+    device = torch.device("cuda", gpu)
+    try:
+        explaining_memory(torch.cuda.set_device, device)(device)
+        explaining_memory(lambda: torch.ones(1, device=device).item(), device)()
+    except RuntimeError as error:
+        if not any(words in str(error) for words in _NO_CODE):
+            raise
+        major, minor = torch.cuda.get_device_capability(gpu)
+        return (
+            f"its host's PyTorch {torch.__version__} has no code for that "
+            f"{torch.cuda.get_device_name(gpu)} (sm_{major}{minor}), only for "
+            f"{', '.join(torch.cuda.get_arch_list())}. Install a build that supports it"
+        )
     return ""
 
 
