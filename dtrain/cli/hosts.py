@@ -21,17 +21,30 @@ def hosts() -> None:
 
 @hosts.command()
 @takes_cluster
-def setup(cluster: Path) -> None:
+@click.option(
+    "--extra",
+    "extras",
+    multiple=True,
+    metavar="NAME",
+    help="Also install this extra of dtrain, such as gpu. Repeatable.",
+)
+@click.option(
+    "--requirements",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Also install what this pip requirements file names. Repeatable.",
+)
+def setup(cluster: Path, extras: tuple[str, ...], requirements: tuple[Path, ...]) -> None:
     """Install this very dtrain on each host. A host needs only Python and sshd.
 
     \b
     Example:
-      dtrain hosts setup cluster.conf
+      dtrain hosts setup cluster.conf --extra gpu --requirements requirements.txt
     """
     from dtrain.cluster.install import install_everywhere
     from dtrain.config.load import load_cluster
 
-    install_everywhere(load_cluster(cluster), click.echo)
+    install_everywhere(load_cluster(cluster), click.echo, extras, requirements)
 
 
 @hosts.command()
