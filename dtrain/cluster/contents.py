@@ -57,8 +57,9 @@ def digest_of(root: Path, on_progress: Callable[[], None]) -> str:
         stamp.update(ascii(facts).encode())
         on_progress()
     memo = cache_folder() / "digests" / stamp.hexdigest()
-    with contextlib.suppress(OSError):
-        if len(remembered := memo.read_text()) == len(memo.name):
+    with contextlib.suppress(OSError, ValueError):
+        remembered, repeated = memo.read_text().split()  # It is there twice, so that damage shows.
+        if remembered == repeated:
             return remembered
     content = hashlib.sha256()
     for block in blocks_of(root):
@@ -67,7 +68,7 @@ def digest_of(root: Path, on_progress: Callable[[], None]) -> str:
         on_progress()
     with contextlib.suppress(OSError):
         memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(content.hexdigest())
+        memo.write_text(f"{content.hexdigest()}\n" * 2)
     return content.hexdigest()
 
 

@@ -25,14 +25,18 @@ class Depot:
 
     def find(self, offer: Offer) -> str:
         """Where the host has this content: where the launcher has it, or in an earlier copy."""
-        for path in (Path(offer.path), self._place(offer)):
+        copy = self._place(offer)
+        had_copy = copy.parent.exists()  # One that appears meanwhile is another host's, and whole.
+        for path in (Path(offer.path), copy):
             with contextlib.suppress(OSError):
                 if path.exists() and digest_of(path, self.on_progress) == offer.digest:
                     return str(path)
-        shutil.rmtree(self._place(offer).parent, ignore_errors=True)  # It was tampered with.
+        if had_copy:
+            shutil.rmtree(copy.parent, ignore_errors=True)  # It was tampered with.
         for draft in self.root.glob(".partial-*"):
-            if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
-                shutil.rmtree(draft, ignore_errors=True)
+            with contextlib.suppress(OSError):  # Its host may have just finished it.
+                if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                    shutil.rmtree(draft, ignore_errors=True)
         return ""
 
     def write(self, piece: Piece, data: bytes) -> None:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from dtrain.data.cache import Entry
 from dtrain.data.reading import with_channels
 from dtrain.data.survey import Batch, Survey
 from dtrain.errors import InputError
@@ -24,6 +25,7 @@ class FileArray:
         self.dtype, self.shape, self._offset = np.dtype(dtype), shape, offset
         self._name, self._descriptor = Path(file.name), os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
+        self._written = file.status.st_mtime_ns if isinstance(file, Entry) else None
         self._row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         self.end = offset + shape[0] * self._row_bytes
 
@@ -41,6 +43,11 @@ class FileArray:
             into = content[start * size : stop * size]
             if os.preadv(self._descriptor, [into], self._offset + first * size) != len(into):
                 raise InputError(f"{self._name} was cut short while it was read. Restore it.")
+        if self._written and os.fstat(self._descriptor).st_mtime_ns != self._written:
+            raise InputError(
+                f"{self._name}, a cache of decoded data, was changed while it was read. Run the "
+                "command again, with --resume if it is a launch: the cache is then repaired."
+            )
         return rows
 
 

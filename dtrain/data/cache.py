@@ -1,6 +1,8 @@
 """What is slow to get from a file, kept on disk: made once per host, however many processes ask.
 
-An entry is the content, a JSON footer, and the footer's length in 8 bytes.
+An entry is the content, a JSON footer, the footer's length in 8 bytes, and a CRC-32 of all that.
+Hosts may share the folder. An entry is named after its source's path and stamp, so hosts that see
+the same file share one entry, and those that see other files at that path have one each.
 """
 
 import fcntl
@@ -8,6 +10,7 @@ import hashlib
 import io
 import json
 import os
+import socket
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -20,6 +23,18 @@ from dtrain.errors import InputError
 from dtrain.version import VERSION
 
 KEPT_SECONDS = 30 * 24 * 3600
+# An entry above this size is checked by one of the processes that start together, not by each.
+ALWAYS_CHECKED_BYTES = 64 << 20
+CHECK_VALID_SECONDS = 600
+_BLOCK_BYTES, _CRC_BYTES = 1 << 20, 4
+
+
+class Entry(io.BufferedReader):
+    """An open entry. Nothing of dtrain's writes to one, so any later change is damage."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self.status = os.fstat(self.fileno())
 
 
 def stamp_of(path: Path) -> str:
@@ -34,63 +49,126 @@ def cached(
     source: Path, variant: object, stamp: str, write: Callable[[BinaryIO], Any]
 ) -> Iterator[tuple[BinaryIO, Any]]:
     """The file that `write` fills from `source`, and what it returns, which JSON must hold."""
-    wanted = {"source": str(source.resolve()), "stamp": f"{VERSION} {stamp}"}
-    name = hashlib.sha256(ascii((wanted["source"], variant)).encode()).hexdigest()[:32]
-    path = cache_folder() / "data" / f"{name}.bin"
+    key = _hash(str(source.resolve()), variant)
+    path = cache_folder() / "data" / f"{key}-{_hash(VERSION, stamp)}.bin"
     with _writing_to(path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.with_suffix(".lock").open("w") as lock:
+        with path.with_suffix(".lock").open("a+b", buffering=0) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # released by the system if its holder is killed
-            if not wanted.items() <= (footer := _footer(path)).items():
-                _prune(path.parent)
-                footer = _fill(path, wanted, write)
-            file = path.open("rb")
+            os.utime(lock.fileno())
+            if not (file := _open_if_intact(path, lock)):
+                _prune(path.parent, key)
+                _fill(path, {"source": str(source.resolve()), "host": _host()}, write)
+                _record_check(file := Entry(path), lock)
     with file:
-        yield file, footer["about"]
+        about = _footer(file)["about"]
+        file.seek(0)
+        yield file, about
 
 
-def _fill(path: Path, wanted: dict[str, str], write: Callable[[BinaryIO], Any]) -> dict[str, Any]:
-    part = path.with_suffix(".part")
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def _host() -> str:
+    """The same for processes that see the same files: containers may share a host's name."""
+    mounts = Path("/proc/self/ns/mnt")
+    return _hash(socket.gethostname(), mounts.exists() and mounts.stat().st_ino)
+
+
+def _fill(path: Path, origin: dict[str, str], write: Callable[[BinaryIO], Any]) -> None:
+    part = path.with_suffix(f".{_host()}.part")  # Some NFS mounts lock only within a host.
     path.unlink(missing_ok=True)
     try:
         with part.open("w+b") as file:
-            about = write(file)
-            footer = json.dumps({**wanted, "about": about}).encode()
+            footer = json.dumps({**origin, "about": write(file)}).encode()
             file.write(footer + len(footer).to_bytes(8, "little"))
+            file.write(_checksum(file, file.tell()))
             file.flush()
             os.fsync(file)
         part.rename(path)
     except BaseException:
         part.unlink(missing_ok=True)
         raise
-    return dict(json.loads(footer))
 
 
-def _footer(path: Path) -> dict[str, Any]:
-    """Empty if the entry is missing or damaged."""
+def _checksum(file: BinaryIO, size: int) -> bytes:
+    """Of the first `size` bytes. It leaves the file's position after them."""
+    file.seek(crc := 0)
+    for start in range(0, size, _BLOCK_BYTES):
+        crc = zlib.crc32(file.read(min(_BLOCK_BYTES, size - start)), crc)
+    return crc.to_bytes(_CRC_BYTES, "little")
+
+
+def _open_if_intact(path: Path, lock: BinaryIO) -> Entry | None:
     try:
-        with path.open("rb") as file:
-            file.seek(-8, os.SEEK_END)
-            size = int.from_bytes(file.read(8), "little")
-            file.seek(-8 - size, os.SEEK_END)
-            return dict(json.loads(file.read(size)))
-    except (OSError, ValueError, OverflowError):
+        file = Entry(path)
+    except FileNotFoundError:
+        return None
+    size = file.status.st_size
+    with suppress(OSError):  # A bad sector is damage too.
+        if size > ALWAYS_CHECKED_BYTES and _was_just_checked(file, lock) and _footer(file):
+            return file
+        if _checksum(file, size - _CRC_BYTES) == file.read() and _footer(file):
+            _record_check(file, lock)
+            return file
+    file.close()
+    return None
+
+
+def _record_check(file: Entry, lock: BinaryIO) -> None:
+    lock.truncate(0)
+    lock.write(json.dumps([file.status.st_ctime_ns, time.time()]).encode())
+
+
+def _was_just_checked(file: Entry, lock: BinaryIO) -> bool:
+    lock.seek(0)
+    with suppress(ValueError, TypeError):
+        changed, checked = json.loads(lock.read())
+        is_recent = abs(time.time() - checked) < CHECK_VALID_SECONDS
+        return bool(is_recent and changed == file.status.st_ctime_ns)
+    return False
+
+
+def _footer(file: BinaryIO) -> dict[str, Any]:
+    """Empty if it is damaged."""
+    try:
+        end = file.seek(-8 - _CRC_BYTES, os.SEEK_END)
+        size = int.from_bytes(file.read(8), "little")
+        file.seek(end - size)
+        return dict(json.loads(file.read(size)))
+    except (OSError, ValueError, TypeError, OverflowError):
         return {}
 
 
-def _prune(folder: Path) -> None:
-    """Remove the entries whose source is gone, or that nobody has asked for in a long time."""
+def _prune(folder: Path, key: str) -> None:
+    """Remove the entries that are out of date, or that nobody has asked for in a long time."""
+    parts: dict[str, list[Path]] = {}
+    for part in folder.glob("*.part"):
+        parts.setdefault(part.name.partition(".")[0], []).append(part)
     for path in folder.glob("*.lock"):
         entry = path.with_suffix(".bin")
         with suppress(OSError), path.open("r+") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             idle = time.time() - path.stat().st_mtime
-            source = _footer(entry).get("source")
-            if idle > KEPT_SECONDS or not (source and Path(source).exists()):
+            if idle > KEPT_SECONDS or (entry.exists() and _is_outdated(entry, key)):
                 entry.unlink(missing_ok=True)
-                path.with_suffix(".part").unlink(missing_ok=True)
-                if idle > 60:  # Otherwise its opener may be about to lock it.
-                    path.unlink()
+            own_parts = parts.get(path.stem, [])
+            for part in own_parts:
+                if idle > KEPT_SECONDS or _host() in part.name:
+                    part.unlink()
+            # A recent lock's opener may be about to lock it.
+            if idle > 60 and not any(map(Path.exists, (entry, *own_parts))):
+                path.unlink()
+
+
+def _is_outdated(entry: Path, key: str) -> bool:
+    """Only the host that made an entry can tell that its source is gone, or has changed."""
+    with entry.open("rb") as file:
+        footer = _footer(file)
+    if footer.get("host") != _host():
+        return False
+    return entry.name.startswith(key) or not Path(footer.get("source", "")).exists()
 
 
 @contextmanager

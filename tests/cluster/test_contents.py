@@ -25,3 +25,13 @@ def test_a_huge_empty_map_costs_nothing(tmp_path):
         file.truncate(1 << 40)
     (tmp_path / "lock.mdb").write_bytes(b"readers")
     assert [block[:3] for block in blocks_of(tmp_path)] == [("data.mdb", 0, 1 << 40)]
+
+
+def test_a_damaged_memo_is_not_believed(tmp_path, monkeypatch):
+    monkeypatch.setenv("DTRAIN_CACHE_DIR", str(tmp_path / "cache"))
+    (data := tmp_path / "data").write_bytes(b"records")
+    digest = digest_of(data, int)
+    (memo,) = tmp_path.glob("cache/digests/*")
+    for damage in b"g", b"\xff":
+        memo.write_bytes(damage + memo.read_bytes()[1:])
+        assert digest_of(data, int) == digest
