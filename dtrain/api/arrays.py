@@ -74,7 +74,7 @@ def _labels(given: ArrayLike, records: int) -> tuple[Array, tuple[str, ...]]:
     return numbered(labels.ravel().tolist())
 
 
-def _are_numbers(array: Array) -> bool:
+def are_numbers(array: Array) -> bool:
     return all(isinstance(value, Real | np.bool_) for value in array.flat)
 
 
@@ -84,6 +84,6 @@ def _array(given: ArrayLike, what: str) -> Array:
         array = np.asarray(given)
         if isinstance(given, np.ma.MaskedArray) and given.mask.any():
             return np.where(given.mask, np.nan, array)
-        return np.array(array.tolist()) if array.dtype == object and _are_numbers(array) else array
+        return np.array(array.tolist()) if array.dtype == object and are_numbers(array) else array
     except (TypeError, ValueError) as error:
         raise InputError(f"{what} do not form one array: {error}") from None

@@ -3,8 +3,11 @@
 import copy
 import math
 import os
+import sys
 from collections.abc import Sequence
+from functools import partial
 
+from dtrain.data.reading import Reading
 from dtrain.data.store import open_like
 from dtrain.data.survey import Store
 from dtrain.errors import InputError
@@ -21,7 +24,7 @@ def reads_stores(layer: Input) -> StoreInput:
     return layer
 
 
-def open_input(layers: Sequence[Input], path: str) -> dict[str, Store]:
+def open_input(layers: Sequence[Input], path: str, needs_labels: bool) -> dict[str, Store]:
     """The records for a net's one input, by that layer's name."""
     if len(layers) > 1:
         raise InputError(
@@ -29,7 +32,8 @@ def open_input(layers: Sequence[Input], path: str) -> dict[str, Store]:
             "them from Python, with dtrain.load."
         )
     layer = reads_stores(layers[0])
-    return {layer.name: open_like(path, layer.survey._replace(shape=layer.record_shape))}
+    reading = Reading(needs_labels=needs_labels, notify=partial(print, file=sys.stderr))
+    return {layer.name: open_like(path, layer.survey._replace(shape=layer.record_shape), reading)}
 
 
 def own_store(layer: Input) -> Store | None:

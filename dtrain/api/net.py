@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
 from dtrain.api.confs import JobLike, composed, job_of
 from dtrain.api.engine import Engine, require_stores
+from dtrain.api.frames import as_trained
 from dtrain.api.fresh import fresh_engine
 from dtrain.api.heads import find_node, inference_graph, inputs_behind, label_sources, tensor_of
 from dtrain.api.id_arrays import IdArrayStore
@@ -152,7 +153,9 @@ class Net:
         Behind a kSoftmaxLoss the answers are probabilities.
         """
         head = self._engine.head(name := self._name(layer))
-        engine, stores = self._stores(inputs_behind(head.graph, head.tensor.node), records, None)
+        engine, stores = self._stores(
+            inputs_behind(head.graph, head.tensor.node), records, None, needs_labels=False
+        )
         return np.concatenate(list(engine.predictions(stores, name)))
 
     @_in_turn
@@ -175,7 +178,11 @@ class Net:
         return self._made.names[layer]
 
     def _stores(
-        self, inputs: Sequence[Input], records: Records | None, labels: Arrays | None
+        self,
+        inputs: Sequence[Input],
+        records: Records | None,
+        labels: Arrays | None,
+        needs_labels: bool = True,
     ) -> tuple[Engine, dict[str, Store]]:
         """A store for each input that is given, and the engine that suits their shapes."""
         layers = {layer.name: layer for layer in inputs}
@@ -189,12 +196,14 @@ class Net:
         for name, values in given.items():
             layer = reads_stores(layers[name])
             if isinstance(values, str | os.PathLike):
-                stores |= open_input([layer], os.fspath(values))
+                stores |= open_input([layer], os.fspath(values), needs_labels)
                 continue
+            trained = layer.survey._replace(columns=layer.columns)
+            values, own_labels = as_trained(values, labels_of.get(name), trained, needs_labels)
             if layer.survey.id_columns:
-                stores[name] = IdArrayStore(values, labels_of.get(name), layer.survey)
+                stores[name] = IdArrayStore(values, own_labels, layer.survey)
                 continue
-            stores[name] = store = array_store(values, labels_of.get(name))
+            stores[name] = store = array_store(values, own_labels)
             if store.survey.class_names and not layer.class_names:
                 raise InputError(
                     f'the labels are names, but layer "{name}" knows none. Give numbers, or list '

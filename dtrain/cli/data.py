@@ -1,5 +1,6 @@
 """Commands that make stores and look into them."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def prepare(name: str, folder: Path, source: Path | None) -> None:
     from dtrain.data import prepare
 
     prepare.prepare(name, folder, source, notify)
-    click.echo(f"{folder / 'train'}\n{folder / 'test'}")
+    click.echo(os.fsencode(f"{folder / 'train'}\n{folder / 'test'}"))
 
 
 @data.command()
@@ -75,7 +76,7 @@ def convert(path: str, folder: Path, to: str, validation: float, **options: Any)
         converted(stores, folder, to, validation, progress) as tallies,
     ):
         names = [*tallies, MEAN_FILE, STD_FILE]
-    click.echo("\n".join(str(folder / name) for name in names))
+    click.echo(b"\n".join(bytes(folder / name) for name in names))
 
 
 @data.command()

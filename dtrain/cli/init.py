@@ -1,5 +1,6 @@
 """The command that writes starter files."""
 
+import os
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -62,7 +63,8 @@ def init(folder: Path, path: str | None, task: str | None, **options: Any) -> No
     with staged(folder, list(texts)) as scratch:
         for name, text in texts.items():
             (scratch / name).write_text(text, "utf-8")
-    click.echo(f"Ready: cd {shlex.quote(str(folder))} && dtrain launch cluster.conf job.conf")
+    ready = f"Ready: cd {shlex.quote(str(folder))} && dtrain launch cluster.conf job.conf"
+    click.echo(os.fsencode(ready))  # The folder's name may not be UTF-8.
 
 
 def _start_from(
@@ -81,6 +83,11 @@ def _start_from(
         )
     if (shape := shape or net_shape(first)) != first.survey.shape:
         notify(f"Records take the shape {','.join(map(str, shape))}. Choose another with --shape.")
+    for name, store in stores.items():
+        if not store.survey.label_count:
+            notify(
+                f"Leaving out the split {name}: its {store.survey.records:,} records lack labels."
+            )
     stores = {name: reshaped(s, shape) for name, s in stores.items() if s.survey.label_count}
     held_out = min(HELD_OUT, 10_000 / first.survey.records) if len(stores) == 1 else 0
     with (

@@ -56,7 +56,8 @@ def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
         if source is None and graph.phase != "test":
             data = "training" if graph.phase == "train" else "validation"
             click.echo(f"The job has no test, so this is the score on its {data} data.", err=True)
-        result = engine.evaluate({} if source is None else open_input(graph.inputs, source))
+        stores = {} if source is None else open_input(graph.inputs, source, needs_labels=True)
+        result = engine.evaluate(stores)
     shown = {name: figure for name, figure in result.items() if figure is not None}
     text = f"{scores(shown)}  on {counted(result['samples'], 'sample')}"
     click.echo(json.dumps(result) if as_json else text)
@@ -92,15 +93,16 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
     stdout = sys.stdout
     with _loaded(workspace) as engine:
         head = engine.head(layer)
-        stores = open_input(inputs_behind(head.graph, head.tensor.node), source)
+        stores = open_input(inputs_behind(head.graph, head.tensor.node), source, needs_labels=False)
         (store,), column = stores.values(), "score" if head.is_answer else "feature"
         batches = engine.predictions(stores, layer)
-        lines = csv_lines(batches, column, head.classes, file_names(store))
+        texts = csv_lines(batches, column, head.classes, file_names(store))
+        lines = (text.encode(errors="surrogateescape") for text in texts)  # As the files are named.
         if not output:
-            stdout.writelines(lines)
+            stdout.buffer.writelines(lines)
             return
         with replacing(output) as draft, draft.open("wb") as file:
-            file.writelines(line.encode(errors="surrogateescape") for line in lines)
+            file.writelines(lines)
     click.echo(f"Wrote {store.survey.records:,} rows to {output}.", err=True)
 
 

@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save
 
 from dtrain.cluster.workspace import DESCRIPTION, Workspace
 from dtrain.config.files import with_paths
-from dtrain.config.paths import missing_path
+from dtrain.config.paths import as_utf8, missing_path
 from dtrain.config.syntax import parse_into
 from dtrain.data.replacing import replacing
 from dtrain.data.survey import Survey
@@ -81,7 +81,7 @@ def read_description(workspace: Workspace) -> Description:
         job = JobProto()
         parse_into(job, workspace.job.read_text("utf-8"), str(workspace.job))
         job = with_paths(job, partial(_located, root, Path(found["launched_in"])))
-        job.user_code[:] = [str(root / CODE / Path(name).name) for name in found["user_code"]]
+        job.user_code[:] = [as_utf8(root / CODE / Path(name).name) for name in found["user_code"]]
         statistics = load_file(root / STATISTICS)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{root} is damaged: {error}. Copy the whole workspace again.") from None
@@ -94,7 +94,7 @@ def _located(root: Path, launched_in: Path, path: str) -> str:
     if not path:
         return path
     inside = [root / ARRAYS / Path(path).name] if Path(path).parent.name == ARRAYS else []
-    return next(filter(os.path.exists, map(str, (*inside, launched_in / path))), path)
+    return next(map(as_utf8, filter(os.path.exists, (*inside, launched_in / path))), path)
 
 
 def _rebuild(job: JobProto, surveys: list[tuple[str, Survey]], statistics: dict[str, Any]) -> Model:

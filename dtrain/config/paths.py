@@ -2,6 +2,8 @@
 
 import difflib
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 
@@ -28,3 +30,19 @@ def _nearest(path: Path) -> Path | None:
             return None
         found /= close[0]
     return found if found != path else None
+
+
+def as_utf8(path: Path) -> str:
+    """A name for a file in an existing folder that a conf's field can hold: those are UTF-8.
+
+    Where the folder's own name is not, this one is valid for as long as this process lives.
+    """
+    with suppress(UnicodeError):
+        return str(path).encode().decode()
+    descriptor = _held_open(path.parent, path.parent.stat().st_ino)
+    return f"/proc/{os.getpid()}/fd/{descriptor}/{path.name}"
+
+
+@cache
+def _held_open(folder: Path, inode: int) -> int:
+    return os.open(folder, os.O_PATH)

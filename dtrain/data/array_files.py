@@ -19,6 +19,8 @@ from dtrain.errors import InputError
 
 _VALUE_WORD = re.compile(r"(?<![a-z])(x|images?|imgs|data|features|inputs)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("y", "Y", "labels", "label", "targets", "target")
+# The arrays of a .npz file that keep the names of a data frame's columns, by field of Survey.
+NAME_ARRAYS = {"columns": "dtrain_columns", "label_columns": "dtrain_label_columns"}
 
 
 def label_names(name: str) -> list[str]:
@@ -64,7 +66,13 @@ def open_numpy(path: Path, reading: Reading) -> Store:
         )
     name, label_name = pairs[reading.split]
     found = npz_array(path, label_name) if label_name else None
-    return _store(npz_array(path, name), found, path, f'its array "{label_name}"', reading)
+    store = _store(npz_array(path, name), found, path, f'its array "{label_name}"', reading)
+    for field, array in NAME_ARRAYS.items():
+        if array in npz_names(path):
+            titles = npz_array(path, array)
+            named: dict[str, Any] = {field: tuple(map(str, titles[np.arange(len(titles))]))}
+            store.survey = store.survey._replace(**named)
+    return store
 
 
 def npz_pairs(path: Path) -> dict[str, tuple[str, str | None]]:

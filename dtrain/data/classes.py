@@ -24,10 +24,15 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 def numbered(texts: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """Each text's class, and the names of the classes."""
     # macOS spells an accent in a folder's name with two characters, where others use one.
-    texts = [unicodedata.normalize("NFC", text) for text in texts]
-    names = in_order(set(texts))
+    spelled = {text: unicodedata.normalize("NFC", valid_text(text)) for text in set(texts)}
+    names = in_order(set(spelled.values()))
     numbers = {name: number for number, name in enumerate(names)}
-    return np.array([numbers[text] for text in texts], np.int64), names
+    return np.array([numbers[spelled[text]] for text in texts], np.int64), names
+
+
+def valid_text(name: str) -> str:
+    r"""A file's name with each byte that is not UTF-8 spelled out, as in caf\xe9."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) & 0xFF:x}", name)
 
 
 def lookalikes(names: Iterable[str]) -> tuple[str, str] | None:

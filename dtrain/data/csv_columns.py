@@ -58,16 +58,16 @@ def choose_columns(table: Table, reading: Reading) -> Columns:
 
 def column_order(found: Sequence[str], trained: Sequence[str]) -> list[int] | None:
     """Where each of the trained columns lies among those found; None if nothing is to move."""
-    if not found or not trained or list(map(_plain, found)) == list(map(_plain, trained)):
+    if not found or not trained or list(map(plain_name, found)) == list(map(plain_name, trained)):
         return None
     places: dict[str, list[int]] = {}
     for column, name in enumerate(found):
-        places.setdefault(_plain(name), []).append(column)
+        places.setdefault(plain_name(name), []).append(column)
     order = []
     for name in trained:
-        if not places.get(_plain(name)):
+        if not places.get(plain_name(name)):
             raise InputError(f"its data lacks the training data's column {excerpt(name)}. Add it.")
-        order.append(places[_plain(name)].pop(0))
+        order.append(places[plain_name(name)].pop(0))
     if extra := [found[columns[0]] for columns in places.values() if columns]:
         raise InputError(
             f"its data has a column {excerpt(extra[0])}, which the training data lacks. "
@@ -118,10 +118,10 @@ def _counts_up(cells: Sequence[str]) -> bool:
 
 
 def _name(table: Table, column: int) -> str:
-    return _plain(table.header[column]) if table.header else ""
+    return plain_name(table.header[column]) if table.header else ""
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).lower().split())
 
 
@@ -143,7 +143,9 @@ def _margins(table: Table) -> list[int]:
 def _find(table: Table, used: Sequence[int], wanted: str) -> int:
     names = table.header or []
     found = [column for column, name in enumerate(names) if name == wanted]
-    found = found or [column for column, name in enumerate(names) if _plain(name) == _plain(wanted)]
+    found = found or [
+        column for column, name in enumerate(names) if plain_name(name) == plain_name(wanted)
+    ]
     if len(found) > 1:
         raise InputError(f"{len(found)} columns are named {excerpt(wanted)}. Rename all but one.")
     if found:
@@ -206,11 +208,11 @@ def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[in
         places.setdefault(_name(table, column), []).append(column)
 
     def by_name(names: Sequence[str]) -> list[int]:
-        found = [places[name].pop(0) for name in map(_plain, names) if places.get(name)]
+        found = [places[name].pop(0) for name in map(plain_name, names) if places.get(name)]
         return found if len(found) == len(names) else []
 
     if table.header and needed:
-        if missing := [name for name in needed if _plain(name) not in places]:
+        if missing := [name for name in needed if plain_name(name) not in places]:
             raise InputError(
                 f"it lacks the column {excerpt(missing[0])} that the net was trained on. Add or "
                 "rename it, or remove the header to have the columns taken in order."

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from dtrain.data import cifar, idx, kvfile
 from dtrain.data.array_files import label_names, npz_pairs
-from dtrain.data.image_list import split_line
-from dtrain.data.image_store import is_hidden, is_image
+from dtrain.data.image_files import files_in, holds_images, is_hidden, is_image, report_left_out
+from dtrain.data.image_list import listed_files, split_line
 from dtrain.data.lines import NUMBER, numbered_lines
 from dtrain.data.reading import Reading
-from dtrain.data.splits import SPLITS, split_named
+from dtrain.data.splits import SPLITS, other_words, split_named
 from dtrain.errors import InputError
 
 _LMDB_MAGIC = bytes.fromhex("dec0efbe")
@@ -26,6 +26,7 @@ _NOT_READ = {
         "is in a format that dtrain does not read. Save it as a CSV or a .npz file.",
     ),
 }
+_NOT_DATA = (*_NOT_READ, ".md", ".log", ".pdf", ".py", ".sh", ".ipynb", ".yaml", ".yml", ".conf")
 
 
 def backend_of(path: Path, reading: Reading) -> str:
@@ -76,8 +77,11 @@ def _lists_files(path: Path, reading: Reading) -> bool:
     return False
 
 
-def splits_of(path: Path) -> dict[str, Path]:
-    """Where each split of a whole data set lies. It is empty for a path that is one store."""
+def splits_of(path: Path, expected: bool = False) -> dict[str, Path]:
+    """Where each split of a whole data set lies. It is empty for a path that is one store.
+
+    If splits are `expected`, folders with their names are never taken for classes.
+    """
     if not path.is_dir():
         named = npz_pairs(path) if path.suffix == ".npz" else {}
         return {split: path for split in SPLITS if split in named}
@@ -91,12 +95,42 @@ def splits_of(path: Path) -> dict[str, Path]:
     for entry in entries:
         split = split_named(entry.name)
         is_data = entry.name.removesuffix(".gz") not in labels and not is_image(entry.name)
-        if split and is_data and entry.suffix not in _NOT_READ:
+        if split and is_data and entry.suffix not in _NOT_DATA:
             # A list or a table has the labels that a folder of the same name lacks.
             found[split] = entry if entry.is_file() or split not in found else found[split]
     folders = [entry for entry in entries if entry.is_dir()]
     if not found and len(folders) == 1:  # As an archive unpacks.
-        return splits_of(folders[0])
-    # "train" may also be the class of vehicles, beside "bus" and "car".
-    is_class = len(found) == 1 and len(folders) > 1 and next(iter(found.values())).is_dir()
-    return {} if is_class else {split: found[split] for split in SPLITS if split in found}
+        return splits_of(folders[0], expected)
+    found = {split: found[split] for split in SPLITS if split in found}
+    return {} if not expected and _are_classes(list(found.values()), folders) else found
+
+
+def _are_classes(named: list[Path], folders: list[Path]) -> bool:
+    """Whether folders named like splits are classes, as "train" is beside "bus" or "test tube"."""
+    if not named or not all(entry.is_dir() and holds_images(entry) for entry in named):
+        return False
+    others = sum(holds_images(folder) for folder in folders if folder not in named)
+    names_differ = len({other_words(folder.name) for folder in named}) > 1
+    with os.scandir(named[0]) as entries:
+        surplus = sum(-1 if entry.is_dir() else is_image(entry.name) for entry in entries)
+    if surplus > 0:  # It holds images, where a split would hold folders of them.
+        return bool(others) or names_differ
+    return others > 0 if len(named) == 1 else others > 1 and names_differ
+
+
+def report_outside_splits(path: Path, reading: Reading) -> None:
+    """Count the files of a data set of images that none of its splits reads."""
+    places = set(splits_of(path, expected=True).values()) - {path}
+    backends = {place: backend_of(place, reading) for place in places}
+    if not {"imagefolder", "imagelist"} & {*backends.values()}:
+        return
+    listed = {os.path.abspath(place) for place in places}  # noqa: PTH100
+    for place in places:
+        if backends[place] == "imagelist":
+            with suppress(InputError):  # A bad list is refused if it is opened.
+                listed.update(map(os.path.abspath, listed_files(place, reading)))
+    inside = tuple(os.path.join(name, "") for name in map(os.path.abspath, places))  # noqa: PTH118
+    files = {os.path.abspath(file): file for file, _ in files_in(path)}  # noqa: PTH100
+    outside = [files[name] for name in files if name not in listed and not name.startswith(inside)]
+    names = ", ".join(sorted(place.name for place in places))
+    report_left_out(path, {f"in none of the splits {names}": outside}, reading.notify)

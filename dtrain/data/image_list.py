@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from dtrain.config.fields import excerpt
 from dtrain.config.paths import missing_path
 from dtrain.data.classes import numbered, whole_or_float
-from dtrain.data.image_store import IMAGE_SUFFIXES, open_files
+from dtrain.data.image_files import IMAGE_SUFFIXES
+from dtrain.data.image_store import open_files
 from dtrain.data.lines import NUMBER, numbered_lines
 from dtrain.data.reading import Reading
 from dtrain.data.survey import Store
@@ -43,7 +44,7 @@ def split_line(line: str) -> tuple[str, str]:
 
 
 def open_image_list(path: Path, reading: Reading) -> Store:
-    entries = _entries(path)
+    entries = _entries(path, reading)
     files = _locate(path, entries, reading.image_folder)
     for entry, name in zip(entries, files, strict=True):
         if not os.path.isfile(name):  # noqa: PTH113 - it also takes a name that is too long
@@ -54,10 +55,19 @@ def open_image_list(path: Path, reading: Reading) -> Store:
 
 def image_folder_of(path: Path, reading: Reading) -> str:
     """The `image_folder` that holds all of the list's images, and as little else as may be."""
-    return _common_folder(_locate(path, _entries(path), reading.image_folder)) or "."
+    return _common_folder(listed_files(path, reading)) or "."
 
 
-def _entries(path: Path) -> list[_Entry]:
+def listed_files(path: Path, reading: Reading) -> list[str]:
+    return _locate(path, _entries(path, reading), reading.image_folder)
+
+
+def _entries(path: Path, reading: Reading) -> list[_Entry]:
+    def is_file(name: str) -> bool:
+        """What looks like a comment or a title may name a file after all."""
+        roots = [reading.image_folder] if reading.image_folder else [str(path.parent), ""]
+        return any(os.path.isfile(Path(root, name)) for root in roots)  # noqa: PTH113
+
     entries = []
     for number, line in numbered_lines(path):
         if len(line) > _MAX_LINE:
@@ -66,10 +76,12 @@ def _entries(path: Path) -> list[_Entry]:
                 "Write a path and a label on each line."
             )
         name, label = split_line(line)
-        if name and not name.startswith("#"):
+        if name and (not name.startswith("#") or is_file(name)):
             entries.append(_Entry(number, name, label))
     # A title or a header has no suffix, where the paths below it have one.
-    first = next((i for i, entry in enumerate(entries[:10]) if _has_suffix(entry.name)), 0)
+    first = next(
+        (i for i, e in enumerate(entries[:10]) if _has_suffix(e.name) or is_file(e.name)), 0
+    )
     if not entries:
         raise InputError(f"{path} lists no files. Write a path and a label on each line.")
     return (

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,53 +15,39 @@ from numpy.typing import NDArray
 from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached
 from dtrain.data.classes import in_order, numbered
+from dtrain.data.image_files import counted_files, files_in, is_image, report_left_out
 from dtrain.data.reading import Reading, check_shape, with_channels
 from dtrain.data.survey import Batch, Store, Survey, blocks
 from dtrain.errors import InputError, located
 from dtrain.machine import usable_cores
 
-# HEIC cannot be decoded, but a photo must be refused rather than passed over as a stray file.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".heic"),
-)
 GUESSED_SIDE = 64
 _LOOKED_AT = 64
 _WORTH_THREADS = 16 << 10  # The size of a file whose decoding outweighs Python's share.
-
-
-def is_image(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES)
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith((".", "__MACOSX", "@eaDir"))
 
 
 def open_image_folder(path: Path, reading: Reading) -> Store:
     """A folder for each class. One with images but no such folders, or one image, is unlabelled."""
     if not path.is_dir():
         return open_files(path, [str(path)], None, (), reading)
-    entries = [entry for entry in path.iterdir() if not is_hidden(entry.name)]
-    found = {entry.name: _images_in(entry) for entry in entries if entry.is_dir()}
-    if names := in_order(name for name, files in found.items() if files):
-        files = [file for name in names for file in found[name]]
-        return open_files(path, files, *numbered([n for n in names for _ in found[n]]), reading)
-    if not (files := _images_in(path)):
+    by_class: dict[str, list[str]] = defaultdict(list)
+    left_out: dict[str, list[str]] = defaultdict(list)
+    start = len(os.path.join(path, ""))  # noqa: PTH118
+    for file, reason in files_in(path):
+        folder, is_inside, _ = file[start:].partition("/")
+        (left_out[reason] if reason else by_class[folder if is_inside else ""]).append(file)
+    loose = by_class.pop("", [])
+    names = in_order(by_class)
+    files = [file for name in names for file in by_class[name]]
+    is_labelled = bool(names) and (reading.needs_labels or not loose)
+    if is_labelled:
+        left_out["in no class's folder"] = loose
+    report_left_out(path, left_out, reading.notify)
+    if is_labelled:
+        return open_files(path, files, *numbered([n for n in names for _ in by_class[n]]), reading)
+    if not files and not loose:
         raise InputError(f"{path} has no images. Put them in one folder for each class.")
-    return open_files(path, files, None, (), reading)
-
-
-def _images_in(folder: Path) -> list[str]:
-    def fail(error: OSError) -> None:
-        raise error
-
-    files = []
-    for parent, folders, names in os.walk(folder, onerror=fail):
-        folders[:] = in_order(name for name in folders if not is_hidden(name))
-        images = (name for name in names if is_image(name) and not is_hidden(name))
-        files += [f"{parent}/{name}" for name in in_order(images)]
-    return files
+    return open_files(path, files + loose, None, (), reading)
 
 
 def open_files(
@@ -71,21 +58,30 @@ def open_files(
     reading: Reading,
 ) -> Store:
     store = _FileStore(files, labels, class_names, reading)
-    if reading.once or store.holds_tensors:
+    if store.holds_tensors:
+        return store
+    if reading.once:
+        for text in store.read_headers():
+            reading.notify(f"{source}: {text}")
         return store
 
-    def decode(out: BinaryIO) -> None:
+    def decode(out: BinaryIO) -> tuple[str, list[str]]:
         reading.notify(f"Decoding the {len(files):,} images of {source}, once for this host.")
+        notices = store.read_headers()
         for indices in blocks(store.survey):
             out.write(store.read(indices)[0].data)
+        return store.dtype, notices
 
     stamp = hashlib.sha256()
     for name in files:
         status = os.stat(name)  # noqa: PTH116 - a Path for each file would double the time
-        stamp.update(ascii((name, status.st_size, status.st_mtime_ns, status.st_ino)).encode())
+        facts = name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        stamp.update(ascii(facts).encode())
     variant = store.survey.shape, bool(reading.shape), reading.bgr
-    with cached(source, variant, stamp.hexdigest(), decode) as (file, _):
-        pixels = FileArray(file, 0, np.uint8, (len(files), *store.survey.shape))
+    with cached(source, variant, stamp.hexdigest(), decode) as (file, (dtype, notices)):
+        pixels = FileArray(file, 0, dtype, (len(files), *store.survey.shape))
+    for text in notices:
+        reading.notify(f"{source}: {text}")
     decoded = ArrayStore(pixels, labels, store.describe)
     decoded.survey = store.survey
     return decoded
@@ -104,6 +100,7 @@ class _FileStore:
         size = Path(files[0]).stat().st_size
         self._threads = min(usable_cores(), 8) if size > _WORTH_THREADS else 1
         self.holds_tensors = not is_image(files[0])
+        self.dtype = "float32"  # Until `read_headers` finds that all values are bytes.
         self._resizes = len(reading.shape) > 1
         if self.holds_tensors and not reading.shape:
             raise InputError(
@@ -114,6 +111,28 @@ class _FileStore:
         shape = with_channels(reading.shape) if given else self._common_shape()
         check_shape(shape)
         self.survey = Survey(len(files), shape, int(labels is not None), class_names)
+
+    def read_headers(self) -> list[str]:
+        """Choose the type of the values, and give notices of files that are not read in full."""
+        from dtrain.data.images import image_header
+
+        floats, narrowed, animated, is_deep = [], [], [], False
+        for name in self._files:
+            with located(name):
+                header = image_header(name)
+            is_deep |= header.is_deep
+            floats += [name] * header.is_float
+            narrowed += [name] * header.loses_bits
+            animated += [name] * header.has_frames
+        self.dtype = "float32" if is_deep else "uint8"
+        notices = {
+            "reading only the first frame or page of {}.": animated,
+            "reading only the top 8 bits of {}: 16-bit colour or alpha. To keep all the bits, "
+            "save grey images or a .npy file.": narrowed,
+            "the float values of {} are read as they are, beside images whose values run from 0 "
+            "to 255.": floats if len(floats) < len(self._files) else [],
+        }
+        return [text.format(counted_files(files)) for text, files in notices.items() if files]
 
     def _common_shape(self) -> tuple[int, ...]:
         from dtrain.data.images import image_shape
@@ -136,8 +155,7 @@ class _FileStore:
         return self._files[index]
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
-        dtype = np.float32 if self.holds_tensors else np.uint8
-        values = np.empty((len(indices), *self.survey.shape), dtype)
+        values = np.empty((len(indices), *self.survey.shape), self.dtype)
         decode = self._tensor if self.holds_tensors else self._image
 
         def fill(row: int) -> None:

@@ -45,7 +45,7 @@ class _File:
         self.stamp, self._mapped = _stamp(data_file), threading.Lock()
         try:
             # Without a lock file, a read-only mount works and readers are unlimited.
-            self._env = lmdb.open(str(data_file), subdir=False, readonly=True, lock=False)
+            self._env = lmdb.open(bytes(data_file), subdir=False, readonly=True, lock=False)
         except lmdb.Error as error:
             raise self._unreadable(error) from None
         try:

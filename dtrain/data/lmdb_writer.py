@@ -43,7 +43,7 @@ def lmdb_writer(folder: Path) -> Iterator[AddRecord]:
             size = 0
 
     try:
-        with lmdb.open(str(folder), lock=False, sync=False) as env:
+        with lmdb.open(bytes(folder), lock=False, sync=False) as env:
             yield add
             _append(env, entries)
             env.sync(True)

@@ -31,6 +31,7 @@ class Reading:
 
     like: Survey | None = None  # The training data, whose columns a table must have.
     guess: bool = False  # Choose and `notify` where a job would be refused as unclear.
+    needs_labels: bool = field(default=True, repr=False)  # If not, no record is left out for one.
     once: bool = field(default=False, repr=False)  # Decoded images would not be read again.
     notify: Callable[[str], None] = field(default=lambda text: None, repr=False)
 

@@ -60,7 +60,7 @@ def decode_datum(value: bytes, reading: Reading) -> Record:
         from dtrain.data.images import decode_image
 
         pixels = decode_image(datum.data, reading.shape, reading.bgr)
-        return Record(pixels.shape, "uint8", pixels.tobytes(), label)
+        return Record(pixels.shape, pixels.dtype.name, pixels.tobytes(), label)
     if content := datum.data:
         dtype, count = "uint8", len(content)
     elif count := len(datum.float_data):

@@ -14,7 +14,7 @@ from dtrain.data.array_files import open_idx, open_numpy
 from dtrain.data.cifar import CifarStore
 from dtrain.data.classes import lookalikes
 from dtrain.data.csv_store import open_csv
-from dtrain.data.detect import backend_of, splits_of
+from dtrain.data.detect import backend_of, report_outside_splits, splits_of
 from dtrain.data.image_list import open_image_list
 from dtrain.data.image_store import open_image_folder
 from dtrain.data.kvfile import KvfileStore
@@ -45,6 +45,8 @@ def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
         backend, place = locate(backend, path, reading)
         if reading.has_ids and backend != "textfile":
             raise InputError(f"{path} is no CSV file, so it has no id columns. Name a CSV file.")
+        if place != Path(path) and not reading.like:
+            report_outside_splits(Path(path), reading)
         store = BACKENDS[backend](place, reading)
         if backend in ("lmdb", "kvfile"):
             store = _with_kept_survey(store, place / SURVEY_FILE)
@@ -65,7 +67,7 @@ def locate(backend: str, path: str, reading: Reading) -> tuple[str, Path]:
         raise InputError(missing_path(place))
     if not (place.is_file() or place.is_dir()):
         raise InputError(f"{path} is a pipe or a device. Save its data to a file.")
-    splits = splits_of(place)
+    splits = splits_of(place, expected=bool(reading.split))
     if reading.split in splits or (len(splits) == 1 and not reading.split):
         place = splits[reading.split or next(iter(splits))]
     elif splits:
@@ -91,6 +93,11 @@ def open_like(path: str, trained: Survey, reading: Reading = AS_IT_IS) -> Store:
     """Any data, labelled or not, as records like those that a net was trained on."""
     with reading_from(path):
         splits = splits_of(Path(path)) if path and not reading.split else {}
+        if splits:
+            report_outside_splits(Path(path), reading)
+    if len(splits) > 1:
+        *others, last = splits
+        reading.notify(f"{path}: reading the split {last}, and leaving out {' and '.join(others)}.")
     reading = replace(
         reading,
         shape=trained.shape,

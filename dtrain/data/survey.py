@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.data.classes import valid_text
+
 Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 
 BLOCK_VALUES = 1 << 20  # What is held at once while records stream by.
@@ -42,7 +44,8 @@ class Survey(NamedTuple):
         for name, value in fields.items():
             if isinstance(value, list):
                 fields[name] = tuple(value)
-        return cls(**fields)
+        survey = cls(**fields)
+        return survey._replace(class_names=tuple(map(valid_text, survey.class_names)))
 
 
 class Store(Protocol):

@@ -72,7 +72,7 @@ def test_a_folder_as_people_have_it():
     Path("f/a").mkdir(parents=True)
     Image.new("L", (2, 1), 50).save("f/a/1 grey.PNG")
     Image.new("RGBA", (2, 1), (200, 0, 0, 0)).save("f/a/2 clear.png")
-    Image.fromarray(np.full((1, 2), 0x8000, np.uint16)).save("f/a/3 deep.png")
+    Image.fromarray(np.full((1, 2), 0x8080, np.uint16)).save("f/a/3 deep.png")
     Image.new("RGB", (2, 1), (9, 8, 7)).quantize().save("f/a/4 palette.png")
     exif = Image.Exif()
     exif[0x0112] = 6  # To be turned clockwise, which puts the bottom on the left.
