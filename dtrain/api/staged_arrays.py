@@ -10,10 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
+from dtrain.api.frames import as_trained, column_names, label_names
 from dtrain.cluster.description import ARRAYS
 from dtrain.cluster.workspace import Workspace
+from dtrain.config.fields import excerpt
+from dtrain.data.array_files import NAME_ARRAYS
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.replacing import replacing
+from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
 from dtrain.net.model import evaluation_steps
 from dtrain.net.order import PHASES, layers_of
@@ -34,11 +38,13 @@ def staged_arrays(
         if arrays[phase] is not None and not job.HasField(f"{phase}_steps"):
             setattr(job, f"{phase}_steps", -1)
     stores, added = {}, []
+    trained: dict[str, Survey] = {}
     for phase in ("train", *evaluation_steps(job)):
         confs = layers_of(job.neuralnet.layer, phase).values()
         waiting = {conf.name: conf for conf in confs if _awaits_arrays(conf)}
         with located(_ARGUMENTS[phase]):
-            for name, store in _stores(arrays[phase], waiting).items():
+            for name, store in _stores(arrays[phase], waiting, trained).items():
+                trained.setdefault(name, store.survey)
                 stores[path := workspace.root / ARRAYS / f"{phase}-{_digest(store)}.npz"] = store
                 added.append(_reader(waiting[name], phase, path, store))
     kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _awaits_arrays(conf)]
@@ -62,7 +68,9 @@ def _awaits_arrays(conf: LayerProto) -> bool:
     return conf.type == kMemoryData and not conf.store_conf.path
 
 
-def _stores(data: Data | None, confs: Mapping[str, LayerProto]) -> dict[str, ArrayStore]:
+def _stores(
+    data: Data | None, confs: Mapping[str, LayerProto], trained: Mapping[str, Survey]
+) -> dict[str, ArrayStore]:
     if data is not None and not confs:
         raise InputError("the net has no kMemoryData layer to take arrays. Add one, or give none.")
     if isinstance(data, tuple) and len(data) != 2:
@@ -73,12 +81,30 @@ def _stores(data: Data | None, confs: Mapping[str, LayerProto]) -> dict[str, Arr
     for name, conf in confs.items():
         if name not in values:
             raise InputError(f'the kMemoryData "{name}" needs arrays. Give (records, labels).')
-        stores[name] = store = array_store(values[name], labels_of.get(name))
+        stores[name] = store = _named_store(values[name], labels_of.get(name), trained.get(name))
         if not store.survey.records:
             raise InputError("there are no records. Give at least one.")
         if shape := tuple(conf.store_conf.shape):
             record_shape(store, (1, *shape) if len(shape) == 2 else shape)
     return stores
+
+
+def _named_store(records: Any, labels: Any, trained: Survey | None) -> ArrayStore:
+    """It keeps the names of a frame's columns. Those of test data take the training order."""
+    if trained:
+        store = array_store(*as_trained(records, labels, trained, needs_labels=True))
+        columns = trained.columns if store.survey.shape == trained.shape else ()
+        label_columns = trained.label_columns
+    else:
+        store = array_store(records, labels)
+        columns, label_columns = column_names(records), label_names(labels)
+    if len(set(columns)) < len(columns):
+        twice = next(name for name in columns if columns.count(name) > 1)
+        raise InputError(f"several columns are named {excerpt(twice)}. Rename all but one.")
+    if len(label_columns) != store.survey.label_count:
+        label_columns = ()
+    store.survey = store.survey._replace(columns=columns, label_columns=label_columns)
+    return store
 
 
 def _reader(conf: LayerProto, phase: str, path: Path, store: ArrayStore) -> LayerProto:
@@ -105,5 +131,8 @@ def _write(path: Path, store: ArrayStore) -> None:
     arrays: dict[str, Any] = {"x": store.values}
     if store.survey.label_count:
         arrays["y"] = np.array(names)[np.asarray(labels)] if names else labels
+    for field, array in NAME_ARRAYS.items():
+        if column_titles := getattr(store.survey, field):
+            arrays[array] = np.array(column_titles)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)
