@@ -15,7 +15,7 @@ from dtrain.net.confusion import MOST_CLASSES, judges
 from dtrain.net.graph import Graph
 from dtrain.plan.picture import draw
 from dtrain.plan.plan import Plan
-from dtrain.plan.summary import summarise
+from dtrain.plan.summary import layer_summaries
 from dtrain.proto.control_pb2 import Tally
 
 FORMAT_VERSION = 1
@@ -87,7 +87,7 @@ class Recorder:
     def _describe(self, plan: Plan) -> None:
         self.kept["name"] = plan.job.name
         self.kept["plan"] = {
-            "layers": summarise(plan)["layers"],
+            "layers": layer_summaries(plan),
             "micro_batches": plan.job.micro_batches,
         }
         self.workspace.picture.unlink(missing_ok=True)

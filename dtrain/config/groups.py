@@ -16,11 +16,14 @@ def group_problems(cluster: ClusterProto) -> Iterator[Remark]:
         complaint = f"is {servers}, which does not divide nworker_groups, {workers}."
         yield "cluster.nserver_groups", f"{complaint} Each serves an equal share of those."
     for role, groups in (("worker", workers), ("server", servers)):
-        if groups > 1 and groups * getattr(cluster, f"n{role}s_per_group") > MOST_PROCESSES:
-            yield (
-                f"cluster.n{role}_groups",
-                f"makes more than {MOST_PROCESSES:,} {role}s. Lower it.",
-            )
+        size = getattr(cluster, f"n{role}s_per_group")
+        excess = f"more than {MOST_PROCESSES:,} {role}s, which is the limit."
+        if groups * size > MOST_PROCESSES:
+            field = f"n{role}s_per_group" if size > MOST_PROCESSES else f"n{role}_groups"
+            yield f"cluster.{field}", f"makes {excess} Lower it."
+        stated = (getattr(h, f"{role}s") for h in cluster.host if h.HasField(f"{role}s"))
+        if max(sum(stated), len(cluster.host)) > MOST_PROCESSES:
+            yield "cluster.host", f"asks for {excess} List fewer hosts, or fewer {role}s on them."
 
 
 def asynchrony_problems(job: JobProto) -> Iterator[Remark]:

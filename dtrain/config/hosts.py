@@ -1,6 +1,7 @@
 """Checks of a cluster's hosts and ports."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 
 from dtrain.config.fields import Remark
@@ -10,10 +11,10 @@ from dtrain.proto.cluster_pb2 import ClusterProto
 def host_problems(cluster: ClusterProto) -> Iterator[Remark]:
     """The path of each field that is wrong, and what is wrong with it."""
     names = [host.name for host in cluster.host]
-    for name in names:
+    for name, count in Counter(names).items():
         if not re.fullmatch(r"\w[\w.@:%/+=-]*", name):
             yield "cluster.host", f'has the name "{name}". Give each one name, as in "me@node2".'
-        elif names.count(name) > 1:
+        elif count > 1:
             yield "cluster.host", f'"{name}" is listed twice. List it once, with workers: 2.'
     if cluster.first_port > cluster.last_port or bool(cluster.first_port) < bool(cluster.last_port):
         yield "cluster.first_port", "and last_port must make a range. Set both, the lower first."

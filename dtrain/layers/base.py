@@ -85,7 +85,7 @@ class Context:
     total_rows: int  # In the whole of the first source.
     first_feature: int = 0
     wants_gradient: Sequence[bool] = ()  # For each source.
-    link: Link | None = None
+    links: Sequence[Link] = ()  # To each peer, if the layer is an end of bridges.
     step: int = 0  # Counts updates in training, and batches in a test.
     params: Sequence[Param] = field(default_factory=list)
     sparse_table: SparseTable | None = None  # If given, it stands in for the layer's param.

@@ -94,9 +94,9 @@ class Measure(Layer):
 class Normalise(Layer):
     """Gives y and the batch's moments. Each worker's moments get this worker's sums back."""
 
-    def forward(self, context: Context, x: Array, *shares: Array) -> Forward:
+    def forward(self, context: Context, x: Array, shares: list[Array] | Array) -> Forward:
         kernels, (weight, bias) = context.kernels, context.params
-        moments = kernels.merge_moments(shares)
+        moments = kernels.merge_moments(shares if isinstance(shares, list) else [shares])
         standard = Standard(moments[MEAN], moments[VARIANCE], self.conf.bm_conf.epsilon)
         return [kernels.batch_norm(x, standard, weight.value, bias.value), moments], (x, standard)
 
@@ -107,7 +107,7 @@ class Normalise(Layer):
         sums = context.kernels.batch_norm_sums(x, dy, standard)
         _write_gradients(context, sums)
         rest = _Unfinished(x, dy, standard, context.params[0].value)
-        return [rest, *[sums] * (len(context.wants_gradient) - 1)]
+        return [rest, sums]
 
 
 class Track(Layer):

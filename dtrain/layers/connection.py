@@ -1,6 +1,7 @@
 """Layers that only move values. Users may write them, and partitioning inserts them."""
 
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -164,13 +165,11 @@ class Send(Connection):
     """The end of a bridge that has the tensor."""
 
     def forward(self, context: Context, x: Array) -> Forward:
-        assert context.link
-        context.link.send(x)
+        context.links[0].send(x)
         return [], x.shape
 
     def backward(self, context: Context, shape: Shape) -> Gradients:
-        assert context.link
-        return [context.link.receive(shape)]
+        return [context.links[0].receive(shape)]
 
 
 class Receive(Connection):
@@ -181,10 +180,38 @@ class Receive(Connection):
         self.shape = shape
 
     def forward(self, context: Context) -> Forward:
-        assert context.link
-        return [context.link.receive((len(context.rows[0]), *self.shape))], None
+        return [context.links[0].receive((len(context.rows[0]), *self.shape))], None
 
     def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
-        assert context.link
-        context.link.send(dy)
+        context.links[0].send(dy)
         return []
+
+
+class SendToAll(Connection):
+    """The first half of an all-gather. It passes its source on, and sums all its gradients."""
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        for link in context.links:
+            link.send(x)
+        return [x], x.shape
+
+    def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
+        return [context.kernels.add([*(link.receive(shape) for link in context.links), dy])]
+
+
+class ReceiveFromAll(Connection):
+    """The second half. It gives a list of all workers' tensors, which get the same gradient."""
+
+    def __init__(self, conf: LayerProto, worker: int) -> None:
+        super().__init__(conf)
+        self.worker = worker
+
+    def forward(self, context: Context, x: Array) -> tuple[list[Any], None]:
+        tensors = [link.receive(x.shape) for link in context.links]
+        tensors.insert(self.worker, x)
+        return [tensors], None
+
+    def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
+        for link in context.links:
+            link.send(dy)
+        return [dy]

@@ -194,7 +194,7 @@ class NeuralNet:
                 total_rows=rows[first.tensor].total,
                 first_feature=features.start if features else 0,
                 wants_gradient=[source.part.has_backward for source in part.sources],
-                link=self.link(part.bridge, micro_batch) if part.bridge else None,
+                links=[self.link(bridge, micro_batch) for bridge in part.bridges],
                 sparse_table=self.sparse_tables.get(part.params[0][0]) if part.params else None,
             )
             sources = [(calls[port.part, micro_batch], port.output) for port in part.sources]

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Layer
+from dtrain.layers.connection import SendToAll
 from dtrain.layers.shapes import Rows, Shape, even_share
 from dtrain.net.graph import Graph, Tensor
 from dtrain.net.params import FLOAT_BYTES
@@ -46,6 +48,20 @@ class Bridge(NamedTuple):
     sender: int
     receiver: int
     returns_gradient: bool
+    slot: int = 0  # Its place among the bridges of an AllGather, which share a number.
+
+
+class AllGather(NamedTuple):
+    """A bridge from every worker to every other. A plan does not list them: they are too many."""
+
+    number: int
+    block: Block
+    workers: int
+    returns_gradient: bool
+
+    def bridge(self, sender: int, receiver: int) -> Bridge:
+        slot = sender * self.workers + receiver
+        return Bridge(self.number, self.block, sender, receiver, self.returns_gradient, slot)
 
 
 @dataclass(eq=False)
@@ -59,7 +75,17 @@ class Part:
     params: tuple[tuple[str, range], ...] = ()  # Each one's name, and the rows that it uses.
     has_backward: bool = False  # Whether it, or a part that it depends on, has params to train.
     stage: int = 0  # Its depth in a pipeline; never less than that of a part it depends on.
-    bridge: Bridge | None = None
+    bridge: Bridge | AllGather | None = None
+
+    @property
+    def bridges(self) -> list[Bridge]:
+        """Those that it is an end of, in the order of its peers."""
+        if not isinstance(gather := self.bridge, AllGather):
+            return [gather] if gather else []
+        peers = (peer for peer in range(gather.workers) if peer != self.worker)
+        if isinstance(self.layer, SendToAll):
+            return [gather.bridge(self.worker, peer) for peer in peers]
+        return [gather.bridge(peer, self.worker) for peer in peers]
 
 
 @dataclass(frozen=True)
@@ -71,7 +97,18 @@ class PartitionedNet:
 
     @property
     def bridges(self) -> list[Bridge]:
-        return sorted({part.bridge for part in self.parts if part.bridge})
+        return sorted({bridge for part in self.parts for bridge in part.bridges})
+
+    @cached_property
+    def parts_by_worker(self) -> list[list[Part]]:
+        found: list[list[Part]] = [[] for _ in range(self.workers)]
+        for part in self.parts:
+            found[part.worker].append(part)
+        return found
+
+    @cached_property
+    def last_stage(self) -> int:
+        return max(part.stage for part in self.parts)
 
     def indices(self, block: Block, rows: Mapping[Tensor, Rows]) -> Array:
         """A block's rows, in the micro-batch that has these rows of each tensor."""
@@ -83,9 +120,11 @@ class PartitionedNet:
         return indices[even_share(len(indices), self.workers, block.region.share)]
 
     def nbytes(self, block: Block, rows: Mapping[Tensor, Rows]) -> int:
+        return len(self.indices(block, rows)) * self.row_bytes(block)
+
+    def row_bytes(self, block: Block) -> int:
         shape = block_shape(self.graph, block)
-        row_bytes = math.prod(shape) * FLOAT_BYTES if shape else LABEL_BYTES
-        return len(self.indices(block, rows)) * row_bytes
+        return math.prod(shape) * FLOAT_BYTES if shape else LABEL_BYTES
 
 
 def block_shape(graph: Graph, block: Block) -> Shape:

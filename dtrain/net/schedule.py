@@ -19,15 +19,12 @@ def schedule(net: PartitionedNet, worker: int) -> list[Task]:
     In that order each stage lags its predecessor by one micro-batch, which keeps all stages of
     a pipeline busy, and each backward comes as early as it can, which keeps memory low.
     """
-    last_stage = max(part.stage for part in net.parts)
     timed: list[tuple[tuple[int, bool, int], Task]] = []
-    for position, part in enumerate(net.parts):
-        if part.worker != worker:
-            continue
+    for position, part in enumerate(net.parts_by_worker[worker]):
         for micro_batch in range(net.micro_batches):
             time = micro_batch + part.stage
             timed.append(((time, False, position), Task(part, micro_batch, False)))
             if part.has_backward:
-                time = micro_batch + 2 * last_stage - part.stage
+                time = micro_batch + 2 * net.last_stage - part.stage
                 timed.append(((time, True, -position), Task(part, micro_batch, True)))
     return [task for _, task in sorted(timed, key=lambda entry: entry[0])]

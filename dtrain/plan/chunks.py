@@ -1,11 +1,16 @@
 """Cuts params into chunks, and deals the chunks to the servers."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
+from dtrain.kernels.protocol import Array
 from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.params import FLOAT_BYTES, ParamSpec
 from dtrain.net.parts import PartitionedNet
@@ -43,18 +48,22 @@ def cut_into_chunks(
 ) -> list[Chunk]:
     """All chunks, in the order of the params and their rows."""
     pieces: list[Chunk] = []
+    candidates = cache(partial(_candidates, hosts))
     for segment in _segments(params, nets):
         if (spec := params[segment.param]).is_sparse:
             pieces += _shares(segment, spec, hosts.servers_per_group, len(pieces))
         else:
-            pieces += _cut(segment, hosts)
-    load = [[0] * hosts.server_groups for _ in range(hosts.servers_per_group)]
+            pieces += _cut(segment, len(candidates(segment.readers)))
+    load = np.zeros((hosts.servers_per_group, hosts.server_groups), np.int64)
+    totals = load.sum(axis=1)
     for number in sorted(range(len(pieces)), key=lambda number: -pieces[number].nbytes):
         if (piece := pieces[number]).share is not None:
             continue
-        server = min(_candidates(piece, hosts), key=lambda server: sum(load[server]))
-        master = load[server].index(min(load[server]))
-        load[server][master] += piece.nbytes
+        allowed = candidates(piece.readers)
+        server = int(allowed[totals[allowed].argmin()])
+        master = int(load[server].argmin())
+        load[server, master] += piece.nbytes
+        totals[server] += piece.nbytes
         # Statistics are small, and rounding would bias them. What never changes travels once.
         is_packed = packs and bool(piece.contributors) and not params[piece.param].is_statistic
         pieces[number] = piece._replace(server=server, master=master, is_packed=is_packed)
@@ -85,7 +94,7 @@ def teams_of(chunk: Chunk, workers: Iterable[int], hosts: Hosts) -> dict[int, tu
 def _keep_in_step(chunks: list[Chunk], workers: int) -> None:
     """A worker that needs no changing chunk would run ahead, so it is sent the smallest."""
     if changing := [number for number, chunk in enumerate(chunks) if chunk.contributors]:
-        free = set(range(workers)).difference(*(chunks[number].readers for number in changing))
+        free = set(range(workers)).difference(*{chunks[number].readers for number in changing})
         smallest = min(changing, key=lambda number: chunks[number].nbytes)
         readers = tuple(sorted(free.union(chunks[smallest].readers)))
         chunks[smallest] = chunks[smallest]._replace(readers=readers)
@@ -95,15 +104,19 @@ def _segments(
     params: Mapping[str, ParamSpec], nets: Mapping[str, PartitionedNet]
 ) -> Iterator[Chunk]:
     """The longest runs of rows that the same workers use."""
-    uses: dict[str, list[tuple[range, int, bool]]] = defaultdict(list)
+    uses: dict[str, set[tuple[range, int, bool]]] = defaultdict(set)
     for phase, net in nets.items():
         for part in net.parts:
             for name, rows in part.params:
-                uses[name].append((rows, part.worker, phase == "train"))
+                uses[name].add((rows, part.worker, phase == "train"))
     for name, spec in params.items():
-        edges = {edge for rows, _, _ in uses[name] for edge in (rows.start, rows.stop)}
-        for start, stop in pairwise(sorted(edges | {0, spec.shape[0]})):
-            users = [(worker, trains) for rows, worker, trains in uses[name] if start in rows]
+        used = {edge for rows, _, _ in uses[name] for edge in (rows.start, rows.stop)}
+        edges = sorted(used | {0, spec.shape[0]})
+        users_of: list[list[tuple[int, bool]]] = [[] for _ in edges[1:]]
+        for rows, worker, trains in uses[name]:
+            for run in range(bisect_left(edges, rows.start), bisect_left(edges, rows.stop)):
+                users_of[run].append((worker, trains))
+        for (start, stop), users in zip(pairwise(edges), users_of, strict=True):
             contributors = {worker for worker, trains in users if trains and not spec.frozen}
             yield Chunk(
                 name,
@@ -114,11 +127,12 @@ def _segments(
             )
 
 
-def _candidates(chunk: Chunk, hosts: Hosts) -> list[int]:
+def _candidates(hosts: Hosts, readers: tuple[int, ...]) -> Array:
     """The servers on the one host that uses a chunk, if there are any; otherwise all."""
-    groups, servers = map(hosts.workers_of, hosts.served_by(0)), hosts.servers_of(0)
-    users = {hosts.workers[group[rank]] for group in groups for rank in chunk.readers}
-    return [server for server in servers if {hosts.servers[server]} == users] or list(servers)
+    groups, places = map(hosts.workers_of, hosts.served_by(0)), np.array(hosts.first_group.servers)
+    users = {hosts.workers[group[rank]] for group in groups for rank in readers}
+    near = np.flatnonzero(places == users.pop()) if len(users) == 1 else places[:0]
+    return near if len(near) else np.arange(len(places))
 
 
 def _shares(table: Chunk, spec: ParamSpec, servers: int, first_server: int) -> Iterator[Chunk]:
@@ -127,8 +141,8 @@ def _shares(table: Chunk, spec: ParamSpec, servers: int, first_server: int) -> I
         yield table._replace(rows=range(0), nbytes=0, server=server, share=share)
 
 
-def _cut(segment: Chunk, hosts: Hosts) -> Iterator[Chunk]:
-    servers, rows = len(_candidates(segment, hosts)), segment.rows
+def _cut(segment: Chunk, servers: int) -> Iterator[Chunk]:
+    rows = segment.rows
     rounds = -(-segment.nbytes // (MAX_CHUNK_BYTES * servers))
     count = max(1, min(rounds * servers, segment.nbytes // MIN_CHUNK_BYTES, len(rows)))
     row_bytes = segment.nbytes // len(rows)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from dtrain.net.graph import Graph, Tensor
 from dtrain.net.params import FLOAT_BYTES, ParamSpec
-from dtrain.net.parts import Bridge, PartitionedNet
+from dtrain.net.parts import AllGather, Bridge, PartitionedNet
 from dtrain.plan.hosts import Hosts
 from dtrain.plan.stripes import Stripes
 
@@ -61,16 +61,18 @@ class ArenaLayout:
         self._first_sync = self._first_gradient + len(hosts.workers)
         self._first_packed = self._model_bytes * (self._first_sync + 2 * hosts.server_groups)
         self.size = first_bridge = self._first_packed * 3 // 2
-        self._bridges: dict[tuple[str, int, int, bool], int] = {}
+        # The first place of each bridge, the size of one, and the micro-batches.
+        self._bridges: dict[tuple[str, int], tuple[int, int, int]] = {}
         for phase, net in nets.items():
             # Room for the whole batch, since a slice may put all its rows in one micro-batch.
             whole = net.graph.rows(net.graph.full_batch, 0, 1)
-            for bridge in net.bridges:
-                nbytes = net.nbytes(bridge.block, whole)
-                for micro_batch in range(net.micro_batches):
-                    for is_gradient in (False, True):
-                        key = phase, bridge.number, micro_batch, is_gradient
-                        self._bridges[key] = self._reserve(nbytes)
+            numbered = {part.bridge.number: part.bridge for part in net.parts if part.bridge}
+            for number, bridge in sorted(numbered.items()):
+                offset = self._reserve(net.nbytes(bridge.block, whole))
+                stride = self.size - offset
+                self._bridges[phase, number] = offset, stride, net.micro_batches
+                slots = bridge.workers**2 if isinstance(bridge, AllGather) else 1
+                self.size = offset + 2 * slots * net.micro_batches * stride
         self._bridge_bytes = self.size - first_bridge
         self.size = first_bridge + self._bridge_bytes * hosts.worker_groups
         self.stripes = {
@@ -110,8 +112,9 @@ class ArenaLayout:
     def bridge(
         self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool, group: int = 0
     ) -> int:
-        offset = self._bridges[phase, bridge.number, micro_batch, is_gradient]
-        return offset + group * self._bridge_bytes
+        offset, stride, micro_batches = self._bridges[phase, bridge.number]
+        place = 2 * (bridge.slot * micro_batches + micro_batch) + is_gradient
+        return offset + place * stride + group * self._bridge_bytes
 
     def _find_rows(self, copy: int, name: str, rows: range) -> Span:
         row_bytes = 0 if name in self.stripes else self.params[name].row_size * FLOAT_BYTES

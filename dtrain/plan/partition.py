@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 from dtrain.layers.base import Layer
 from dtrain.layers.batch_norm import MOMENTS, BatchNorm, Measure, Normalise, Track
-from dtrain.layers.connection import Concate, Receive, Send, Slice, Split
+from dtrain.layers.connection import Concate, Receive, ReceiveFromAll, Send, SendToAll, Slice, Split
 from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.params import ParamSpec
-from dtrain.net.parts import Block, Bridge, Part, PartitionedNet, Port, Region, block_shape
+from dtrain.net.parts import AllGather, Block, Bridge, Part, PartitionedNet, Port, Region, block_shape
 from dtrain.plan.placement import Placement, needed_region
 from dtrain.proto.layer_pb2 import ConcateProto, LayerProto, SliceProto
 
@@ -31,24 +31,28 @@ def partition(
 class _Rewrite:
     def __init__(self, graph: Graph, params: Mapping[str, ParamSpec], workers: int) -> None:
         self.graph, self.params, self.workers = graph, params, workers
-        self.computed: dict[str, list[Part]] = {}  # The parts of each placed layer.
+        self.computed: dict[str, dict[int, Part]] = {}  # Of each placed layer, by worker.
         self.reads: dict[tuple[str, Region, int], Part] = {}  # Those of the others.
-        self.slices: dict[tuple[Port, int], Part] = {}
+        self.slices: dict[tuple[Port, int], dict[Region, Port]] = {}
         self.delivered: dict[tuple[Block, int], Port] = {}
         self.positions: dict[Part, int] = {}
         self.position = 0
-        self.readers: set[int] = set()  # The workers of the layer that is being added.
+        self.handed_over: set[str] = set()  # Sources that lie on other workers than the layer.
         self.bridges = 0
         self.is_training = graph.phase == "train"
 
     def add_layer(self, node: Node, placement: Placement) -> None:
         regions = placement.regions(node, self.workers)
-        self.readers = set(regions)
+        self.handed_over = {
+            name
+            for name, _ in node.sources
+            if name in self.computed and self.computed[name].keys() != regions.keys()
+        }
         if isinstance(node.layer, BatchNorm) and node.layer.measures and self.is_training:
             parts = self._batch_norm_parts(node, regions)
         else:
             parts = [self._layer_part(node, region, worker) for worker, region in regions.items()]
-        self.computed[node.name] = parts
+        self.computed[node.name] = {part.worker: part for part in parts}
         self.position += 1
 
     def ordered_parts(self) -> list[Part]:
@@ -81,18 +85,19 @@ class _Rewrite:
             moments = Block(tensor, Region(None, region.features, MOMENTS))
             measures[worker] = self._add(Measure(measuring), worker, [x], [x.block, moments])
         self.position += 1  # So that every worker sends before it waits.
-        self.computed[node.name] = list(measures.values())
+        shares = {worker: Port(part, 1) for worker, part in measures.items()}
+        is_shared = len(regions) > 1 and regions[0].features is None
+        if is_shared:
+            shares = self._all_gather(shares)
         parts = []
         for worker, region in regions.items():
-            peers = [peer for peer in regions if regions[peer].features == region.features]
-            shares = [self._move(Port(measures[peer], 1), worker) for peer in peers]
-            moments = shares[0].block
-            outputs = [Block(tensor, region), moments]
-            part = self._add(Normalise(conf), worker, [Port(measures[worker]), *shares], outputs)
+            outputs = [Block(tensor, region), shares[worker].block]
+            sources = [Port(measures[worker]), shares[worker]]
+            part = self._add(Normalise(conf), worker, sources, outputs)
             part.node = node.name
             self._give_params(part, node.params[:2], region)
             parts.append(part)
-            if worker == peers[0]:
+            if worker == 0 or not is_shared:
                 tracking = LayerProto(
                     name=f"{node.name}/running", type=conf.type, bm_conf=conf.bm_conf
                 )
@@ -101,6 +106,21 @@ class _Rewrite:
                     self._add_behind(Port(part, 1), track, []), node.params[2:], region
                 )
         return parts
+
+    def _all_gather(self, ports: Mapping[int, Port]) -> dict[int, Port]:
+        """From an output on each worker, one on each worker that has them all."""
+        block, name = ports[0].block, ports[0].block.tensor.node
+        gather = AllGather(self.bridges, block, self.workers, ports[0].part.has_backward)
+        self.bridges += 1
+        sender = SendToAll(LayerProto(name=f"{name}/to all", type="kBridgeSrc"))
+        receiving = LayerProto(name=f"{name}/from all", type="kBridgeDst")
+        stage, gathered = max(port.part.stage for port in ports.values()), {}
+        for worker, port in ports.items():
+            send = self._add_behind(port, sender, [block])
+            receive = self._add(ReceiveFromAll(receiving, worker), worker, [Port(send)], [block])
+            send.bridge = receive.bridge = gather
+            receive.stage, gathered[worker] = stage, Port(receive)
+        return gathered
 
     def _add(self, layer: Layer, worker: int, sources: list[Port], outputs: list[Block]) -> Part:
         part = Part(f"{layer.name}@{worker}", layer, worker, sources, outputs)
@@ -140,9 +160,12 @@ class _Rewrite:
             if (name, region, worker) not in self.reads:
                 self.reads[name, region, worker] = self._layer_part(node, region, worker)
             return [Port(self.reads[name, region, worker], port)]
+        parts = self.computed[name]
+        if worker in parts and parts[worker].outputs[port].region == needed:
+            return [Port(parts[worker], port)]
         return [
             Port(part, port)
-            for part in self.computed[name]
+            for part in parts.values()
             if all(
                 held is None or wanted is None or held == wanted
                 for held, wanted in zip(part.outputs[port].region, needed, strict=True)
@@ -151,27 +174,33 @@ class _Rewrite:
 
     def _cut(self, port: Port, needed: Region) -> Port:
         """What a holder has of the needed region."""
-        tensor, held = port.block
+        held = port.block.region
         if needed.share is not None and held.share is None:
-            dim, sizes = 0, []
-            regions = [Region(share, held.features) for share in range(self.workers)]
-            wanted = Region(needed.share, held.features)
+            dim, wanted = 0, Region(needed.share, held.features)
         elif needed.features is not None and held.features is None:
-            dim, features = 1, self.graph.shape(tensor)[-1]
-            sizes = even_sizes(features, min(features, self.workers))
-            regions = [Region(held.share, share) for share in ranges_of(sizes)]
-            wanted = Region(held.share, needed.features)
+            dim, wanted = 1, Region(held.share, needed.features)
         else:
             return port
         if (port, dim) not in self.slices:
-            conf = LayerProto(
-                name=f"{tensor.node}/slice",
-                type="kSlice",
-                slice_conf=SliceProto(slice_dim=dim, num_slices=len(regions), size=sizes),
-            )
-            outputs = [Block(tensor, region) for region in regions]
-            self.slices[port, dim] = self._add_behind(port, Slice(conf), outputs)
-        return Port(self.slices[port, dim], regions.index(wanted))
+            self.slices[port, dim] = self._slice(port, dim)
+        return self.slices[port, dim][wanted]
+
+    def _slice(self, port: Port, dim: int) -> dict[Region, Port]:
+        """Cut an output into a piece for each worker."""
+        tensor, held = port.block
+        if dim == 0:
+            sizes, regions = [], [Region(share, held.features) for share in range(self.workers)]
+        else:
+            features = self.graph.shape(tensor)[-1]
+            sizes = even_sizes(features, min(features, self.workers))
+            regions = [Region(held.share, share) for share in ranges_of(sizes)]
+        conf = LayerProto(
+            name=f"{tensor.node}/slice",
+            type="kSlice",
+            slice_conf=SliceProto(slice_dim=dim, num_slices=len(regions), size=sizes),
+        )
+        part = self._add_behind(port, Slice(conf), [Block(tensor, region) for region in regions])
+        return {region: Port(part, output) for output, region in enumerate(regions)}
 
     def _move(self, port: Port, worker: int) -> Port:
         source, block = port.part, port.block
@@ -189,8 +218,7 @@ class _Rewrite:
         send.bridge = receive.bridge = bridge
         receive.has_backward = source.has_backward
         # An exchange among the same workers is no pipeline stage: all of them are busy anyway.
-        hands_over = {part.worker for part in self.computed[name]} != self.readers
-        receive.stage = source.stage + hands_over
+        receive.stage = source.stage + (name in self.handed_over)
         return Port(receive)
 
 
@@ -204,7 +232,7 @@ def _with_splits(parts: list[Part]) -> list[Part]:
     for part in parts:
         result.append(part)
         for output, block in enumerate(part.outputs):
-            if len(found := readers[Port(part, output)]) < 2:
+            if len(found := readers.get(Port(part, output), ())) < 2:
                 continue
             layer = Split(LayerProto(name=f"{block.tensor.node}/split", type="kSplit"))
             split = Part(

@@ -1,34 +1,45 @@
 """Draws a partitioned net as SVG: a lane and a colour for each worker, data flowing down."""
 
 import colorsys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from html import escape
+from itertools import accumulate, filterfalse
 
-from dtrain.layers.connection import Receive, Send, Split
+from dtrain.errors import InputError
+from dtrain.layers.connection import Receive, ReceiveFromAll, Send, SendToAll, Split
 from dtrain.layers.shapes import Rows, show_shape
 from dtrain.net.graph import Tensor
 from dtrain.net.parts import Part, PartitionedNet, block_shape
+from dtrain.text import markup_text
 
 BOX_WIDTH, BOX_HEIGHT, SMALL_HEIGHT = 176, 38, 20
 GAP, ROW_GAP, HEADING = 16, 22, 44
 NAME_LETTERS = 22
+MAX_ARROWS = 200_000
 
 
 def draw(net: PartitionedNet) -> str:
     """Bridges are dashed arrows and splits are forks; all other parts are boxes."""
-    sends = {part.bridge: part for part in net.parts if isinstance(part.layer, Send)}
+    sends: dict[int, list[Part]] = defaultdict(list)
+    for part in net.parts:
+        if part.bridge and isinstance(part.layer, Send | SendToAll):
+            sends[part.bridge.number].append(part)
 
-    def origin(part: Part) -> Part:
-        while _is_drawn_as_arrow(part):
-            part = sends[part.bridge] if isinstance(part.layer, Receive) else part.sources[0].part
-        return part
+    def origins(part: Part) -> list[Part]:
+        if not _is_drawn_as_arrow(part):
+            return [part]
+        is_receiver = isinstance(part.layer, Receive | ReceiveFromAll)
+        above = sends[part.bridge.number] if part.bridge and is_receiver else [part.sources[0].part]
+        return [origin for source in above for origin in origins(source)]
 
-    sources = {
-        part: list(dict.fromkeys(origin(port.part) for port in part.sources))
-        for part in net.parts
-        if not _is_drawn_as_arrow(part)
-    }
+    sources, arrows = dict[Part, list[Part]](), 0
+    for part in filterfalse(_is_drawn_as_arrow, net.parts):
+        sources[part] = list(dict.fromkeys(o for port in part.sources for o in origins(port.part)))
+        if (arrows := arrows + len(sources[part])) > MAX_ARROWS:
+            raise InputError(
+                f"the picture would have over {MAX_ARROWS:,} arrows. Draw the net for fewer "
+                "workers, as with --set cluster.nworkers_per_group=4."
+            )
     grid, whole = _Grid(net, sources), net.graph.rows(net.graph.full_batch, 0, 1)
     elements = [
         *grid.lanes(),
@@ -45,7 +56,7 @@ def draw(net: PartitionedNet) -> str:
 
 
 def _is_drawn_as_arrow(part: Part) -> bool:
-    return part.node is None and isinstance(part.layer, Send | Receive | Split)
+    return part.node is None and (part.bridge is not None or isinstance(part.layer, Split))
 
 
 def _caption(net: PartitionedNet, part: Part, whole: dict[Tensor, Rows]) -> str:
@@ -65,29 +76,30 @@ class _Grid:
         self.rows: dict[Part, int] = {}
         for part, above in sources.items():
             self.rows[part] = max((self.rows[source] + 1 for source in above), default=0)
-        for part in (part for part, above in sources.items() if not above):
-            # An input sits just above its first reader, not at the top of a long arrow.
-            self.rows[part] = min(self.rows[p] for p, above in sources.items() if part in above) - 1
+        lowest: dict[Part, int] = {}
+        for reader, above in sources.items():
+            for part in (part for part in above if not sources[part]):
+                # An input sits just above its first reader, not at the top of a long arrow.
+                lowest[part] = min(lowest.get(part, len(sources)), self.rows[reader] - 1)
+        self.rows |= lowest
         taken, self.slots = Counter[tuple[int, int]](), dict[Part, int]()
         for part in sorted(sources, key=lambda part: not sources[part]):
             self.slots[part] = taken[part.worker, self.rows[part]]
             taken[part.worker, self.rows[part]] += 1
-        self.lefts = [0]
-        for worker in range(net.workers):
-            slots = max((count for (w, _), count in taken.items() if w == worker), default=1)
-            self.lefts.append(self.lefts[-1] + slots * (BOX_WIDTH + GAP) + 2 * GAP)
-        self.heights = [SMALL_HEIGHT] * (max(self.rows.values()) + 1)
+        widths = [1] * net.workers
+        for (worker, _), count in taken.items():
+            widths[worker] = max(widths[worker], count)
+        self.lefts = [0, *accumulate(slots * (BOX_WIDTH + GAP) + 2 * GAP for slots in widths)]
+        heights = [SMALL_HEIGHT] * (max(self.rows.values()) + 1)
         for part in (part for part in sources if part.node):
-            self.heights[self.rows[part]] = BOX_HEIGHT
-        self.width, self.height = self.lefts[-1], self._top(len(self.heights))
-
-    def _top(self, row: int) -> int:
-        return HEADING + sum(self.heights[:row]) + row * ROW_GAP
+            heights[self.rows[part]] = BOX_HEIGHT
+        self.tops = list(accumulate((height + ROW_GAP for height in heights), initial=HEADING))
+        self.width, self.height = self.lefts[-1], self.tops[-1]
 
     def _place(self, part: Part) -> tuple[int, int, int]:
         """The box's centre line, top and bottom."""
         left = self.lefts[part.worker] + GAP + self.slots[part] * (BOX_WIDTH + GAP)
-        top = self._top(self.rows[part])
+        top = self.tops[self.rows[part]]
         return left + (BOX_WIDTH + GAP) // 2, top, top + (BOX_HEIGHT if part.node else SMALL_HEIGHT)
 
     def lanes(self) -> Iterator[str]:
@@ -115,9 +127,9 @@ class _Grid:
         x, top, bottom = self._place(part)
         name = part.layer.name
         short = name if len(name) <= NAME_LETTERS else name[: NAME_LETTERS - 3] + "..."
-        heading = f'<text x="{x}" y="{top + 16}" font-weight="bold">{escape(short)}</text>'
+        heading = f'<text x="{x}" y="{top + 16}" font-weight="bold">{markup_text(short)}</text>'
         return (
-            f'<g><title>{escape(name)}</title><rect x="{x - BOX_WIDTH // 2}" y="{top}" '
+            f'<g><title>{markup_text(name)}</title><rect x="{x - BOX_WIDTH // 2}" y="{top}" '
             f'width="{BOX_WIDTH}" height="{bottom - top}" rx="{5 if part.node else 10}" '
             f'fill="{_colour(part.worker, 0.85) if part.node else "white"}" '
             f'stroke="{_colour(part.worker, 0.35)}"/>{heading if part.node else ""}'

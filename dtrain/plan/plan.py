@@ -10,6 +10,7 @@ from dtrain.plan.auto import choose_dims
 from dtrain.plan.chunks import Chunk, cut_into_chunks
 from dtrain.plan.devices import device_notices
 from dtrain.plan.hosts import SERVER, Hosts, Process
+from dtrain.plan.limits import require_plannable
 from dtrain.plan.memory import ArenaLayout
 from dtrain.plan.partition import partition
 from dtrain.plan.placement import WHOLE, Placement, place, stated_placement
@@ -37,8 +38,14 @@ class Plan:
         return len(self.hosts.served_by(0)) if self.job.updater.type in (kSGD, kNesterov) else 1
 
     def chunks_of(self, server: int) -> dict[int, Chunk]:
-        rank = server % self.hosts.servers_per_group
-        return {number: c for number, c in enumerate(self.chunks) if c.server == rank}
+        return dict(self._chunks_by_rank[server % self.hosts.servers_per_group])
+
+    @cached_property
+    def _chunks_by_rank(self) -> list[dict[int, Chunk]]:
+        found: list[dict[int, Chunk]] = [{} for _ in range(self.hosts.servers_per_group)]
+        for number, chunk in enumerate(self.chunks):
+            found[chunk.server][number] = chunk
+        return found
 
     def chunks_for(self, group: int) -> list[Chunk]:
         """The chunks with the numbers of a worker group's processes in place of ranks."""
@@ -104,6 +111,7 @@ def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
     placements = {
         phase: place(graph, workers, default_dim, chosen) for phase, graph in model.graphs.items()
     }
+    require_plannable(model.graphs, placements, workers)
     nets = {
         phase: partition(graph, model.params, placements[phase], workers, job.micro_batches)
         for phase, graph in model.graphs.items()

@@ -2,62 +2,57 @@
 
 import math
 from collections import Counter, defaultdict
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from dtrain.layers.inputs import VALUES
 from dtrain.layers.shapes import Rows, show_shape
 from dtrain.net.graph import Node, Tensor
-from dtrain.net.parts import PartitionedNet, block_shape
-from dtrain.net.schedule import schedule
+from dtrain.net.parts import AllGather, Block, Part, PartitionedNet, block_shape
 from dtrain.optim.updaters import state_names
 from dtrain.plan.chunks import Chunk
 from dtrain.plan.plan import Plan
-
-Pieces = list[dict[Tensor, Rows]]  # The rows of each micro-batch.
+from dtrain.plan.sizes import BlockSizes
 
 
 def summarise(plan: Plan) -> dict[str, Any]:
     """Figures for one step of the train net. Bytes count at each worker that sends or receives."""
     net = plan.nets["train"]
-    graph = net.graph
-    pieces = [graph.rows(graph.full_batch, m, net.micro_batches) for m in range(net.micro_batches)]
+    graph, sizes = net.graph, BlockSizes(net)
+    step_bytes = cache(sizes.in_a_step)
     bridged = {
-        bridge: sum(net.nbytes(bridge.block, rows) for rows in pieces)
-        * (1 + bridge.returns_gradient)
-        for bridge in net.bridges
+        part: step_bytes(part.bridge.block)
+        * (1 + part.bridge.returns_gradient)
+        * (net.workers - 1 if isinstance(part.bridge, AllGather) else 1)
+        for part in net.parts
+        if part.bridge
     }
     param_bytes = sum(
         chunk.wire_bytes * (len(chunk.contributors) + len(chunk.readers))
         for chunk in plan.chunks
         if chunk.contributors
     )
-    whole = graph.rows(graph.full_batch, 0, 1)
-    live, copies = graph.ancestry(*graph.ends), defaultdict(list)
-    for node in graph.nodes.values():
-        if node.name in live:
-            copies[node.layer.written_name].append(_layer(plan, node, whole))
-    workers = []
+    activations = [
+        _peak_activation_bytes(net, parts, sizes) + sum(bridged.get(part, 0) for part in parts)
+        for parts in net.parts_by_worker
+    ]
+    workers, params = [], _param_bytes(plan)
     for worker, host in enumerate(plan.hosts.workers):
         group, rank = divmod(worker, plan.hosts.workers_per_group)
-        memory = {
-            "param_bytes": _param_bytes(plan, rank),
-            "activation_bytes": _peak_activation_bytes(net, rank, pieces)
-            + sum(size for b, size in bridged.items() if rank in (b.sender, b.receiver)),
-        }
+        memory = {"param_bytes": params[rank], "activation_bytes": activations[rank]}
         place = {"index": worker, "group": group, "host": host}
         workers.append({**place, **memory, "memory_bytes": sum(memory.values())})
     return {
-        "layers": [
-            {**each[-1], "time_steps": len(each), "flops": sum(copy["flops"] for copy in each)}
-            for each in copies.values()
-        ],
+        "layers": layer_summaries(plan),
         "connections": [
             {
                 "name": part.layer.name,
                 "type": part.layer.type_name,
                 "worker": part.worker,
                 "shape": show_shape(block_shape(graph, block)),
-                "bytes_per_step": bridged[part.bridge] if part.bridge else 0,
+                "bytes_per_step": bridged.get(part, 0),
             }
             for part in net.parts
             if part.node is None
@@ -66,10 +61,27 @@ def summarise(plan: Plan) -> dict[str, Any]:
         "workers": workers,
         "servers": [_server(plan, server) for server in range(len(plan.hosts.servers))],
         "param_bytes_per_step": param_bytes,
-        "bridge_bytes_per_step": 2 * sum(bridged.values()),
-        "bytes_per_step": param_bytes + 2 * sum(bridged.values()),
+        "bridge_bytes_per_step": sum(bridged.values()),
+        "bytes_per_step": param_bytes + sum(bridged.values()),
         "sync_bytes_per_step": _sync_bytes(plan),
     }
+
+
+def layer_summaries(plan: Plan) -> list[dict[str, Any]]:
+    """One for each layer of the train net, with the copies of an unrolled one together."""
+    net = plan.nets["train"]
+    graph, parts = net.graph, defaultdict(list)
+    for part in net.parts:
+        parts[part.node].append(part)
+    whole = graph.rows(graph.full_batch, 0, 1)
+    live, copies = graph.ancestry(*graph.ends), defaultdict(list)
+    for node in graph.nodes.values():
+        if node.name in live:
+            copies[node.layer.written_name].append(_layer(plan, node, parts[node.name], whole))
+    return [
+        {**each[-1], "time_steps": len(each), "flops": sum(copy["flops"] for copy in each)}
+        for each in copies.values()
+    ]
 
 
 def _sync_bytes(plan: Plan) -> int:
@@ -79,9 +91,8 @@ def _sync_bytes(plan: Plan) -> int:
     return 2 * changing * (groups - 1) // (groups * plan.job.cluster.sync_freq)
 
 
-def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
+def _layer(plan: Plan, node: Node, parts: list[Part], whole: dict[Tensor, Rows]) -> dict[str, Any]:
     net, placement = plan.nets["train"], plan.placements["train"].get(node.name)
-    parts = [part for part in net.parts if part.node == node.name]
     rows = whole[(node.sources or [Tensor(node.name)])[0]].total
     # Backward costs a forward pass for the params' gradient, and one for the sources'.
     trains = any(not plan.model.params[name].frozen for name in node.params)
@@ -101,29 +112,35 @@ def _layer(plan: Plan, node: Node, whole: dict[Tensor, Rows]) -> dict[str, Any]:
     }
 
 
-def _param_bytes(plan: Plan, worker: int) -> int:
-    """Two versions of each value that changes, and the gradient; and both unpacked."""
-    return sum(
-        chunk.wire_bytes * (1 + bool(chunk.contributors) + (worker in chunk.contributors))
-        + chunk.nbytes * chunk.is_packed * (1 + (worker in chunk.contributors))
-        for chunk in plan.chunks
-        if worker in chunk.readers
-    )
+def _param_bytes(plan: Plan) -> Counter[int]:
+    """By rank: two versions of each value that changes, and the gradient; and both unpacked."""
+    by_users, by_rank = Counter[tuple[int, ...]](), Counter[int]()
+    for chunk in plan.chunks:
+        unpacked = chunk.nbytes * chunk.is_packed
+        by_users[chunk.readers] += chunk.wire_bytes * (1 + bool(chunk.contributors)) + unpacked
+        by_users[chunk.contributors] += chunk.wire_bytes + unpacked
+    for ranks, nbytes in by_users.items():
+        by_rank.update(dict.fromkeys(ranks, nbytes))
+    return by_rank
 
 
-def _peak_activation_bytes(net: PartitionedNet, worker: int, pieces: Pieces) -> int:
-    """An upper estimate: a part's outputs count as held until its micro-batch is through."""
-    tasks = schedule(net, worker)
-    last_task = {task.micro_batch: task for task in tasks}
-    held, peak = Counter[int](), 0
-    for task in tasks:
-        if not task.is_backward and not task.part.bridge:
-            rows = pieces[task.micro_batch]
-            held[task.micro_batch] += sum(net.nbytes(block, rows) for block in task.part.outputs)
-            peak = max(peak, held.total())
-        if task is last_task[task.micro_batch]:
-            del held[task.micro_batch]
-    return peak
+def _peak_activation_bytes(net: PartitionedNet, parts: list[Part], sizes: BlockSizes) -> int:
+    """An upper estimate: a part's outputs count as held until its micro-batch is through.
+
+    The times are those of `schedule`.
+    """
+    stages: dict[int, list[Block]] = defaultdict(list)
+    for part in parts:
+        if not part.bridge:
+            stages[part.stage] += part.outputs
+    ends = (2 * net.last_stage - p.stage if p.has_backward else p.stage for p in parts)
+    freed, count = max(ends, default=0) + 1, net.micro_batches
+    changes = np.zeros(freed + count)
+    for stage, blocks in stages.items():
+        nbytes = sizes.by_micro_batch(blocks)
+        changes[stage : stage + count] += nbytes
+        changes[freed:] -= nbytes
+    return int(changes.cumsum().max())
 
 
 def _server(plan: Plan, server: int) -> dict[str, Any]:

@@ -13,6 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
+from dtrain.text import printable
+
 WIDTH = 3.8  # Inches. Text is still legible when a phone shows this across its screen.
 INK, ALARM = "#39424e", "#c62828"
 MOST_MARKED, MOST_LABELLED, MOST_NUMBERED, LABEL_LETTERS = 30, 30, 12, 14
@@ -84,7 +86,7 @@ def bars(
             if is_share:
                 texts = [f"{length:.0%}" if length > 0.13 else "" for length in lengths]
                 axes.bar_label(drawn, texts, label_type="center", color="white", size=9)
-        axes.set_yticks(range(len(names)), names)
+        axes.set_yticks(range(len(names)), map(printable, names))
         axes.set_ylim(len(names) - 0.5, -0.5)
         axes.set_xlim(0, 1 if is_share else 1.04 * left.max())
         axes.xaxis.set_major_locator(MaxNLocator(4 if is_share else 3))
@@ -96,6 +98,7 @@ def bars(
 
 def matrix(counts: NDArray[np.int64], names: Sequence[str]) -> str:
     """Each cell is shaded by its share of its row."""
+    names = list(map(printable, names))
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
     with _chart(WIDTH - 0.3) as (axes, svg):
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")

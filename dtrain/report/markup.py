@@ -1,7 +1,8 @@
 """HTML that cannot be mistaken for text: every plain string is escaped on its way in."""
 
 from collections.abc import Iterable, Sequence
-from html import escape
+
+from dtrain.text import markup_text
 
 
 class Markup(str):
@@ -10,8 +11,8 @@ class Markup(str):
 
 def tag(name: str, /, *children: str, **attributes: str) -> Markup:
     """A trailing underscore frees an attribute's name from Python's keywords."""
-    listed = "".join(f' {key.rstrip("_")}="{escape(value)}"' for key, value in attributes.items())
-    inside = "".join(c if isinstance(c, Markup) else escape(c) for c in children)
+    listed = "".join(f' {key.rstrip("_")}="{markup_text(value)}"' for key, value in attributes.items())
+    inside = "".join(c if isinstance(c, Markup) else markup_text(c) for c in children)
     return Markup(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{inside}</{name}>"))
 
 
