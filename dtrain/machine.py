@@ -32,6 +32,12 @@ def usable_memory_bytes(root: Path = ROOT) -> int:
     return min(limits)
 
 
+def swap_bytes(root: Path = ROOT) -> int:
+    """The machine's swap space. A cgroup may allow less."""
+    sizes = _text(root / "proc/meminfo").partition("SwapTotal:")[2].split()
+    return 1024 * int(sizes[0]) if sizes else 0
+
+
 def physical_cores(cpus: Iterable[int], root: Path = ROOT) -> list[list[int]]:
     """These CPUs, grouped by the physical core that they are threads of, socket by socket."""
     cores: dict[tuple[str, str], list[int]] = {}

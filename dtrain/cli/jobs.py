@@ -121,16 +121,22 @@ def plan(
       dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
     """
     from dtrain.cli.plan_tables import print_plan
-    from dtrain.cluster.starters import listed_hosts
+    from dtrain.cluster.errands import introduce
+    from dtrain.cluster.starters import is_local, listed_hosts
+    from dtrain.plan.capacity import memory_shortages
     from dtrain.plan.hosts import spread
     from dtrain.plan.picture import draw
     from dtrain.plan.plan import make_plan
     from dtrain.plan.summary import summarise
 
     job, model = read_job(files, settings)
-    made = make_plan(job, model, spread(job.cluster, listed_hosts(job.cluster)))
+    hosts = listed_hosts(job.cluster)
+    made = make_plan(job, model, spread(job.cluster, hosts))
     for text in made.notices():
         click.echo(text, err=True)
+    local = {number: introduce() for number in hosts if is_local(job.cluster, hosts[number])}
+    for text in memory_shortages(made, hosts, local, job.step):
+        click.echo(f"warning: {text}", err=True)
     if svg:
         svg.write_text(draw(made.nets["train"]), "utf-8")
     if as_json:

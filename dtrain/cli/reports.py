@@ -10,6 +10,7 @@ import click
 from dtrain.cli.workspace_argument import WorkspacePath, takes_workspace
 from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
+from dtrain.text import printable
 
 FOLLOW_SECONDS = 1
 
@@ -45,11 +46,14 @@ def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
     runs, output = labelled(records), output or Workspace(workspaces[0]).report
     page = render(runs)
     with replacing(output) as draft:
-        draft.write_text(page, "utf-8", "replace")
+        draft.write_text(page, "utf-8")
     for label, record in runs.items():
+        for text in record.notices:
+            click.echo(printable(text), err=True)
         verdict = verdict_of(record)
-        click.echo(f"{label}: " * (len(runs) > 1) + f"{verdict.finding} {verdict.advice}")
-    click.echo(f"report: {output}")
+        heading = f"{label}: " * (len(runs) > 1)
+        click.echo(printable(f"{heading}{verdict.finding} {verdict.advice}"))
+    click.echo(b"report: " + bytes(output))
 
 
 @click.command()
@@ -73,7 +77,9 @@ def tensorboard(workspace: Path, follow: bool) -> None:
         while follow and folder.is_in_use():
             events.add(read_record(workspace))
             time.sleep(FOLLOW_SECONDS)
-        events.add(read_record(workspace))
+        events.add(record := read_record(workspace))
+    for text in record.notices:
+        click.echo(printable(text), err=True)
     if not events.steps:
         raise InputError(f"{workspace} has no metrics yet. Use --follow while the run goes on.")
-    click.echo(f"events: {folder.events}")
+    click.echo(b"events: " + bytes(folder.events))

@@ -12,7 +12,7 @@ from pathlib import Path
 from dtrain.cluster.depot import Depot
 from dtrain.comm.pipe import Message
 from dtrain.errors import RunError
-from dtrain.machine import physical_cores, usable_cores, usable_memory_bytes
+from dtrain.machine import physical_cores, swap_bytes, usable_cores, usable_memory_bytes
 from dtrain.proto.control_pb2 import Endpoint, Gauge, Hello, Locate
 from dtrain.version import VERSION
 
@@ -39,6 +39,7 @@ def introduce() -> Hello:
         usable_cores=usable_cores(),
         memory_bytes=usable_memory_bytes(),
         python=platform.python_version(),
+        swap_bytes=swap_bytes(),
         address="".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]),
     )
 

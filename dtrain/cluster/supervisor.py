@@ -26,6 +26,7 @@ from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
 from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
+from dtrain.plan.capacity import require_memory
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto import control_pb2
@@ -150,6 +151,8 @@ class Supervisor:
             await self.muster.deliver_inputs()
         if (hosts := self.crew.hosts).used and not (self.plan and self.plan.hosts is hosts):
             self.plan = plan = make_plan(self.job, self.model, hosts)
+            fleet = self.crew.fleet
+            require_memory(plan, fleet.hosts, fleet.hellos, self.origin.step, self.has_trained)
             for text in [] if self.has_trained else plan.notices():
                 self.observer.notice(text)
             keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}

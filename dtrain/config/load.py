@@ -9,7 +9,7 @@ from google.protobuf import text_format
 
 from dtrain.config.checks import cluster_problems, problems
 from dtrain.config.paths import missing_path
-from dtrain.config.settings import apply_setting, field_path
+from dtrain.config.settings import apply_setting, field_path, setting_source
 from dtrain.config.syntax import parse_into
 from dtrain.config.user_types import settle_user_types
 from dtrain.errors import InputError
@@ -106,8 +106,8 @@ def _read_text(path: Path) -> str:
 
 def _is_job(text: str) -> bool:
     job = JobProto()
-    with suppress(text_format.ParseError):
-        text_format.Parse(text, job)
+    with suppress(InputError):
+        parse_into(job, text, "")
     return job.HasField("neuralnet")
 
 
@@ -129,6 +129,6 @@ def _checked(
         source = cluster_source if field.startswith("cluster.") else job_source
         for setting in settings:
             if f"{field}.".startswith(f"{field_path(setting)}."):
-                source = f"--set {setting}"
+                source = setting_source(setting)
         raise InputError(f"{source}: {field} {complaint}")
     return job

@@ -9,10 +9,11 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from dtrain.config.fields import Field, homes, unknown_field, wrong_value
-from dtrain.config.syntax import parse_into
+from dtrain.config.syntax import MAX_NESTING, parse_into, require_shallow
 from dtrain.errors import InputError, located, suggest
 from dtrain.proto.job_pb2 import JobProto
 
+SHOWN_CHARACTERS = 200
 _FIRST_STEP = re.compile(r"(?P<name>\w+)(?:\[(?P<index>\d{1,9})\])?(?:\.(?P<rest>.+))?")
 
 
@@ -20,12 +21,19 @@ def field_path(setting: str) -> str:
     return setting.partition("=")[0].strip()
 
 
+def setting_source(setting: str) -> str:
+    """What errors call it."""
+    return f"--set {setting[:SHOWN_CHARACTERS]}" + "..." * (len(setting) > SHOWN_CHARACTERS)
+
+
 def apply_setting(job: JobProto, setting: str) -> None:
-    with located(f"--set {setting}"):
+    with located(setting_source(setting)):
         if "=" not in setting:
             raise InputError("write FIELD=VALUE, as in train_steps=100, or FIELD= to clear it.")
         if re.search(r"[\ud800-\udfff]", setting):
             raise InputError("this is not UTF-8 text.")
+        if field_path(setting).count(".") >= MAX_NESTING:
+            raise InputError(f"its path has more than {MAX_NESTING} parts.")
         _assign(job, "", field_path(setting), setting.partition("=")[2].strip())
 
 
@@ -106,6 +114,7 @@ def _with_value(empty: Message, field: Field, value: str) -> Message:
     text = value
     if field.type == FieldDescriptor.TYPE_STRING and not value.startswith(('"', "'")):
         text = f'"{text_encoding.CEscape(value.encode(), as_utf8=False)}"'  # the shell ate quotes
+    require_shallow(text, "value")
     try:
         text_format.Parse(f"{field.name}: {text}", empty)
     except text_format.ParseError:

@@ -6,10 +6,12 @@ from typing import NamedTuple
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
+from dtrain.config.caffe import caffe_problem
 from dtrain.config.extensions import TOKEN, expand_extensions
 from dtrain.config.fields import Block, Field, excerpt, unknown_field, wrong_value
 from dtrain.errors import InputError
 
+MAX_NESTING = 40  # Protobuf's parser recurses, and its binary format allows 100 levels.
 _CURLY_QUOTES = "\u2018\u2019\u201c\u201d\u201e"
 _HINTS = {
     "/": " Comments start with #.",
@@ -34,11 +36,24 @@ class _OpenBlock:
 
 def parse_into(message: Message, text: str, source: str) -> None:
     text = expand_extensions(text, source)
+    require_shallow(text, source)
     try:
         text_format.Parse(text, message)
     except text_format.ParseError as error:
         line, problem = _explain(error, text, message.DESCRIPTOR)
         raise InputError(f"{source}:{line}: {problem}") from None
+
+
+def require_shallow(text: str, source: str) -> None:
+    depth = 0
+    for token in TOKEN.finditer(text):
+        depth += (token[0] in ("{", "<")) - (token[0] in ("}", ">"))
+        if depth > MAX_NESTING:
+            line = text.count("\n", 0, token.start()) + 1
+            raise InputError(
+                f'{source}:{line}: blocks nest more than {MAX_NESTING} deep. Is a "}}" missing '
+                "from each of several blocks above?"
+            )
 
 
 def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[int, str]:
@@ -55,6 +70,8 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
     left_open = complaint.endswith(('Expected "}".', 'Expected ">".'))
     block = _innermost_block(read if past_the_end or left_open else read[:-1], schema)
 
+    if problem := caffe_problem([token.text for token in tokens]):
+        return culprit.line, problem
     if left_open:
         return block.line, f'the "{{" of {block.name} is never closed. Add the missing "}}".'
     if past_the_end and culprit.text == ":" and block.latest_field:

@@ -60,7 +60,7 @@ def _value(field: Field, value: Any) -> str:
 def _json(name: str, value: Any) -> str:
     try:
         return json.dumps(value, default=lambda other: other.tolist())
-    except (TypeError, ValueError, AttributeError):
+    except (TypeError, ValueError, AttributeError, RecursionError):
         raise InputError(
             f'the setting "{name}" cannot go in a job. Give numbers, text, lists or dicts.'
         ) from None

@@ -2,9 +2,10 @@
 
 import math
 import operator
+import reprlib
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -48,11 +49,12 @@ class UserLayer(Layer):
         if not isinstance(params, Mapping) or not all(isinstance(role, str) for role in params):
             raise InputError('setup must return None, or shapes by role: {"weight": (4, 3)}.')
         self.roles = tuple(params)
+        self.initial = _initial_values(self.user.initial)
         return {role: _sizes(params[role], f'the shape of param "{role}"') for role in params}
 
     def default_init(self, role: str) -> ParamGenProto:
-        if role in self.user.initial:
-            return ParamGenProto(type="kConstant", value=self.user.initial[role])
+        if role in self.initial:
+            return ParamGenProto(type="kConstant", value=self.initial[role])
         return super().default_init(role)
 
     def reshape(self, *shapes: Shape) -> list[Shape]:
@@ -175,6 +177,25 @@ def _call(
         context.training,
         random_key(context.seed, "user", layer.name, context.step),
     )
+
+
+def _initial_values(initial: Any) -> dict[str, float]:
+    if not isinstance(initial, Mapping):
+        raise InputError('initial must give a number for each role, as in {"gain": 1}.')
+    values = {}
+    for role, value in initial.items():
+        try:
+            values[role] = float(value) if isinstance(value, SupportsFloat) else math.nan
+        except (TypeError, ValueError, OverflowError, RuntimeError):  # As arrays raise.
+            values[role] = math.nan
+        if not abs(values[role]) <= float(np.finfo(np.float32).max):
+            shape = getattr(value, "shape", ())
+            shown = f"an array of shape {tuple(shape)}" if shape else reprlib.repr(value)
+            raise InputError(
+                f'initial["{role}"] is {shown}. Give one finite number, which fills the param. '
+                "For other values, give the param an init with a user_type in the job."
+            )
+    return values
 
 
 def _sizes(shape: Any, what: str) -> tuple[int, ...]:

@@ -1,7 +1,9 @@
 """From layer confs to a checked graph with shapes."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from dtrain.data.survey import Survey
 from dtrain.errors import InputError, located
@@ -15,7 +17,7 @@ from dtrain.layers.output import Output
 from dtrain.layers.text import TextInput
 from dtrain.net.contrastive import open_rbms
 from dtrain.net.graph import Graph, Node, Tensor
-from dtrain.net.limits import require_within_limits
+from dtrain.net.limits import require_few_layers, require_within_limits
 from dtrain.net.order import layers_of, sources_first
 from dtrain.net.parsers import fold_parsers, with_sublayers
 from dtrain.net.shorthands import spelled_out
@@ -30,6 +32,7 @@ def build_graph(job: JobProto, phase: str, survey: Surveyor, trained: Sequence[I
     """`trained` are the inputs of the train net, whose classes those of other phases take."""
     confs = spelled_out(fold_parsers(layers_of(with_sublayers(job.neuralnet.layer), phase)))
     confs = unroll(open_rbms(confs, job.train_one_batch), job.neuralnet.unroll_len)
+    require_few_layers(len(confs), job.micro_batches)
     builder = _Builder(confs, Graph(phase, {}), survey)
     for conf in builder.ordered:
         with located(f'layer "{written_name(conf)}"'):
@@ -45,11 +48,15 @@ class _Builder:
     def __init__(self, confs: dict[str, LayerProto], graph: Graph, survey: Surveyor) -> None:
         self.confs, self.graph, self.survey = confs, graph, survey
         self.ordered = sources_first(confs)
-        self.ancestry: dict[str, set[str]] = {}
-        for conf in self.ordered:
-            self.ancestry[conf.name] = {conf.name}.union(
-                *map(self.ancestry.__getitem__, conf.srclayers)
-            )
+        # A layer's ancestors are a set of bits, since those of a long chain are quadratic in size.
+        self.positions = {conf.name: position for position, conf in enumerate(self.ordered)}
+        self.ancestry: dict[str, int] = {}
+        self.latest_time: dict[str, int] = {}  # The last time step that each layer depends on.
+        for position, conf in enumerate(self.ordered):
+            above = map(self.ancestry.__getitem__, conf.srclayers)
+            self.ancestry[conf.name] = reduce(operator.or_, above, 1 << position)
+            times = map(self.latest_time.__getitem__, conf.srclayers)
+            self.latest_time[conf.name] = max([conf.unroll_index, *times])
         # Each layer's readers as (name, position in srclayers), in the order of the file.
         self.readers: dict[str, list[tuple[str, int]]] = {name: [] for name in confs}
         for conf in confs.values():
@@ -57,12 +64,15 @@ class _Builder:
                 if not self._only_names_labels(conf, position):
                     self.readers[source].append((conf.name, position))
 
+    def _depends_on(self, name: str, ancestor: str) -> bool:
+        return bool(self.ancestry[name] >> self.positions[ancestor] & 1)
+
     def _only_names_labels(self, conf: LayerProto, position: int) -> bool:
         """Whether a loss names a layer that its scores came through, and so takes no part of it."""
         if position != 1:
             return False
         reads_labels = issubclass(class_of(conf), ClassLoss | Output)
-        return reads_labels and conf.srclayers[1] in self.ancestry[conf.srclayers[0]]
+        return reads_labels and self._depends_on(conf.srclayers[0], conf.srclayers[1])
 
     def add(self, conf: LayerProto) -> None:
         if not conf.HasField("type"):
@@ -90,7 +100,7 @@ class _Builder:
             sources = [sources[0], self._labels(sources[-1], conf.srclayers[-1], LABELS, layer)]
         if isinstance(layer, EuclideanLoss) and self._targets_labels(sources):
             through = conf.srclayers[-1]
-            start = sources[0] if through in self.ancestry[conf.srclayers[0]] else sources[-1]
+            start = sources[0] if self._depends_on(conf.srclayers[0], through) else sources[-1]
             sources = [sources[0], self._labels(start, through, TARGETS, layer)]
         if isinstance(layer, LikelihoodLoss | SigmoidLoss):
             layer.check_source(self.graph.nodes[sources[0].node].layer.type_name)
@@ -158,7 +168,7 @@ class _Builder:
             if isinstance(node.layer, NextId):
                 return tensor
             tensor = next(
-                (source for source in node.sources if through in self.ancestry[source.node]),
+                (source for source in node.sources if self._depends_on(source.node, through)),
                 node.sources[0],
             )
             node = self.graph.nodes[tensor.node]
@@ -179,7 +189,7 @@ class _Builder:
         """A copy's time step or, for a layer that is not unrolled, the latest that it sees."""
         if conf.HasField("unroll_index"):
             return conf.unroll_index
-        return max(self.confs[name].unroll_index for name in self.ancestry[conf.name])
+        return self.latest_time[conf.name]
 
 
 def _text_port(text: TextInput, reader: Layer, position: int) -> int:

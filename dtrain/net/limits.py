@@ -10,6 +10,21 @@ from dtrain.net.graph import Node
 MAX_BATCH_SIZE = 2**24
 MAX_ROW_VALUES = 2**31
 MAX_DENSE_VALUES = 2**36  # In one param.
+MAX_LAYERS = 100_000  # In one phase's net, once it is unrolled.
+MAX_LAYER_PASSES = 1_000_000  # Layers times micro-batches.
+
+
+def require_few_layers(layers: int, micro_batches: int = 1) -> None:
+    if layers > MAX_LAYERS:
+        raise InputError(
+            f"the net has {layers:,} layers, with a copy for each time step, past the limit of "
+            f"{MAX_LAYERS:,}. Use fewer, or lower unroll_len."
+        )
+    if layers * micro_batches > MAX_LAYER_PASSES:
+        raise InputError(
+            f"the net's {layers:,} layers in {micro_batches:,} micro-batches are past the limit "
+            f"of {MAX_LAYER_PASSES:,} for their product. Lower micro_batches or unroll_len."
+        )
 
 
 def require_within_limits(node: Node) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from dtrain.errors import InputError, located
 from dtrain.layers.base import class_of, require_at_least
+from dtrain.net.limits import require_few_layers
 from dtrain.proto import layer_pb2, sequence_pb2
 from dtrain.proto.layer_pb2 import LayerProto
 
@@ -30,12 +31,16 @@ def unroll(confs: Mapping[str, LayerProto], unroll_len: int) -> dict[str, LayerP
     for conf in confs.values():
         with located(f'layer "{conf.name}"'):
             lengths[conf.name] = _length(conf, unroll_len)
+    require_few_layers(sum(lengths.values()))
+    count = 0
     for conf in confs.values():
-        with located(f'layer "{conf.name}"'):
-            for time in range(lengths[conf.name]):
-                links[Copy(conf.name, time)] = _links(conf, time, confs, lengths)
-    if sum(len(link) for each in links.values() for link in each) > MAX_LINKS:
-        raise InputError(f"the unrolled net has over {MAX_LINKS:,} links. Lower unroll_len.")
+        for time in range(lengths[conf.name]):
+            with located(f'layer "{conf.name}"'):
+                links[Copy(conf.name, time)] = found = _links(conf, time, confs, lengths)
+            if (count := count + sum(map(len, found))) > MAX_LINKS:
+                raise InputError(
+                    f"the unrolled net has over {MAX_LINKS:,} links. Lower unroll_len."
+                )
     _drop_unfed(links, confs)
     if vanished := confs.keys() - {copy.layer for copy in links}:
         raise InputError(

@@ -10,7 +10,16 @@ from dtrain.layers.connection import Concate, Receive, ReceiveFromAll, Send, Sen
 from dtrain.layers.shapes import even_sizes, ranges_of
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.params import ParamSpec
-from dtrain.net.parts import AllGather, Block, Bridge, Part, PartitionedNet, Port, Region, block_shape
+from dtrain.net.parts import (
+    AllGather,
+    Block,
+    Bridge,
+    Part,
+    PartitionedNet,
+    Port,
+    Region,
+    block_shape,
+)
 from dtrain.plan.placement import Placement, needed_region
 from dtrain.proto.layer_pb2 import ConcateProto, LayerProto, SliceProto
 

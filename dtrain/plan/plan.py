@@ -1,6 +1,9 @@
 """The plan: every process derives the same one from the job, its surveys and its hosts."""
 
+import gc
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -101,6 +104,19 @@ class Plan:
         return notices
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """A large plan is millions of live objects, and looking through them doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
     workers = hosts.workers_per_group
     default_dim: int | None = job.neuralnet.partition_dim

@@ -92,7 +92,7 @@ class Failure(_message.Message):
     def __init__(self, cause: _Optional[str] = ..., is_final: _Optional[bool] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "pid", "birth", "cores", "memory_bytes", "python", "address", "physical_cores", "usable_cores")
+    __slots__ = ("version", "pid", "birth", "cores", "memory_bytes", "python", "address", "physical_cores", "usable_cores", "swap_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
     BIRTH_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +102,7 @@ class Hello(_message.Message):
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     PHYSICAL_CORES_FIELD_NUMBER: _ClassVar[int]
     USABLE_CORES_FIELD_NUMBER: _ClassVar[int]
+    SWAP_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
     birth: str
@@ -111,7 +112,8 @@ class Hello(_message.Message):
     address: str
     physical_cores: _containers.RepeatedScalarFieldContainer[int]
     usable_cores: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., birth: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., memory_bytes: _Optional[int] = ..., python: _Optional[str] = ..., address: _Optional[str] = ..., physical_cores: _Optional[_Iterable[int]] = ..., usable_cores: _Optional[int] = ...) -> None: ...
+    swap_bytes: int
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., birth: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., memory_bytes: _Optional[int] = ..., python: _Optional[str] = ..., address: _Optional[str] = ..., physical_cores: _Optional[_Iterable[int]] = ..., usable_cores: _Optional[int] = ..., swap_bytes: _Optional[int] = ...) -> None: ...
 
 class Spawn(_message.Message):
     __slots__ = ("cores", "threads")

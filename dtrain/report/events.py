@@ -1,13 +1,16 @@
 """Writes a run's metrics as TensorBoard's event files, with TensorBoard's own writer."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from dtrain.cluster.ledger import Line
-from dtrain.report.record import Record, throughput
+from dtrain.cluster.workspace import Workspace
+from dtrain.report.record import Record, refusing_damage, throughput
+from dtrain.text import printable
 
 NOT_SCALARS = {"step", "time", "clock", "date", "seconds", "samples"}
 
@@ -17,7 +20,7 @@ class Events:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.writers: dict[str, EventFileWriter] = {}
+        self.writers: dict[str, RecordWriter] = {}
         self.steps: dict[str, int] = {}  # The last that was written.
 
     def add(self, record: Record) -> None:
@@ -25,7 +28,10 @@ class Events:
         for phase in ("train", "validate", "test"):
             for line in record.phase(phase):
                 if line["step"] > self.steps.get(phase, -1):
-                    self._write(phase, line)
+                    with refusing_damage(Workspace(record.root).metrics):
+                        self._write(phase, line)
+        for writer in self.writers.values():
+            writer.flush()
 
     def close(self) -> None:
         for writer in self.writers.values():
@@ -33,17 +39,25 @@ class Events:
 
     def _write(self, phase: str, line: Line) -> None:
         if phase not in self.writers:
-            for old in (self.folder / phase).glob("events.out.tfevents.*"):
-                old.unlink()
-            self.writers[phase] = EventFileWriter(str(self.folder / phase), flush_secs=1)
-            # A TensorBoard that has read the old files forgets them at this.
-            start = SessionLog(status=SessionLog.START)
-            self.writers[phase].add_event(Event(wall_time=line["date"], session_log=start))
+            self.writers[phase] = _new_file(self.folder / phase, line["date"])
         event = Event(wall_time=line["date"], step=line["step"])
         for name, value in _scalars(line):
-            event.summary.value.add(tag=name, simple_value=value)
-        self.writers[phase].add_event(event)
+            event.summary.value.add(tag=printable(name), simple_value=value)
+        self.writers[phase].write(event.SerializeToString())
         self.steps[phase] = line["step"]
+
+
+def _new_file(folder: Path, date: float) -> RecordWriter:
+    """TensorBoard's EventFileWriter would do this, but it takes only paths in UTF-8."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for old in folder.glob("events.out.tfevents.*"):
+        old.unlink()
+    writer = RecordWriter((folder / f"events.out.tfevents.{time.time():.6f}").open("wb"))
+    writer.write(Event(wall_time=date, file_version="brain.Event:2").SerializeToString())
+    # A TensorBoard that has read the old files forgets them at this.
+    start = SessionLog(status=SessionLog.START)
+    writer.write(Event(wall_time=date, session_log=start).SerializeToString())
+    return writer
 
 
 def _scalars(line: Line) -> Iterator[tuple[str, float]]:

@@ -11,7 +11,9 @@ class Markup(str):
 
 def tag(name: str, /, *children: str, **attributes: str) -> Markup:
     """A trailing underscore frees an attribute's name from Python's keywords."""
-    listed = "".join(f' {key.rstrip("_")}="{markup_text(value)}"' for key, value in attributes.items())
+    listed = "".join(
+        f' {key.rstrip("_")}="{markup_text(value)}"' for key, value in attributes.items()
+    )
     inside = "".join(c if isinstance(c, Markup) else markup_text(c) for c in children)
     return Markup(f"<{name}{listed}>" + ("" if name in ("img", "meta") else f"{inside}</{name}>"))
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from dtrain.cluster.ledger import Line
+from dtrain.cluster.workspace import Workspace
 from dtrain.display import counted, scores
 from dtrain.plan.hosts import SERVER, WORKER
 from dtrain.report import charts
@@ -27,7 +28,7 @@ POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
 def verdict_of(record: Record) -> Verdict:
-    with refusing_damage(record.root):
+    with refusing_damage(Workspace(record.root).activity):
         return judge(record.members, record.layers, record.micro_batches)
 
 

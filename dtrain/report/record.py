@@ -1,7 +1,7 @@
 """A run as its workspace records it. No user code is run, and no data is opened."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,15 @@ from dtrain.cluster.recorder import FORMAT_VERSION
 from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
 from dtrain.plan.hosts import Process
+
+METRICS_FIELDS = {"phase": str, "step": int, "time": int | float, "samples": int}
+RECOVERY_FIELDS = {
+    "cause": str,
+    "step": int,
+    "steps_redone": int,
+    "time": int | float,
+    "seconds_lost": int | float,
+}
 
 
 class Member(NamedTuple):
@@ -42,6 +51,7 @@ class Record:
     layers: list[dict[str, Any]]
     micro_batches: int
     confusion: dict[str, dict[str, Any]]  # By phase.
+    notices: Sequence[str] = ()  # On damaged lines, which are left out.
 
     def phase(self, name: str) -> list[Line]:
         return [line for line in self.lines if line["phase"] == name]
@@ -49,21 +59,26 @@ class Record:
 
 def read_record(root: Path) -> Record:
     workspace = Workspace(root)
-    with refusing_damage(root):
+    with refusing_damage(workspace.status_file):
         status = workspace.status()
+    # Counted first, since the launcher may add lines, or be half way through one.
+    logs = workspace.metrics, workspace.recoveries
+    written = {path: path.read_bytes().count(b"\n") if path.exists() else 0 for path in logs}
+    lines = list(filter(None, _whole_lines(workspace.metrics, METRICS_FIELDS)))
+    recoveries = _whole_lines(workspace.recoveries, RECOVERY_FIELDS)
+    with refusing_damage(workspace.activity):
         kept = json.loads(workspace.activity.read_bytes()) if workspace.activity.exists() else {}
         if kept.get("format_version", 0) > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later dtrain. Upgrade dtrain to read it.")
-        lines, recoveries = _whole_lines(workspace.metrics), _whole_lines(workspace.recoveries)
         set_clock(lines, recoveries, kept.get("launches") or [{"step": 0}])
         members = [
             Member(Process(each["role"], each["index"]), *(each[f] for f in Member._fields[1:]))
             for each in kept.get("processes", [])
         ]
-        plan = kept.get("plan", {})
+        plan, recoveries = kept.get("plan", {}), list(filter(None, recoveries))
         return Record(
             root,
-            kept.get("name") or root.resolve().name,
+            str(kept.get("name", "")) or root.resolve().name,
             status,
             lines,
             recoveries,
@@ -71,15 +86,30 @@ def read_record(root: Path) -> Record:
             plan.get("layers", []),
             plan.get("micro_batches", 1),
             kept.get("confusion", {}),
+            [
+                f"Left out {count} damaged line(s) of {path}."
+                for path, found in zip(logs, (lines, recoveries), strict=True)
+                if (count := written[path] - len(found)) > 0
+            ],
         )
 
 
 @contextmanager
-def refusing_damage(root: Path) -> Iterator[None]:
+def refusing_damage(path: Path) -> Iterator[None]:
+    """For code that takes apart what a file held, which may be JSON of any form."""
     try:
         yield
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"{root} is damaged: {error!r}. Copy the whole workspace again.") from None
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
+        raise InputError(
+            f"{path} is damaged: {type(error).__name__}: {error}. Copy the whole workspace again."
+        ) from None
 
 
 def set_clock(lines: list[Line], recoveries: list[Line], launches: list[dict[str, Any]]) -> None:
@@ -91,7 +121,7 @@ def set_clock(lines: list[Line], recoveries: list[Line], launches: list[dict[str
     cuts = [launch.get("earlier_recoveries", 0) for launch in launches] + [len(recoveries)]
     offset = 0.0
     for number, launch in enumerate(launches):
-        events = owned[number] + recoveries[cuts[number] : cuts[number + 1]]
+        events = owned[number] + list(filter(None, recoveries[cuts[number] : cuts[number + 1]]))
         for event in events:
             event["clock"] = offset + event["time"]
             event["date"] = launch.get("date", 0) + event["time"]
@@ -107,9 +137,13 @@ def throughput(lines: list[Line]) -> float:
     return sum(line["samples"] for line in lines) / seconds if seconds > 0 else 0.0
 
 
-def _whole_lines(path: Path) -> list[Line]:
-    lines = []
+def _whole_lines(path: Path, fields: dict[str, Any]) -> list[Line]:
+    """A damaged line is empty, so that the others keep their numbers."""
+    lines: list[Line] = []
     for text in path.read_bytes().splitlines() if path.exists() else []:
-        with suppress(ValueError):  # The launcher may be half way through a line.
-            lines.append(json.loads(text))
+        lines.append({})
+        with suppress(ValueError, RecursionError, LookupError, TypeError):
+            line = json.loads(text)
+            if all(isinstance(line[name], kind) for name, kind in fields.items()):
+                lines[-1] = line
     return lines

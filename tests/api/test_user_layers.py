@@ -221,3 +221,34 @@ def test_an_edited_file_is_seen_and_earlier_nets_keep_theirs(tmp_path):
     np.testing.assert_allclose(twice * 1.5, thrice, 1e-6)
     assert nets[0].predict(x).shape == (2, CLASSES)
     assert [path.name for path in tmp_path.iterdir()] == ["mine.py"]
+
+
+def scaling_layer(tmp_path, initial):
+    code = f"""
+    @dtrain.register("kScale")
+    class Scale(dtrain.Layer):
+        initial = {initial}
+        def setup(self, shape): return {{"gain": (3,)}}
+    """
+    return dtrain.Net(user_code(tmp_path, code) + around(mine("kScale")))
+
+
+@pytest.mark.parametrize(
+    ("initial", "message"),
+    [
+        ("{'gain': np.ones(3)}", r'layer "mine": initial\["gain"\] is an array of shape \(3,\)'),
+        ("{'gain': [1, 2, 3]}", r"is \[1, 2, 3\]. Give one finite number"),
+        ("{'gain': '1'}", "is '1'"),
+        ("{'gain': 1e39}", "is 1e.39"),
+        ("{'gain': 10**400}", "Give one finite number"),
+        ("np.ones(3)", "initial must give a number for each role"),
+    ],
+)
+def test_an_initial_value_must_be_one_number(tmp_path, initial, message):
+    with pytest.raises(dtrain.InputError, match=message):
+        scaling_layer(tmp_path, initial)
+
+
+def test_an_initial_value_may_be_numpy_s_number(tmp_path):
+    net = scaling_layer(tmp_path, "{'gain': np.float32(2)}")
+    assert net.params["mine.gain"].tolist() == [2, 2, 2]

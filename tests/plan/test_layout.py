@@ -115,3 +115,9 @@ def test_the_picture_has_a_box_for_every_part_and_keeps_names_as_text(seed, data
     titles = [e.text for e in ElementTree.fromstring(draw(parted)).findall(".//{*}title")]
     names = [part.node for part in parted.parts if part.node]
     assert sorted(title for title in titles if title in names) == sorted(names)
+
+
+def test_a_control_character_in_a_name_leaves_the_picture_valid(data):
+    text = wide(data, width=4).replace('"relu"', r'"a\001\033\357\277\276b"')
+    picture = ElementTree.fromstring(draw(plan_of(text, workers=2).nets["train"]))
+    assert r"a\x01\x1b\ufffeb" in picture.itertext()

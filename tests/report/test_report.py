@@ -1,6 +1,7 @@
 import base64
 import json
 import os
+import re
 import shutil
 import signal
 from html.parser import HTMLParser
@@ -108,6 +109,69 @@ def test_bad_input_is_refused(run, tmp_path):
         invoke("report", run.workspace, "--output", run.workspace / "job.conf")
     copy = shutil.copytree(run.workspace, tmp_path / "copy")
     (copy / "activity.json").write_text("[]")
+    with pytest.raises(InputError, match="is damaged"):
+        invoke("report", copy)
+
+
+def test_names_and_paths_with_control_characters_or_other_encodings_are_shown_as_escapes(
+    run, runner
+):
+    copy = shutil.copytree(run.workspace, runner.folder / os.fsdecode(b"caf\xe9"))
+    kept = json.loads((copy / "activity.json").read_text())
+    kept["name"], kept["plan"]["layers"][1]["name"] = "job\x01", "fc\x1b\udcff"
+    kept["confusion"]["test"]["classes"][:2] = "caf\udce9", "bell\x07"
+    (copy / "activity.json").write_text(json.dumps(kept))
+    invoke("report", copy, run.workspace)
+    invoke("tensorboard", copy)
+    text = (copy / "report.html").read_text("utf-8")
+    assert all(name in text for name in (r"caf\xe9: job\x01", r"fc\x1b\xff", r"bell\x07"))
+    assert not set(text) & set("\x01\x07\x1b")
+    for chart in re.findall("<svg.*?</svg>", text, re.DOTALL):
+        ElementTree.fromstring(chart)
+    renamed = copy.rename(runner.folder / "plain")
+    events = EventAccumulator(str(renamed / "tensorboard" / "train")).Reload()
+    assert [event.step for event in events.Scalars("loss")] == [4, 8, 12]
+
+
+def test_damaged_lines_are_left_out_and_counted(run, tmp_path):
+    copy = shutil.copytree(run.workspace, tmp_path / "copy")
+    damage = "{}\n[]\n7\n\0\0\n" + "[" * 100_000 + '\n{"phase": "train", "step": "x"}\n'
+    recovery = {"time": 1, "step": 2, "cause": "a kill", "steps_redone": 0, "seconds_lost": 0.5}
+    (copy / "metrics.jsonl").write_text(damage + (copy / "metrics.jsonl").read_text() + '{"pha')
+    (copy / "recoveries.jsonl").write_text(f"{damage}{json.dumps(recovery)}\n")
+    assert read_record(copy).lines == read_record(run.workspace).lines
+    for command in ("report", "tensorboard"):
+        result = CliRunner().invoke(dtrain, [command, str(copy)], catch_exceptions=False)
+        for name in ("metrics", "recoveries"):
+            assert f"Left out 6 damaged line(s) of {copy}/{name}.jsonl." in result.stderr
+    assert "a kill" in Page(copy / "report.html").text
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("status.json", ""),
+        ("status.json", "{}"),
+        ("activity.json", ""),
+        ("activity.json", "[" * 100_000),
+        ("activity.json", '{"launches": [{}]}'),
+        ("activity.json", '{"processes": [{}]}'),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_damaged_file_is_named(run, tmp_path, name, content):
+    copy = shutil.copytree(run.workspace, tmp_path / "copy")
+    (copy / name).write_text(content)
+    for command in ("report", "tensorboard"):
+        with pytest.raises(InputError, match=f"copy/{name} is damaged"):
+            invoke(command, copy)
+
+
+def test_a_confusion_matrix_with_too_few_classes_is_refused(run, tmp_path):
+    copy = shutil.copytree(run.workspace, tmp_path / "copy")
+    kept = json.loads((copy / "activity.json").read_text())
+    kept["confusion"]["test"]["classes"] = ["one"]
+    (copy / "activity.json").write_text(json.dumps(kept))
     with pytest.raises(InputError, match="is damaged"):
         invoke("report", copy)
 
