@@ -19,7 +19,7 @@ import dtrain
 
 RELEASES = sorted((Path(__file__).parent / "releases").iterdir())
 ROUNDING = 1e-4  # Of an array's largest value. Processors add in different orders.
-GROUP_TIMING = 0.05  # Several groups never repeat.
+GROUP_TIMING = 0.5  # Of how far resuming moves a param. Several groups never repeat.
 DEADLINE = 300  # The first test may compile the kernels.
 
 
@@ -53,16 +53,16 @@ def command(*arguments):
     return done.stdout.decode()
 
 
-def assert_close(found, expected, what, tolerance=ROUNDING):
+def assert_close(found, expected, what):
     assert found.shape == expected.shape, what
-    assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max(), what
+    assert np.abs(found - expected).max() <= ROUNDING * np.abs(expected).max(), what
 
 
-def assert_same_tensors(path, expected_path, tolerance):
+def assert_same_tensors(path, expected_path):
     found, expected = load_file(path), load_file(expected_path)
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        assert_close(found[name], values, f"{name} in {path}", tolerance)
+        assert_close(found[name], values, f"{name} in {path}")
 
 
 def assert_same_figures(found, expected):
@@ -82,21 +82,29 @@ def read_metrics(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def assert_resumed(name, repeats, earlier_metrics):
+def assert_resumed(copied):
+    release, name, recorded = copied
     workspace, expected = Path("runs", name), Path("expected", f"{name}-resumed")
-    lines, expected_lines = (read_metrics(at / "metrics.jsonl") for at in (workspace, expected))
+    earlier, lines, expected_lines = (
+        read_metrics(at / "metrics.jsonl") for at in (release / workspace, workspace, expected)
+    )
     # With their times, these show that the job did not reach the same end from step 0.
-    assert lines[: len(earlier_metrics)] == earlier_metrics
+    assert lines[: len(earlier)] == earlier
     last = workspace / "checkpoints" / f"step-{expected_lines[-1]['step']}"
-    tolerance = ROUNDING if repeats else GROUP_TIMING
-    for model in workspace / "model.safetensors", last / "model.safetensors":
-        assert_same_tensors(model, expected / "model.safetensors", tolerance)
-    if repeats:
-        for state in expected.glob("updater-*"):
-            assert_same_tensors(last / state.name, state, ROUNDING)
-        for line, expected_line in zip(lines, expected_lines, strict=True):
-            assert line["phase"] == expected_line["phase"]
-            assert_same_figures(line, expected_line)
+    if not recorded["repeats"]:
+        start, end, expected_end = (
+            load_file(at / "model.safetensors") for at in (release / workspace, last, expected)
+        )
+        for param, values in expected_end.items():
+            error, moved = (np.abs(other[param] - values).max() for other in (end, start))
+            assert error <= GROUP_TIMING * moved, param
+        return
+    assert_same_tensors(workspace / "model.safetensors", expected / "model.safetensors")
+    for path in expected.glob("*.safetensors"):
+        assert_same_tensors(last / path.name, path)
+    for line, expected_line in zip(lines, expected_lines, strict=True):
+        assert line["phase"] == expected_line["phase"]
+        assert_same_figures(line, expected_line)
 
 
 @pytest.mark.parametrize("copied", stored("converted"), indirect=True)
@@ -129,7 +137,6 @@ def test_a_workspace_predicts_and_evaluates_as_it_did(copied):
 @pytest.mark.parametrize("copied", stored("runs"), indirect=True)
 def test_a_workspace_resumes_as_it_did(copied):
     _, name, recorded = copied
-    earlier_metrics = read_metrics(Path("runs", name, "metrics.jsonl"))
     if "resume" in recorded:
         command(*recorded["resume"])
     else:
@@ -141,7 +148,7 @@ def test_a_workspace_resumes_as_it_did(copied):
             settings=recorded["settings"],
             resume=True,
         )
-    assert_resumed(name, recorded["repeats"], earlier_metrics)
+    assert_resumed(copied)
 
 
 @pytest.mark.parametrize("copied", [p for p in stored("runs") if "dense" in p.id], indirect=True)
