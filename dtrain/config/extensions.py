@@ -14,7 +14,7 @@ TOKEN = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"?|'(?:\\.|[^'\\\n])*'?|[\w.+-]+|\S
 MAX_DEPTH = 20
 _NAME = re.compile(r"[A-Za-z_][\w.]*")
 _INTEGER = re.compile(r"[+-]?\d{1,100}")
-_FLOAT = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?f?|inf|infinity|nan)", re.IGNORECASE)
+_FLOAT = re.compile(r"[+-]?((\d+(?:\.\d*)?|\.\d+)(e[+-]?\d+)?f?|inf|infinity|nan)", re.IGNORECASE)
 _TRUTHS = {"true": True, "True": True, "false": False, "False": False}
 _CLOSERS = {"{": "}", "<": ">"}
 

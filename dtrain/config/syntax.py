@@ -72,6 +72,9 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
 
     if problem := caffe_problem([token.text for token in tokens]):
         return culprit.line, problem
+    if "'utf-8' codec can't decode" in complaint:  # The parser has gone on to the next token.
+        texts = [token for token in read if token.text[0] in "\"'"]
+        return texts[-1].line, f"the escapes in {excerpt(texts[-1].text)} do not make UTF-8 text."
     if left_open:
         return block.line, f'the "{{" of {block.name} is never closed. Add the missing "}}".'
     if past_the_end and culprit.text == ":" and block.latest_field:

@@ -51,3 +51,13 @@ def test_a_deep_setting_is_refused_briefly(job_file, setting):
     with pytest.raises(InputError, match="more than 40") as caught:
         load_job(job_file, None, [setting])
     assert len(str(caught.value)) < 400
+
+
+def test_escapes_that_are_not_utf_8_are_blamed_and_not_the_next_field():
+    with pytest.raises(InputError, match=r'job.conf:2: the escapes in "caf\\351" do not make'):
+        make_job(Conf(JOB.replace("lenet", r"caf\351"), "job.conf"))
+
+
+def test_a_million_digits_in_a_setting_are_refused():
+    with pytest.raises(InputError, match="expected a number, a name or text"):
+        make_job(Conf(f"{JOB} [mine]: {'1' * 10**6}x", "job.conf"))
