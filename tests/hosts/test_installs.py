@@ -1,6 +1,7 @@
 """The README's first job on other Pythons and other releases, installed as a user would.
 
-These need a package index, and micromamba on the PATH.
+These need a package index, micromamba on the PATH, and a C compiler for packages that have no wheel
+for the newest Python yet.
 """
 
 import shutil
@@ -30,7 +31,7 @@ def install(folder, *pins):
     shutil.copytree(CLONE / "dtrain", source / "dtrain")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(CLONE / name, source)
-    pip = [folder / "env/bin/python", "-m", "pip", "install", "--no-compile", "--only-binary=:all:"]
+    pip = [folder / "env/bin/python", "-m", "pip", "install", "--no-compile"]
     run(*pip, source, *pins, cwd=folder)
     return folder / "env/bin/dtrain"
 
@@ -40,10 +41,10 @@ def install_on_conda(folder, python, *pins):
     return install(folder, *pins)
 
 
-def train_first_job(folder, *dtrain, cluster=None):
-    run(*dtrain, "init", "demo", cwd=folder)
-    files = cluster or "cluster.conf", "job.conf"
-    printed = run(*dtrain, "launch", *files, "--workspace", "run", cwd=folder / "demo")
+def train_first_job(folder, dtrain, prefix=(), cluster="cluster.conf"):
+    run(dtrain, "init", "demo", cwd=folder)
+    launch = "launch", cluster, "job.conf", "--workspace", "run"
+    printed = run(*prefix, dtrain, *launch, cwd=folder / "demo")
     assert float(printed.rpartition("accuracy ")[2].partition("%")[0]) > 80, printed
     assert "Warning" not in printed
 
@@ -75,12 +76,12 @@ def test_the_newest_python_sets_up_a_host_that_has_only_the_oldest(newest, testb
     wheels = tmp_path / "wheels"
     download = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", f"--dest={wheels}"]
     run(*download, "--python-version=3.11", *PROJECT["dependencies"])
-    dtrain = [*testbed.prefix, "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}", newest]
+    prefix = [*testbed.prefix, "PIP_NO_INDEX=1", f"PIP_FIND_LINKS={wheels}"]
     cluster = tmp_path / "host.conf"
     cluster.write_text(f'host {{ name: "h1" workers: 2 }} ssh_config: "{testbed.ssh_config}"')
     try:
-        assert "installed dtrain" in run(*dtrain, "hosts", "setup", cluster, cwd=tmp_path)
-        assert " 3.11." in run(*dtrain, "hosts", "check", cluster, cwd=tmp_path)
-        train_first_job(tmp_path, *dtrain, cluster=cluster)
+        assert "installed dtrain" in run(*prefix, newest, "hosts", "setup", cluster, cwd=tmp_path)
+        assert " 3.11." in run(*prefix, newest, "hosts", "check", cluster, cwd=tmp_path)
+        train_first_job(tmp_path, newest, prefix, cluster)
     finally:
         shutil.rmtree(testbed.folder / "h1/tmp/.local", ignore_errors=True)
