@@ -111,6 +111,15 @@ class Run:
         assert "Traceback" not in self.text, self.text
         return self
 
+    def until(self, condition):
+        """Wait for something to happen while the launcher runs."""
+
+        def has_happened():
+            assert self.process.poll() is None, self.text
+            return condition()
+
+        return wait_for(has_happened)
+
     def until_step(self, step):
         def is_there():
             assert self.process.poll() is None, self.text

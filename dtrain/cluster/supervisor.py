@@ -35,6 +35,8 @@ from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.setup import pack_plan
 
 TICK_SECONDS = 0.2
+# A process that dies also breaks its connections. Its death is the cause to report.
+DISCONNECT_DELAY_SECONDS = 0.5
 
 
 class Supervisor:
@@ -243,6 +245,14 @@ class Supervisor:
             raise RunError(self.conductor.failure or report)
         self.tell(events.Fault(report, culprits), self.crew.watchdog.stall)
 
+    async def _on_disconnect(self, process: Process, report: control_pb2.Disconnected) -> None:
+        await asyncio.sleep(DISCONNECT_DELAY_SECONDS)
+        conductor, name = self.conductor, self.crew.name
+        if conductor.phase is Phase.TRAINING and conductor.incarnation == report.incarnation:
+            peer = Process(report.role, report.number)
+            cause = f"{name(process)} lost its connection to {name(peer)}."
+            self.tell(events.Fault(cause), DISCONNECT_DELAY_SECONDS)
+
     def _on_report(self, process: Process, message: Message) -> None:
         match (report := message.envelope).WhichOneof("body"):
             case "beat":
@@ -256,6 +266,8 @@ class Supervisor:
                 self.tell(events.Joined(process, report.joined.incarnation))
             case "halted":
                 self.tell(events.Halted(process, report.halted.incarnation, report.halted.step))
+            case "disconnected":
+                self._background.start(self._on_disconnect(process, report.disconnected))
             case "held":
                 self.tell(events.Held(process, report.held))
             case "reached":

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import zmq
 from google.protobuf.message import DecodeError
 
 from dtrain.comm.arena import Arena
-from dtrain.comm.sockets import Sockets
+from dtrain.comm.sockets import Sockets, tcp_address
 from dtrain.proto.control_pb2 import Endpoint, Network
 from dtrain.proto.wire_pb2 import Header
 
@@ -22,14 +23,16 @@ class Route(NamedTuple):
 class Mailbox:
     """Receives on one socket, and sends on one for each peer. It serves one incarnation.
 
-    Sending never waits and never drops. Queues stay short because the protocol allows each
-    tensor to be under way only once.
+    Sending never waits. Queues stay short because the protocol allows each tensor to be under
+    way only once. A peer gets its messages in order and without gaps, until the connection
+    breaks: then it gets no more, and `on_disconnect` is called with that peer.
     """
 
     def __init__(self, arena: Arena, network: Network, largest_tensor: int) -> None:
         self.arena, self.token = arena, network.token
         self.routes: Mapping[Hashable, Route] = {}
         self.handlers: dict[int, Callable[[Header], None]] = {}  # By kind.
+        self.on_disconnect: Callable[[Any], None] = lambda peer: None
         self.waiting_for, self.is_handling = "", False
         self.remote_bytes = self.remote_messages = 0
         self.sent_bytes: dict[Hashable, int] = defaultdict(int)  # By peer.
@@ -37,14 +40,15 @@ class Mailbox:
         self._inbox, self.endpoint = self._sockets.listen()
         self._outboxes: dict[Hashable, zmq.Socket[bytes]] = {}
         self._poller = zmq.Poller()
-        self._poller.register(self._inbox, zmq.POLLIN)
         self.poll = self._poller.poll  # All waiting happens here.
-        self._on_readable: dict[object, Callable[[], None]] = {self._inbox: self._receive}
+        self._on_readable: dict[object, Callable[[], None]] = {}
+        self.watch(self._inbox, self._receive)
+        self.watch(self._sockets.losses, self._report_loss)
 
-    def watch(self, descriptor: int, on_readable: Callable[[], None]) -> None:
-        """Attend to this file too, whenever messages are delivered."""
-        self._poller.register(descriptor, zmq.POLLIN)
-        self._on_readable[descriptor] = on_readable
+    def watch(self, source: "int | zmq.Socket[bytes]", on_readable: Callable[[], None]) -> None:
+        """Attend to this file or socket too, whenever messages are delivered."""
+        self._poller.register(source, zmq.POLLIN)
+        self._on_readable[source] = on_readable
 
     def send(self, peer: Hashable, header: Header, spans: Sequence[tuple[int, int]] = ()) -> None:
         """Send tensors that lie in the arena. They must not change until the peer has answered."""
@@ -61,7 +65,8 @@ class Mailbox:
             outbox.send(header.SerializeToString())
             return
         tensors = [self.arena.memory[offset : offset + nbytes] for offset, nbytes in spans]
-        outbox.send_multipart([header.SerializeToString(), *tensors], copy=False)
+        with suppress(zmq.Again):  # The connection is lost, which `_report_loss` will tell.
+            outbox.send_multipart([header.SerializeToString(), *tensors], zmq.DONTWAIT, copy=False)
         self.count(peer, header)
 
     def count(self, peer: Hashable, header: Header) -> None:
@@ -93,6 +98,12 @@ class Mailbox:
             self._on_readable[source]()
         self.is_handling = False
         return bool(ready)
+
+    def _report_loss(self) -> None:
+        address = self._sockets.next_loss()
+        for peer, route in self.routes.items():
+            if tcp_address(route.endpoint) == address:
+                self.on_disconnect(peer)
 
     def _receive(self) -> None:
         """Put one message's tensors in the arena, and call its handler."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 # For a header, and for what encryption adds to a frame.
 FRAME_MARGIN = 1 << 20
+# The end of a connection, or of the attempt to make one.
+LOSS_EVENTS = zmq.EVENT_DISCONNECTED | zmq.EVENT_CLOSED
 
 
 def new_network(cluster: ClusterProto) -> Network:
@@ -22,6 +24,8 @@ def new_network(cluster: ClusterProto) -> Network:
     network = Network(
         token=secrets.randbits(64), first_port=cluster.first_port, last_port=cluster.last_port
     )
+    # Longer than the heartbeats' timeout, so that a silent host is reported as just that.
+    network.timeout_ms = round(min(2000 * cluster.heartbeat_timeout, 1e9))
     if cluster.encrypt:
         network.public_key, network.secret_key = zmq.curve_keypair()
     return network
@@ -32,11 +36,15 @@ class Sockets:
         self.network = network
         self._guard: ThreadAuthenticator | None = None
         self._opened: list[zmq.Socket[bytes]] = []
+        self._monitored: list[zmq.Socket[bytes]] = []
         self._context = zmq.Context()
+        self._context.set(zmq.MAX_SOCKETS, self._context.get(zmq.SOCKET_LIMIT))
         self._context.setsockopt(zmq.LINGER, 0)
         self._context.setsockopt(zmq.SNDHWM, 0)
         self._context.setsockopt(zmq.RCVHWM, 0)
         self._context.setsockopt(zmq.MAXMSGSIZE, largest_tensor + FRAME_MARGIN)
+        # Readable when a connection to another host has been lost.
+        self.losses = self._open(zmq.PULL, "")
 
     def listen(self) -> "tuple[zmq.Socket[bytes], Endpoint]":
         network, inbox = self.network, self._open(zmq.PULL, self.network.address)
@@ -52,13 +60,21 @@ class Sockets:
 
     def connect(self, endpoint: Endpoint, is_remote: bool) -> "zmq.Socket[bytes]":
         outbox = self._open(zmq.PUSH, endpoint.address)
+        if is_remote:
+            self._monitor(outbox)
         if is_remote and self.network.secret_key:
             outbox.curve_serverkey = outbox.curve_publickey = self.network.public_key
             outbox.curve_secretkey = self.network.secret_key
-        outbox.connect(_tcp(endpoint.address, endpoint.port) if is_remote else endpoint.local)
+        outbox.connect(tcp_address(endpoint) if is_remote else endpoint.local)
         return outbox
 
+    def next_loss(self) -> str:
+        """The `tcp_address` of a lost connection."""
+        return self.losses.recv_multipart()[1].decode()
+
     def close(self) -> None:
+        for outbox in self._monitored:
+            outbox.disable_monitor()  # An event that had no reader would block ZeroMQ's thread.
         # Without its guard, a socket would admit any key.
         for socket in self._opened:
             socket.close()
@@ -74,6 +90,16 @@ class Sockets:
         self._opened.append(socket := self._context.socket(kind))
         socket.ipv6 = ":" in address
         return socket
+
+    def _monitor(self, outbox: "zmq.Socket[bytes]") -> None:
+        """A broken connection loses the messages in flight, so no later one may arrive."""
+        outbox.reconnect_ivl = -1
+        # If only the receiver saw a reset, an idle sender learns of it from these probes.
+        outbox.tcp_keepalive = outbox.tcp_keepalive_idle = outbox.tcp_keepalive_intvl = 1
+        outbox.tcp_maxrt = self.network.timeout_ms
+        outbox.monitor(address := f"inproc://monitor-{len(self._monitored)}", LOSS_EVENTS)
+        self.losses.connect(address)
+        self._monitored.append(outbox)
 
     def _admit_only_our_key(self, inbox: "zmq.Socket[bytes]") -> None:
         from zmq.auth.thread import ThreadAuthenticator
@@ -96,6 +122,10 @@ class Sockets:
             f"{network.last_port} ({reason}). Give first_port and last_port room for one port "
             "for each worker and server of the host."
         )
+
+
+def tcp_address(endpoint: Endpoint) -> str:
+    return _tcp(endpoint.address, endpoint.port)
 
 
 def _tcp(address: str, port: int | str) -> str:

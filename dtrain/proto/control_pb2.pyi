@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "entries", "notice", "failure", "profile")
+    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "disconnected", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "entries", "notice", "failure", "profile")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +23,7 @@ class Envelope(_message.Message):
     START_FIELD_NUMBER: _ClassVar[int]
     HALT_FIELD_NUMBER: _ClassVar[int]
     HALTED_FIELD_NUMBER: _ClassVar[int]
+    DISCONNECTED_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     HELD_FIELD_NUMBER: _ClassVar[int]
@@ -59,6 +60,7 @@ class Envelope(_message.Message):
     start: Start
     halt: int
     halted: Halted
+    disconnected: Disconnected
     load: int
     hold: bool
     held: int
@@ -81,7 +83,7 @@ class Envelope(_message.Message):
     notice: str
     failure: Failure
     profile: Profile
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., entries: _Optional[_Union[Entries, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., disconnected: _Optional[_Union[Disconnected, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., entries: _Optional[_Union[Entries, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("cause", "is_final")
@@ -148,20 +150,22 @@ class Setup(_message.Message):
     def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
-    __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key")
+    __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key", "timeout_ms")
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     FIRST_PORT_FIELD_NUMBER: _ClassVar[int]
     LAST_PORT_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
     SECRET_KEY_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_MS_FIELD_NUMBER: _ClassVar[int]
     token: int
     address: str
     first_port: int
     last_port: int
     public_key: bytes
     secret_key: bytes
-    def __init__(self, token: _Optional[int] = ..., address: _Optional[str] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., public_key: _Optional[bytes] = ..., secret_key: _Optional[bytes] = ...) -> None: ...
+    timeout_ms: int
+    def __init__(self, token: _Optional[int] = ..., address: _Optional[str] = ..., first_port: _Optional[int] = ..., last_port: _Optional[int] = ..., public_key: _Optional[bytes] = ..., secret_key: _Optional[bytes] = ..., timeout_ms: _Optional[int] = ...) -> None: ...
 
 class Endpoint(_message.Message):
     __slots__ = ("local", "address", "port")
@@ -194,6 +198,16 @@ class Halted(_message.Message):
     incarnation: int
     step: int
     def __init__(self, incarnation: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+
+class Disconnected(_message.Message):
+    __slots__ = ("incarnation", "role", "number")
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    incarnation: int
+    role: str
+    number: int
+    def __init__(self, incarnation: _Optional[int] = ..., role: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Go(_message.Message):
     __slots__ = ("last_step", "cut")

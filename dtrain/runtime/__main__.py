@@ -1,6 +1,7 @@
 """A worker or server, as its agent starts it: ROLE NUMBER CONTROL_FD ARENA_FD THREADS CORE..."""
 
 import os
+import resource
 import signal
 import sys
 import traceback
@@ -22,6 +23,8 @@ def main() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     role, (number, control_file, shared_file, threads, *cores) = sys.argv[1], map(int, sys.argv[2:])
     os.sched_setaffinity(0, cores)
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each peer takes a few.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     control = Control(control_file)
     try:
         # Imported once the heartbeat runs, since this is slow on a loaded machine.

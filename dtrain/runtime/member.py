@@ -11,7 +11,7 @@ from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.kernels.cpu import load_kernels
 from dtrain.plan.hosts import WORKER, Process
-from dtrain.proto.control_pb2 import Beat, Envelope, Halted, Joined, Setup, Start
+from dtrain.proto.control_pb2 import Beat, Disconnected, Envelope, Halted, Joined, Setup, Start
 from dtrain.runtime.backend import torch_kernels
 from dtrain.runtime.probes import start_stopwatch
 from dtrain.runtime.server import Server
@@ -89,10 +89,15 @@ class Member:
         self.plan.job.train_steps = setup.job.train_steps  # Early stopping may have lowered it.
         self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
         self.mailbox.watch(self.control.fileno(), self._obey)
+        self.mailbox.on_disconnect = partial(self._report_disconnect, setup.incarnation)
         self.role.join(setup, self.mailbox)
         print(f"{self.process}: incarnation {setup.incarnation}, from step {setup.first_step}")
         joined = Joined(incarnation=setup.incarnation, endpoint=self.mailbox.endpoint)
         self.control.send(Envelope(joined=joined))
+
+    def _report_disconnect(self, incarnation: int, peer: Process) -> None:
+        report = Disconnected(incarnation=incarnation, role=peer.role, number=peer.number)
+        self.control.send(Envelope(disconnected=report))
 
     def _run(self, start: Start) -> None:
         assert self.role

@@ -1,3 +1,6 @@
+import socket
+import struct
+
 import pytest
 import zmq
 
@@ -6,6 +9,7 @@ from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.sockets import Sockets, new_network
 from dtrain.errors import RunError
 from dtrain.proto.cluster_pb2 import ClusterProto
+from dtrain.proto.control_pb2 import Endpoint
 from dtrain.proto.wire_pb2 import Header
 
 
@@ -44,6 +48,25 @@ def test_an_earlier_incarnation_cannot_write_even_without_encryption():
     assert receiver.arena.floats((0, 8)).tolist() == [0, 2]
     sender.close()
     receiver.close()
+
+
+@pytest.mark.parametrize("is_listening", [True, False], ids=["reset", "refused"])
+def test_a_lost_connection_is_reported_and_never_made_again(is_listening):
+    sender, lost = Mailbox(Arena(4096), on_loopback(encrypt=False), 100), []
+    with socket.socket() as peer:
+        peer.bind(("127.0.0.1", 0))
+        if is_listening:
+            peer.listen()
+        endpoint = Endpoint(address="127.0.0.1", port=peer.getsockname()[1])
+        sender.routes, sender.on_disconnect = {"peer": Route(endpoint, True, False)}, lost.append
+        sender.send("peer", Header(kind=Header.TENSOR), [(0, 4)])
+        if is_listening:
+            with peer.accept()[0] as connection:  # It closes with a reset.
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        sender.wait_until(lambda: lost, "peer")
+        sender.send("peer", Header(kind=Header.TENSOR), [(0, 4)])  # It must not block.
+        sender.close()
+    assert lost == ["peer"]
 
 
 def test_a_range_of_ports_that_is_used_up_names_the_mend():
