@@ -7,7 +7,7 @@ from collections import deque
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from dtrain.cluster.ledger import Line
+from dtrain.cluster.workspace import Line
 from dtrain.plan.plan import Plan
 
 if TYPE_CHECKING:

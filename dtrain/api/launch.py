@@ -1,7 +1,6 @@
 """Launches a job from a script, a thread or a notebook."""
 
 import contextvars
-import json
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -18,8 +17,10 @@ from dtrain.api.net import Net, load
 from dtrain.api.staged_arrays import Data, staged_arrays
 from dtrain.cluster import launcher
 from dtrain.cluster.observer import Outcome
+from dtrain.cluster.request import Request
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.checks import notices
+from dtrain.config.load import job_text
 from dtrain.display import Display
 from dtrain.errors import InputError
 from dtrain.net.model import build_model
@@ -77,15 +78,14 @@ def launch(
     arrays = {"train": data, "validate": validation_data, "test": test_data}
     try:
         with staged_arrays(conf, folder, arrays), closing(Display(quiet)) as display:
-            model = build_model(conf)
+            as_given = job_text(conf)
+            request = Request(conf, build_model(conf), as_given, folder, launched_at, resume)
             for text in notices(conf):
                 display.notice(text)
-            outcome = _in_own_thread(
-                lambda: launcher.launch(conf, model, resume, display, launched_at), folder
-            )
+            outcome = _in_own_thread(lambda: launcher.launch(request, display), folder)
     finally:
         claim.release()
-    history = [json.loads(line) for line in folder.metrics.read_bytes().splitlines()]
+    history = folder.metrics_lines()
     latest = {line["phase"]: line for line in history}
     return Run(folder.root.absolute(), outcome.finished, latest, history)
 

@@ -1,6 +1,5 @@
 """A trained model, read from its workspace."""
 
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,7 +49,5 @@ def read_workspace(root: Path) -> Saved:
 
 def _went_on(workspace: Workspace) -> bool:
     """Whether a resumed run has left the model of the one before it behind."""
-    try:
-        return bool(json.loads(workspace.status_file.read_bytes())["state"] != "finished")
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    status = workspace.stored_status()
+    return bool(status and status["state"] != "finished")

@@ -1,6 +1,8 @@
 """Commands that take a job."""
 
 import json
+import os
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -12,31 +14,38 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dtrain.cli.detach import Detached, run_detached
+from dtrain.cli.workspace_argument import takes_workspace
+from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError, located
 
 if TYPE_CHECKING:
+    from dtrain.cluster.request import Request
     from dtrain.net.model import Model
     from dtrain.proto.job_pb2 import JobProto
+    from dtrain.user.code import Sources
+
+
+takes_settings = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    help="Change a field of the job, or one of the cluster as cluster.FIELD.",
+)
+takes_detach = click.option(
+    "--detach", is_flag=True, help="Return once the job is under way, and train on."
+)
 
 
 def takes_job(command: Callable[..., Any]) -> Callable[..., Any]:
     files = click.argument(
         "files", nargs=-1, required=True, metavar="[CLUSTER] JOB", type=click.Path(path_type=Path)
     )
-    settings = click.option(
-        "--set",
-        "settings",
-        multiple=True,
-        metavar="FIELD=VALUE",
-        help="Change a field of the job, or one of the cluster as cluster.FIELD.",
-    )
-    return files(settings(command))
+    return files(takes_settings(command))
 
 
-def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobProto", "Model"]:
-    from dtrain.config.checks import notices
+def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> "JobProto":
     from dtrain.config.load import load_job
-    from dtrain.net.model import build_model
 
     if len(files) > 2:
         raise click.UsageError("Give a job file, or a cluster file and then a job file.")
@@ -45,19 +54,25 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> tuple["JobPr
             f"{folder} is a folder. Name the files, as in `cluster.conf job.conf`, from the folder "
             "that the job's paths start at."
         )
-    job = load_job(files[-1], files[0] if len(files) == 2 else None, settings)
-    with located(str(files[-1])), redirect_stdout(sys.stderr):  # User code may print.
-        model = build_model(job)
+    return load_job(files[-1], files[0] if len(files) == 2 else None, settings)
+
+
+def build_nets(job: "JobProto", conf: Path, code: "Sources | None" = None) -> "Model":
+    from dtrain.config.checks import notices
+    from dtrain.net.model import build_model
+
+    with located(str(conf)), redirect_stdout(sys.stderr):  # User code may print.
+        model = build_model(job, code=code)
     for text in notices(job):
         click.echo(text, err=True)
-    return job, model
+    return model
 
 
 @click.command()
 @takes_job
 @click.option("--workspace", metavar="DIR", help="Where results go, instead of the cluster's.")
 @click.option("--resume", is_flag=True, help="Go on from the workspace's last checkpoint.")
-@click.option("--detach", is_flag=True, help="Return once the job is under way, and train on.")
+@takes_detach
 @click.option("--profile", is_flag=True, help="Time each layer and wait, and write a trace.")
 def launch(
     files: tuple[Path, ...],
@@ -74,33 +89,87 @@ def launch(
       dtrain launch cluster.conf job.conf --set train_steps=1000
       dtrain launch cluster.conf job.conf --resume --set cluster.nworkers_per_group=4
     """
-    launched_at, detached = time.monotonic(), Detached.current()
-    if detach and not detached:
-        run_detached()
-    from dtrain.cluster import launcher
+    launched_at, detached = time.monotonic(), _detached(detach)
+    from dtrain.cluster.launcher import workspace_of
     from dtrain.cluster.profiles import Profiles
+    from dtrain.cluster.request import Request
+    from dtrain.config.load import job_text
+
+    job = read_job(files, settings)
+    folder = _move(job, Path(workspace)) if workspace else workspace_of(job)
+    as_given, model = job_text(job), build_nets(job, files[-1])
+    profiles = Profiles() if profile else None
+    _train(Request(job, model, as_given, folder, launched_at, resume, profiles=profiles), detached)
+
+
+@click.command()
+@takes_workspace
+@takes_settings
+@takes_detach
+def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
+    """Go on with a run exactly as it was launched, from its last checkpoint.
+
+    It keeps the job, the cluster, the --set values and the user code of the latest launch, and
+    runs in the folder of that launch.
+
+    \b
+    Examples:
+      dtrain resume runs/lenet
+      dtrain resume runs/lenet --set train_steps=20000
+    """
+    launched_at, detached = time.monotonic(), _detached(detach)
+    from dtrain.cluster.request import Request
+    from dtrain.cluster.resume import launched_job
+    from dtrain.config.load import job_text
+    from dtrain.config.settings import field_path
+
+    if "cluster.workspace" in map(field_path, settings):
+        raise InputError("a run stays in its workspace. Copy the folder, and resume the copy.")
+    job, code, launched_in = launched_job(Workspace(workspace), settings)
+    if not launched_in.samefile("."):
+        click.echo(f"Running in {launched_in}, where the job's paths start.", err=True)
+        workspace = workspace.absolute()
+        os.chdir(launched_in)
+    folder = _move(job, workspace)
+    as_given, model = job_text(job), build_nets(job, folder.job, code)
+    request = Request(job, model, as_given, folder, launched_at, resume=True, as_launched=True)
+    _train(request, detached)
+
+
+def _detached(detach: bool) -> Detached | None:
+    """With --detach, this returns only in the process that runs in the background."""
+    if not (detached := Detached.current()) and detach:
+        run_detached()
+    return detached
+
+
+def _move(job: "JobProto", root: Path) -> Workspace:
+    try:
+        job.cluster.workspace = str(root)
+    except ValueError:  # A conf cannot hold a name that is not UTF-8.
+        job.cluster.ClearField("workspace")
+    return Workspace(root)
+
+
+def _train(request: "Request", detached: Detached | None) -> None:
+    from dtrain.cluster import launcher
     from dtrain.display import Display, scores
 
-    job, model = read_job(files, settings)
-    if workspace:
-        job.cluster.workspace = workspace
-    folder = launcher.workspace_of(job)
+    folder = request.workspace
     on_under_way = partial(detached.let_go, folder) if detached else lambda: None
-    profiles = Profiles() if profile else None
     with closing(Display()) as display:
-        outcome = launcher.launch(job, model, resume, display, launched_at, on_under_way, profiles)
-    if profiles:
+        outcome = launcher.launch(request, display, on_under_way)
+    if request.profiles:
         from dtrain.cli.profile_tables import print_profiles
 
-        print_profiles(profiles)
+        print_profiles(request.profiles)
         click.echo(f"trace: {folder.trace}")
     if not outcome.finished:
-        where = (
-            "with no checkpoint"
-            if outcome.step is None
-            else f"at {folder.checkpoint(outcome.step)}"
-        )
-        display.notice(f"Stopped {where}. Launch with --resume to go on.")
+        if outcome.step is None:
+            display.notice("Stopped with no checkpoint. Launch with --resume to go on.")
+        else:
+            command = shlex.join(["dtrain", "resume", str(folder.root)])
+            display.notice(f"Stopped at {folder.checkpoint(outcome.step)}. Go on with `{command}`.")
         raise click.Abort
     for phase, line in outcome.metrics.items():
         click.echo(f"{phase}: {scores(line)}")
@@ -129,7 +198,8 @@ def plan(
     from dtrain.plan.plan import make_plan
     from dtrain.plan.summary import summarise
 
-    job, model = read_job(files, settings)
+    job = read_job(files, settings)
+    model = build_nets(job, files[-1])
     hosts = listed_hosts(job.cluster)
     made = make_plan(job, model, spread(job.cluster, hosts))
     for text in made.notices():

@@ -1,7 +1,9 @@
 """The `dtrain` command. Each command imports what it needs, so that the others start fast."""
 
+import io
 import os
 import sys
+from pathlib import Path
 
 import click
 
@@ -28,6 +30,7 @@ for command in (
     data.data,
     hosts.hosts,
     jobs.launch,
+    jobs.resume,
     jobs.plan,
     runs.status,
     runs.stop,
@@ -42,7 +45,19 @@ for command in (
     dtrain.add_command(command)
 
 
+def _prepare_streams() -> None:
+    """A closed stream becomes /dev/null, so that no file that is opened later takes its place."""
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            stream = Path(os.devnull).open(mode)  # noqa: SIM115 - it lasts as long as the process
+            os.set_inheritable(stream.fileno(), True)
+            setattr(sys, name, stream)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A path is printed as the bytes it is.
+
+
 def main() -> None:
+    _prepare_streams()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's threads would only idle.
     try:
         sys.exit(dtrain(prog_name="dtrain", standalone_mode=False))

@@ -62,7 +62,7 @@ def _print_processes(processes: list[dict[str, Any]]) -> None:
 def stop(workspace: Path) -> None:
     """Make a running job checkpoint and exit.
 
-    This waits until it has. `dtrain launch --resume` goes on from there.
+    This waits until it has. `dtrain resume` goes on from there.
 
     \b
     Example:

@@ -22,6 +22,7 @@ from dtrain.proto.control_pb2 import Beat, Envelope, Failure
 # What a login shell prints comes before this, and is not ours.
 GREETING = b"\x01dtrain agent "
 STREAM_LIMIT = 8 << 20
+MOST_UNSENT_BYTES, CONGESTION_SECONDS = 32 << 20, 0.02
 LAST_WORDS_SECONDS = 3  # Only a daemon that user code started keeps a dead child's streams open.
 # The scheduler's SIGTERM reaches every process, and means: checkpoint, then end.
 SCHEDULED = "--scheduled"
@@ -46,6 +47,7 @@ class Agent:
         self.errands, self.requests = Errands(), asyncio.Queue[Message]()
         self.arena = memfd_create()
         self.silence = 0.0
+        self.blocked_relays = 0
 
     async def run(self) -> None:
         facts = f"agent: pid {os.getpid()} on {socket.gethostname()}, {sys.executable}\n"
@@ -77,8 +79,10 @@ class Agent:
     async def _beat(self) -> None:
         # Counting beats rather than reading a clock forgives a pause of the whole machine.
         while self.silence <= self.patience:
-            beat = Beat(progress=self.errands.progress, memory_bytes=resident_bytes())
-            write_message(self.reports, Envelope(beat=beat))
+            # The launcher times the processes by these beats, so none may overtake theirs.
+            if not self.blocked_relays:
+                beat = Beat(progress=self.errands.progress, memory_bytes=resident_bytes())
+                write_message(self.reports, Envelope(beat=beat))
             await asyncio.sleep(BEAT_SECONDS)
             self.silence += BEAT_SECONDS
         print(f"The launcher was silent for {self.patience:g} s.", file=sys.stderr)
@@ -123,15 +127,24 @@ class Agent:
             envelope.role, envelope.number = name
             write_message(self.reports, envelope, payload)
 
+        async def await_room() -> None:
+            """A process that sends faster than the launcher reads is made to wait."""
+            self.blocked_relays += 1
+            while child.returncode is None and self._is_congested():
+                await asyncio.sleep(CONGESTION_SECONDS)
+            self.blocked_relays -= 1
+
         async def relay_output() -> None:
             output, writer = await asyncio.open_unix_connection(sock=printed)
             with contextlib.closing(writer):
                 while text := await output.read(1 << 16):
                     report(Envelope(log=text))
+                    await await_room()
 
         async def relay_messages() -> None:
             while message := await read_message(line):
                 report(*message)
+                await await_room()
 
         report(Envelope(started=child.pid))
         streams = [asyncio.create_task(relay()) for relay in (relay_output, relay_messages)]
@@ -143,6 +156,9 @@ class Agent:
             stream.cancel()
         self.lines[name].close()
         report(Envelope(exited=status))
+
+    def _is_congested(self) -> bool:
+        return self.reports.transport.get_write_buffer_size() > MOST_UNSENT_BYTES
 
 
 def _kill(child: asyncio.subprocess.Process) -> None:

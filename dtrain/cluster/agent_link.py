@@ -5,7 +5,7 @@ import contextlib
 import os
 import signal
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 
 from dtrain.cluster.agent import GREETING, STREAM_LIMIT
 from dtrain.cluster.starters import explain
@@ -36,6 +36,7 @@ class AgentLink:
         self.fate = ""  # How it ended.
         self.is_refusal = False  # Whether a second try would end the same way.
         self.is_dismissed = False
+        self.has_room: Callable[[], bool] = lambda: True  # While it is false, the host waits.
         self._printed: deque[str] = deque(maxlen=20)
         self._greeted = asyncio.Event()
         self._replies: dict[tuple[str, int], deque[asyncio.Future[Message]]] = defaultdict(deque)
@@ -132,6 +133,9 @@ class AgentLink:
             elif envelope.HasField("exited"):
                 self._abandon((envelope.role, envelope.number))
             self.on_message(message)
+            while not (self.has_room() or self.is_dismissed):
+                self._heard()  # It is not the host that is slow.
+                await asyncio.sleep(BEAT_SECONDS)
 
     def _heard(self) -> None:
         self.silence = 0.0
@@ -168,10 +172,10 @@ async def answer(reply: asyncio.Future[Message]) -> Message:
     return message
 
 
-async def answers(requests: Iterable[asyncio.Future[Message]]) -> AsyncIterator[Message]:
+async def answers(requests: AsyncIterable[asyncio.Future[Message]]) -> AsyncIterator[Message]:
     """Replies in order. Each request is made only when there is room for it."""
     in_flight: deque[asyncio.Future[Message]] = deque()
-    for request in requests:
+    async for request in requests:
         in_flight.append(request)
         if len(in_flight) == REQUESTS_IN_FLIGHT:
             yield await answer(in_flight.popleft())

@@ -4,11 +4,13 @@ import asyncio
 import math
 import shutil
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.events import Save
+from dtrain.cluster.io_queue import IOQueue
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.ledger import badness
 from dtrain.cluster.origin import Origin, resumed_origin
@@ -39,7 +41,10 @@ class Archive:
         origin: Origin,
         journal: Journal,
         notify: Callable[[str], None],
+        check_run: Callable[[], Awaitable[None]],
     ) -> None:
+        """`check_run` raises if what the run has trained must not be kept."""
+        self.check_run, self.disk = check_run, IOQueue("checkpoints")
         self.job, self.model, self.first_origin, self.notify = job, model, origin, notify
         self.workspace, self.validations = journal.workspace, journal.validations
         self.cost = sum(spec.nbytes for spec in model.params.values()) / GUESSED_BYTES_PER_SECOND
@@ -65,10 +70,12 @@ class Archive:
         """Write a checkpoint, or let it go. Says which."""
         async with self._busy:
             step, began = order.step, time.monotonic()
-            is_wanted = not order.only_if_best or self._is_best(step)
+            is_wanted = not order.only_if_best or await self.disk.run(
+                partial(self._is_best, step, self.losses)
+            )
             if is_wanted and await self._write(crew, plan, order):
                 self.has_written, self.saved_at = True, time.monotonic()
-                await asyncio.to_thread(self._prune, step)
+                await self.disk.run(partial(self._prune, step, self.losses))
                 self.cost = time.monotonic() - began
                 return True
             for server in range(len(plan.hosts.servers)):
@@ -81,8 +88,8 @@ class Archive:
             if not self.has_written:
                 return self.first_origin
             try:
-                return await asyncio.to_thread(
-                    resumed_origin, self.job, self.model, self.workspace, self.notify
+                return await self.disk.run(
+                    partial(resumed_origin, self.job, self.model, self.workspace, self.notify)
                 )
             except InputError as error:
                 if self.first_origin.is_checkpointed:
@@ -92,17 +99,18 @@ class Archive:
     async def _write(self, crew: Crew, plan: Plan, order: Save) -> bool:
         folder = self.workspace.checkpoint(order.step)
         try:
-            await save_checkpoint(crew, plan, order.step, folder)
+            await self.disk.run(self.workspace.require_held)
+            await save_checkpoint(crew, plan, order.step, folder, self.disk, self.check_run)
         except OSError as error:
+            await self.disk.run(self.workspace.require_held)
             failure = f"cannot write {folder}: {error.strerror}."
             if order.is_last:
-                raise RunError(f"{failure} Make room, and launch with --resume.") from None
+                raise RunError(f"{failure} Make room, and use `dtrain resume`.") from None
             self.notify(f"Warning: {failure} Training goes on, and earlier checkpoints stay.")
             return False
         return True
 
-    def _is_best(self, step: int) -> bool:
-        losses = self.losses
+    def _is_best(self, step: int, losses: Mapping[int, float]) -> bool:
         rivals = [losses[s] for s in self._steps(step) if s in losses]
         return losses.get(step, math.inf) < min(rivals, default=math.inf)
 
@@ -110,9 +118,9 @@ class Archive:
         """A checkpoint past the newest is a damaged one, and must not push a whole one out."""
         return [step for step in self.workspace.checkpoint_steps() if step <= newest]
 
-    def _prune(self, newest: int) -> None:
+    def _prune(self, newest: int, losses: Mapping[int, float]) -> None:
         steps = self._steps(newest)
-        for step in set(steps) - kept_steps(steps, self.job.checkpoint_keep, self.losses):
+        for step in set(steps) - kept_steps(steps, self.job.checkpoint_keep, losses):
             folder = self.workspace.checkpoint(step)
             try:
                 _remove(gone := folder.with_name(".old"))

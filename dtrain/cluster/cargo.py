@@ -3,12 +3,13 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 from dtrain.cluster.agent_link import AgentLink, answers
 from dtrain.cluster.contents import blocks_of, digest_of, files_of
 from dtrain.comm.pipe import Message
+from dtrain.config.paths import readable
 from dtrain.errors import InputError, located
 from dtrain.proto.control_pb2 import Envelope, Offer, Piece
 
@@ -25,17 +26,18 @@ class Cargo:
     async def deliver(self, link: AgentLink, paths: Sequence[str]) -> dict[str, str]:
         """Where the host has each of these paths."""
         with located(f"host {link.name}"):
-            return {path: await self._deliver(link, path) for path in paths if Path(path).exists()}
+            present = await asyncio.to_thread(lambda: list(filter(os.path.exists, paths)))
+            return {path: await self._deliver(link, path) for path in present}
 
     async def _deliver(self, link: AgentLink, path: str) -> str:
         root = Path(os.path.abspath(path))  # noqa: PTH100 - a link keeps the name it was given
         if path not in self.digests:
             self.digests[path] = asyncio.create_task(self._digest(path, root))
         try:
-            offer = Offer(digest=await asyncio.shield(self.digests[path]), path=str(root))
+            offer = Offer(digest=await asyncio.shield(self.digests[path]), path=readable(root))
             if found := await link.errand(Envelope(offer=offer)):
                 return found
-            async for _ in answers(self._pieces(link, path, root, offer.digest)):
+            async for _ in answers(self._pieces(link, path, root)):
                 pass
         except OSError as error:
             raise InputError(f"cannot copy {error.filename or path}: {error.strerror}.") from None
@@ -52,20 +54,21 @@ class Cargo:
         text = f"Reading {path}, to see which hosts have it."
         notice = asyncio.get_running_loop().call_later(1, self.notify, text)
         try:
-            return await asyncio.to_thread(digest_of, root, go_on)
+            return await asyncio.to_thread(lambda: digest_of(files_of(root), go_on))
         finally:
             is_wanted = False
             notice.cancel()
 
-    def _pieces(
-        self, link: AgentLink, path: str, root: Path, digest: str
-    ) -> Iterator[asyncio.Future[Message]]:
-        total = sum(
-            min(s.st_size, s.st_blocks * 512) for s in map(Path.stat, files_of(root).values())
-        )
+    async def _pieces(
+        self, link: AgentLink, path: str, root: Path
+    ) -> AsyncIterator[asyncio.Future[Message]]:
+        files = await asyncio.to_thread(files_of, root)
+        sizes = (min(s.st_size, s.st_blocks * 512) for s in map(Path.stat, files.values()))
+        total, blocks = await asyncio.to_thread(sum, sizes), blocks_of(files)
         self.notify(f"Copying {path} ({total / 1e6:,.1f} MB) to {link.name}.")
         sent, noticed_at = 0, time.monotonic()
-        for name, offset, file_bytes, data in blocks_of(root):
+        while block := await asyncio.to_thread(next, blocks, None):
+            name, offset, file_bytes, data = block
             relative = os.fsencode(Path(root.name, name))
             piece = Piece(name=relative, offset=offset, file_bytes=file_bytes)
             yield link.ask(Envelope(piece=piece), data)

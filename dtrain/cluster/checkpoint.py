@@ -51,11 +51,15 @@ def open_checkpoint(folder: Path) -> Checkpoint:
 class CheckpointWriter:
     """Takes the params' chunks in order. Nothing bears the folder's name until `publish`."""
 
-    def __init__(self, folder: Path, step: int, shapes: Shapes, state_names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, step: int, state_names: Sequence[str]) -> None:
         self.folder = folder
         self.draft = Checkpoint(folder.with_name(".partial"), step, tuple(state_names))
+        self.writers: dict[str, TensorWriter] = {}
+
+    def open(self, shapes: Shapes) -> None:
         shutil.rmtree(self.draft.folder, ignore_errors=True)
-        self.draft.folder.mkdir(parents=True)
+        self.folder.parent.mkdir(exist_ok=True)  # But not a workspace that has been deleted.
+        self.draft.folder.mkdir()
         self.writers = {path.name: TensorWriter(path, shapes) for path in self.draft.files}
 
     def append(self, param: str, data: bytes) -> None:

@@ -15,6 +15,8 @@ BLOCK_BYTES = 1 << 20
 # LMDB's readers write to it, and it holds no record.
 IGNORED = "lock.mdb"
 
+Files = dict[str, Path]  # By their names relative to a root.
+
 
 class Block(NamedTuple):
     name: str  # Of its file, relative to the root; empty if the root is that file.
@@ -23,7 +25,7 @@ class Block(NamedTuple):
     data: bytes
 
 
-def files_of(root: Path) -> dict[str, Path]:
+def files_of(root: Path) -> Files:
     if root.is_file():
         return {"": root}
     found: list[Path] = []
@@ -36,9 +38,9 @@ def files_of(root: Path) -> dict[str, Path]:
     return {str(path.relative_to(root)): path for path in sorted(found) if path.is_file()}
 
 
-def blocks_of(root: Path) -> Iterator[Block]:
+def blocks_of(files: Files) -> Iterator[Block]:
     """Each file's first block, and those of its others that are not all zeros."""
-    for name, path in files_of(root).items():
+    for name, path in files.items():
         with path.open("rb", buffering=0) as file:
             size, offset = os.fstat(file.fileno()).st_size, 0
             while offset == 0 or offset < size:
@@ -48,21 +50,26 @@ def blocks_of(root: Path) -> Iterator[Block]:
                 offset = _next_data(file.fileno(), offset + BLOCK_BYTES, size)
 
 
-def digest_of(root: Path, on_progress: Callable[[], None]) -> str:
-    """A hash of the content. It is remembered for as long as no file is touched."""
-    stamp = hashlib.sha256(os.fsencode(root.resolve()))
-    for name, path in files_of(root).items():
+def stamp_of(files: Files, on_progress: Callable[[], None]) -> str:
+    """A hash of the files' sizes and times. It changes whenever one of them is touched."""
+    stamp = hashlib.sha256()
+    for name, path in files.items():
         info = path.stat()
-        facts = name, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
-        stamp.update(ascii(facts).encode())
+        facts = name, str(path.absolute()), info.st_ino, info.st_size
+        stamp.update(ascii((*facts, info.st_mtime_ns, info.st_ctime_ns)).encode())
         on_progress()
-    memo = cache_folder() / "digests" / stamp.hexdigest()
+    return stamp.hexdigest()
+
+
+def digest_of(files: Files, on_progress: Callable[[], None]) -> str:
+    """A hash of the content. It is remembered for as long as no file is touched."""
+    memo = cache_folder() / "digests" / stamp_of(files, on_progress)
     with contextlib.suppress(OSError, ValueError):
         remembered, repeated = memo.read_text().split()  # It is there twice, so that damage shows.
         if remembered == repeated:
             return remembered
     content = hashlib.sha256()
-    for block in blocks_of(root):
+    for block in blocks_of(files):
         content.update(ascii(block[:3]).encode())
         content.update(block.data)
         on_progress()

@@ -14,6 +14,9 @@ from dtrain.plan.hosts import AGENT, Hosts, Process
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.control_pb2 import Envelope, Spawn
 
+# With more than this waiting for a slow disk, the processes have to wait too.
+MOST_UNWRITTEN_BYTES = 64 << 20
+
 
 class Tell(Protocol):
     def __call__(self, event: events.Event, seconds_ago: float = 0) -> None: ...
@@ -29,6 +32,7 @@ class Crew:
     ) -> None:
         self.journal, self.tell, self.on_report = journal, tell, on_report
         self.fleet = Fleet(cluster, self._receive)
+        self.fleet.has_room = lambda: journal.disk.pending_bytes < MOST_UNWRITTEN_BYTES
         self.watchdog = Watchdog(cluster.heartbeat_timeout, cluster.step_timeout)
         self.hosts = Hosts((), ())
         self.pids: dict[Process, int] = {}  # Of those that have not exited; 0 until it is known.

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from dtrain.cluster.contents import digest_of
+from dtrain.cluster.contents import digest_of, files_of
 from dtrain.config.cache import cache_folder
 from dtrain.errors import RunError
 from dtrain.proto.control_pb2 import Offer, Piece
@@ -29,7 +29,7 @@ class Depot:
         had_copy = copy.parent.exists()  # One that appears meanwhile is another host's, and whole.
         for path in (Path(offer.path), copy):
             with contextlib.suppress(OSError):
-                if path.exists() and digest_of(path, self.on_progress) == offer.digest:
+                if path.exists() and digest_of(files_of(path), self.on_progress) == offer.digest:
                     return str(path)
         if had_copy:
             shutil.rmtree(copy.parent, ignore_errors=True)  # It was tampered with.

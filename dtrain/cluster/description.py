@@ -32,9 +32,19 @@ class Description(NamedTuple):
     model: Model
 
 
+class StoredRun(NamedTuple):
+    """The same as it is stored: no user code has run, and paths are as the job gave them."""
+
+    job: JobProto
+    launched_in: Path
+    code: dict[str, Path]  # The copy of each user_code file, by the job's path.
+    surveys: list[tuple[str, str, Survey]]  # With the phase and name of each input layer.
+    statistics: dict[str, Any]
+
+
 def write_description(workspace: Workspace, job: JobProto, model: Model) -> None:
     code = {
-        f"{CODE}/{number}-{Path(path).name}": Path(path).read_bytes()
+        f"{CODE}/{number}-{Path(path).name}": model.user_code.sources[path]
         for number, path in enumerate(job.user_code)
     }
     statistics = {
@@ -60,8 +70,7 @@ def write_description(workspace: Workspace, job: JobProto, model: Model) -> None
             draft.write_bytes(content)
 
 
-def read_description(workspace: Workspace) -> Description:
-    """The job and its nets, built from the workspace alone. This runs the job's user code."""
+def read_stored_run(workspace: Workspace) -> StoredRun:
     root = workspace.root
     if not root.exists():
         raise InputError(missing_path(root))
@@ -75,26 +84,40 @@ def read_description(workspace: Workspace) -> Description:
         if found["format_version"] > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later dtrain. Upgrade dtrain to read it.")
         surveys = [
-            (entry["layer"], Survey.from_json(json.dumps(entry["survey"])))
+            (entry["phase"], entry["layer"], Survey.from_json(json.dumps(entry["survey"])))
             for entry in found["inputs"]
         ]
         job = JobProto()
         parse_into(job, workspace.job.read_text("utf-8"), str(workspace.job))
-        job = with_paths(job, partial(_located, root, Path(found["launched_in"])))
-        job.user_code[:] = [as_utf8(root / CODE / Path(name).name) for name in found["user_code"]]
-        statistics = load_file(root / STATISTICS)
+        copies = (root / CODE / Path(name).name for name in found["user_code"])
+        code = dict(zip(job.user_code, copies, strict=True))
+        return StoredRun(
+            job, Path(found["launched_in"]), code, surveys, load_file(root / STATISTICS)
+        )
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{root} is damaged: {error}. Copy the whole workspace again.") from None
+
+
+def read_description(workspace: Workspace) -> Description:
+    """The job and its nets, built from the workspace alone. This runs the job's user code."""
+    stored = read_stored_run(workspace)
+    job = with_paths(stored.job, partial(_located, workspace.root, stored.launched_in))
+    job.user_code[:] = map(as_utf8, stored.code.values())
+    surveys = [(layer, survey) for _, layer, survey in stored.surveys]
     with located(str(workspace.job)):
-        return Description(job, _rebuild(job, surveys, statistics))
+        return Description(job, _rebuild(job, surveys, stored.statistics))
+
+
+def staged_copy(root: Path, path: str) -> Path | None:
+    """The workspace's own file, if a path is that of the arrays of a launch from Python."""
+    copy = root / ARRAYS / Path(path).name
+    return copy if Path(path).parent.name == ARRAYS and copy.exists() else None
 
 
 def _located(root: Path, launched_in: Path, path: str) -> str:
     """Where data is now: in the workspace, where the launch found it, or at the same path here."""
-    if not path:
-        return path
-    inside = [root / ARRAYS / Path(path).name] if Path(path).parent.name == ARRAYS else []
-    return next(map(as_utf8, filter(os.path.exists, (*inside, launched_in / path))), path)
+    found = staged_copy(root, path) or launched_in / path
+    return as_utf8(found) if path and os.path.exists(found) else path  # noqa: PTH110
 
 
 def _rebuild(job: JobProto, surveys: list[tuple[str, Survey]], statistics: dict[str, Any]) -> Model:

@@ -26,6 +26,7 @@ class Fleet:
         self.links: dict[int, AgentLink] = {}
         self.hellos: dict[int, Hello] = {}  # Of each host's latest agent.
         self.addresses: dict[int, str] = {}
+        self.has_room: Callable[[], bool] = lambda: True  # For more of the hosts' messages.
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
 
     def is_up(self, number: int) -> bool:
@@ -65,6 +66,7 @@ class Fleet:
     async def _connect(self, number: int) -> str:
         host, patience = self.hosts[number], self.cluster.heartbeat_timeout
         link = AgentLink(host.name, patience, partial(self.on_message, number))
+        link.has_room = self.has_room
         async with self._logins:
             self.links[number] = link
             await link.open(agent_command(self.cluster, host))

@@ -5,19 +5,21 @@ import re
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
+from dtrain.cluster.input_guard import InputGuard, input_files
 from dtrain.cluster.journal import Journal
-from dtrain.cluster.observer import Observer, Outcome
+from dtrain.cluster.observer import Observer, Outcome, QueuedObserver
 from dtrain.cluster.origin import fresh_origin, newest_whole, resumed_origin
 from dtrain.cluster.output_files import require_writable
-from dtrain.cluster.profiles import Profiles
+from dtrain.cluster.request import Request, Start
+from dtrain.cluster.resume import compare_with_run
 from dtrain.cluster.slurm import was_requeued
 from dtrain.cluster.supervisor import Supervisor
 from dtrain.cluster.workspace import Workspace
 from dtrain.data.companions import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
-from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 
 
@@ -27,54 +29,63 @@ def workspace_of(job: JobProto) -> Workspace:
 
 
 def launch(
-    job: JobProto,
-    model: Model,
-    resume: bool,
-    observer: Observer,
-    launched_at: float,
-    on_under_way: Callable[[], None] = lambda: None,
-    profiles: Profiles | None = None,
+    request: Request, observer: Observer, on_under_way: Callable[[], None] = lambda: None
 ) -> Outcome:
     """`on_under_way` is called once training, or a long wait for it, has begun."""
-    workspace = workspace_of(job)
-    workspace.require_ours()
-    require_writable(job, model)
-    resume = resume or was_requeued()
-    origin = None if resume else fresh_origin(job, model, observer.notice)
-    with workspace.locked():
-        if origin and workspace.has_results():
-            raise InputError(
-                f"{workspace.root} holds an earlier run. Go on with --resume, choose another "
-                "folder with --workspace, or delete it."
-            )
-        origin = origin or resumed_origin(job, model, workspace, observer.notice)
-        complete = with_companions(job)
-        journal = Journal(workspace, job, origin.step)
-
-        async def supervise() -> Outcome:
-            supervisor = Supervisor(
-                complete, model, origin, journal, observer, launched_at, on_under_way, profiles
-            )
-            if threading.current_thread() is threading.main_thread():
-                _stop_on_signals(supervisor)
-            try:
-                return await supervisor.run()
-            finally:
-                if profiles:
-                    journal.write_trace(profiles.trace(launched_at))
-
+    request.workspace.require_ours()
+    require_writable(request.job, request.model)
+    with ExitStack() as stack:  # The terminal is waited for last, when all else is done.
+        queued = stack.enter_context(closing(QueuedObserver(observer, on_under_way)))
+        start = _find_start(request, queued.notice, stack)
+        journal = stack.enter_context(
+            closing(Journal(request.workspace, request.job, start.origin.step))
+        )
         try:
-            outcome = asyncio.run(supervise())
+            outcome = asyncio.run(_supervise(request, start, journal, queued))
         except (DtrainError, OSError) as error:
             journal.fail(str(error))
             if isinstance(error, InputError):
                 raise
-            last = newest_whole(workspace)
-            kept = f"\nThe last checkpoint is {last.folder}." if last else ""
-            raise RunError(f"{error}{kept}") from None
+            raise RunError(f"{error}{_last_checkpoint(request.workspace)}") from None
         state = "finished" if outcome.finished else "stopped"
         journal.update_status(state=state, step=outcome.step or 0, processes=[])
         return outcome
+
+
+def _find_start(request: Request, notify: Callable[[str], None], stack: ExitStack) -> Start:
+    """Lock the workspace, and refuse a job that does not fit what is there."""
+    job, model, workspace = request.job, request.model, request.workspace
+    origin = None if request.resume or was_requeued() else fresh_origin(job, model, notify)
+    stack.enter_context(workspace.locked())
+    if origin and workspace.has_results():
+        raise InputError(
+            f"{workspace.root} holds an earlier run. Go on with `dtrain resume {workspace.root}` "
+            "or --resume, choose another folder with --workspace, or delete it."
+        )
+    guard, changes = stack.enter_context(closing(InputGuard(input_files(model)))), []
+    if not origin and workspace.checkpoint_steps():
+        changes = compare_with_run(job, model, workspace, guard, not request.as_launched, notify)
+    origin = origin or resumed_origin(job, model, workspace, notify)
+    if changes:
+        notify("\n  ".join(["This launch differs from the run so far:", *changes]))
+    return Start(with_companions(job), origin, guard, changes)
+
+
+async def _supervise(
+    request: Request, start: Start, journal: Journal, observer: QueuedObserver
+) -> Outcome:
+    supervisor = Supervisor(request, start, journal, observer)
+    if threading.current_thread() is threading.main_thread():
+        _stop_on_signals(supervisor)
+    return await supervisor.run()
+
+
+def _last_checkpoint(workspace: Workspace) -> str:
+    with suppress(RunError):
+        workspace.require_held()
+        if last := newest_whole(workspace):
+            return f"\nThe last checkpoint is {last.folder}."
+    return ""
 
 
 def _stop_on_signals(supervisor: Supervisor) -> None:

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, TypeAlias
 
 from dtrain.cluster.events import Reported
+from dtrain.cluster.workspace import Line
 from dtrain.config.timing import NEVER
 from dtrain.layers.base import Score
 from dtrain.net.graph import Graph
@@ -15,8 +15,6 @@ from dtrain.proto.control_pb2 import Tally
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.calendar import is_display, next_display, next_evaluation
 from dtrain.runtime.scores import read_score
-
-Line: TypeAlias = dict[str, Any]
 
 
 def badness(line: Line) -> float:

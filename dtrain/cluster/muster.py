@@ -4,12 +4,14 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import permutations
+from pathlib import Path
 
 from dtrain.cluster.agent_link import GoneError
 from dtrain.cluster.cargo import Cargo
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.starters import is_local
 from dtrain.config.files import input_paths
+from dtrain.config.paths import readable
 from dtrain.errors import InputError, RunError
 from dtrain.plan.hosts import Hosts, Process, spread
 from dtrain.proto.control_pb2 import Endpoint, Envelope, Probe
@@ -96,6 +98,7 @@ class Muster:
     async def _deliver(self, host: int) -> dict[str, str]:
         if is_local(self.job.cluster, self.fleet.hosts[host]):
             return {}
-        reads = host in self.crew.hosts.workers
-        paths = input_paths(self.job) if reads else self.job.user_code
-        return await self.cargo.deliver(self.fleet.links[host], paths)
+        # User code travels with the plan. It may look for files beside it on a shared disk.
+        code = {path: readable(Path(path).absolute()) for path in self.job.user_code}
+        data = input_paths(self.job) if host in self.crew.hosts.workers else []
+        return code | await self.cargo.deliver(self.fleet.links[host], data)

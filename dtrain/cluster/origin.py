@@ -1,17 +1,18 @@
 """Where a run's params come from: a checkpoint to resume, `checkpoint_path`, or neither."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from dtrain.cluster.checkpoint import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
+from dtrain.cluster.contents import stamp_of
 from dtrain.cluster.imports import imported, is_safetensors
 from dtrain.cluster.tensor_file import Shapes, read_rows, read_shapes
 from dtrain.cluster.workspace import Workspace
 from dtrain.config.paths import missing_path
 from dtrain.data.store import reading_from
 from dtrain.data.weights import singa_files
-from dtrain.errors import InputError, located, suggest
+from dtrain.errors import InputError, RunError, located, suggest
 from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model
 from dtrain.net.params import ParamSpec
@@ -28,6 +29,15 @@ class Origin:
     # By param: what holds its value, then its state. That is a safetensors file, or the array.
     files: Mapping[str, Sequence[Path | Array]]
     is_checkpointed: bool = False
+    stamps: Mapping[Path, str] = field(default_factory=dict)  # Of checkpoint_path's files.
+
+    def require_unchanged(self) -> None:
+        """A recovery before the first checkpoint reads the files of checkpoint_path again."""
+        for path, stamp in self.stamps.items():
+            if not path.is_file() or _stamp(path) != stamp:
+                raise RunError(
+                    f"{path} has changed since the launch, so the run stops. Launch again."
+                )
 
     def read(self, param: str, rows: range) -> list[Array]:
         return [
@@ -43,7 +53,12 @@ def fresh_origin(job: JobProto, model: Model, notify: Notify) -> Origin:
             files |= _matches(entry, model, notify)
     if files and (others := [name for name in model.params if name not in files]):
         notify(f"checkpoint_path lacks {_listed(others)}, which start from their init.")
-    return Origin(job.step, files)
+    paths = {held for (held,) in files.values() if isinstance(held, Path)}
+    return Origin(job.step, files, stamps={path: _stamp(path) for path in paths})
+
+
+def _stamp(path: Path) -> str:
+    return stamp_of({"": path}, lambda: None)
 
 
 def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path | Array]]:

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from dtrain.comm.pipe import Message
 from dtrain.config.files import input_paths
-from dtrain.errors import InputError, located
+from dtrain.errors import InputError, RunError, located
 from dtrain.layers.output import CSVOutput, Output
 from dtrain.net.model import Model
 from dtrain.proto.control_pb2 import Entries
@@ -14,7 +14,9 @@ from dtrain.proto.job_pb2 import JobProto
 
 
 def require_writable(job: JobProto, model: Model) -> None:
-    inputs = [Path(path).resolve() for path in (*input_paths(job), *job.checkpoint_path)]
+    inputs = [
+        Path(path).resolve() for path in (*input_paths(job), *job.user_code, *job.checkpoint_path)
+    ]
     for layer in (layer for graph in model.graphs.values() for layer in graph.outputs):
         path = Path(layer.path).resolve()
         with located(f'layer "{layer.written_name}"'):
@@ -43,13 +45,22 @@ class OutputFiles:
         self.kept_batches = max(first_step - job.step, 0)  # Of the run that this one resumes.
         self.due: dict[Output, int] = {}  # The next batch of each file of training.
         self.early: dict[tuple[Output, int], bytes] = {}  # From a group that leads the others.
+        self.has_failed = False
 
     def take(self, worker: int, message: Message) -> None:
         """A worker's entries, or its tally, which follows the last entries of a round."""
-        if message.envelope.HasField("entries"):
-            self._add(worker, message.envelope.entries, message.payload)
+        if self.has_failed:  # A tally must not publish a draft that lacks entries.
             return
-        sender = worker, message.envelope.tally.phase
+        try:
+            if message.envelope.HasField("entries"):
+                self._add(worker, message.envelope.entries, message.payload)
+            else:
+                self._publish((worker, message.envelope.tally.phase))
+        except OSError as error:
+            self.has_failed = True
+            raise RunError(f"an output layer's file cannot be written: {error}.") from None
+
+    def _publish(self, sender: tuple[int, str]) -> None:
         for layer in [layer for layer, by in self.drafters.items() if by == sender]:
             _draft(layer).replace(_path(layer))
             del self.drafters[layer]

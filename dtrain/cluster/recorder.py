@@ -4,12 +4,13 @@ import json
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
+from copy import deepcopy
+from functools import partial
 from typing import Any
 
 from dtrain.cluster.activity import Activity
-from dtrain.cluster.ledger import Line
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.journal import Journal
+from dtrain.cluster.workspace import Line
 from dtrain.data.replacing import drafted
 from dtrain.net.confusion import MOST_CLASSES, judges
 from dtrain.net.graph import Graph
@@ -27,17 +28,20 @@ MOST_DRAWN_PARTS = 600
 class Recorder:
     """Times and traffic are those of the latest plan that trained."""
 
-    def __init__(self, workspace: Workspace, first_step: int, launched_at: float) -> None:
-        self.workspace, self.launched_at = workspace, launched_at
+    def __init__(self, journal: Journal, first_step: int, launched_at: float) -> None:
+        self.journal, self.launched_at = journal, launched_at
+        self.workspace = workspace = journal.workspace
         self.activity = Activity()
         self.plan: Plan | None = None
         self.hosts: Mapping[int, dict[str, Any]] = {}
         self.is_described = True
+        self.description: dict[str, Any] = {}  # Of the plan. Only the disk's thread uses it.
         self.written_at = time.monotonic()
         self.confusions: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
         self.kept: dict[str, Any] = {"launches": [], "confusion": {}}
-        with suppress(OSError, ValueError, TypeError):  # A resumed run adds to its record.
-            self.kept |= json.loads(workspace.activity.read_bytes()) if first_step else {}
+        earlier = workspace.read_activity() if first_step else {}  # A resumed run adds to it.
+        if all(isinstance(earlier.get(key), type(empty)) for key, empty in self.kept.items()):
+            self.kept = earlier
         recoveries = workspace.recoveries.read_bytes() if workspace.recoveries.exists() else b""
         self.launch = {
             "step": first_step,
@@ -49,7 +53,7 @@ class Recorder:
     def begin(self, plan: Plan, step: int, hosts: Mapping[int, dict[str, Any]]) -> None:
         """An incarnation starts. `hosts` has each one's name and cores."""
         self.launch.setdefault("trained_from", round(time.monotonic() - self.launched_at, 4))
-        if plan is not self.plan and (step < plan.job.train_steps or "plan" not in self.kept):
+        if plan is not self.plan and (step < plan.job.train_steps or "processes" not in self.kept):
             self.activity, self.hosts, self.is_described = Activity(), hosts, False
             self.kept["processes"] = []
         self.plan = plan
@@ -76,25 +80,25 @@ class Recorder:
 
     def write(self) -> None:
         self.written_at = time.monotonic()
-        with suppress(OSError):  # No report is worth ending the job for.
-            if self.plan and not self.is_described:
-                self._describe(self.plan)
-            if self.plan and self.hosts:
-                self.kept["processes"] = self._processes(self.plan)
-            with drafted(self.workspace.activity) as draft:
-                draft.write_text(json.dumps(self.kept | {"format_version": FORMAT_VERSION}) + "\n")
+        if self.plan and not self.is_described:
+            self.is_described = True
+            self.journal.try_to_write(partial(self._describe, self.plan))
+        if self.plan and self.hosts:
+            self.kept["processes"] = self._processes(self.plan)
+        self.journal.try_to_write(partial(self._write, deepcopy(self.kept)))
+
+    def _write(self, kept: dict[str, Any]) -> None:
+        text = json.dumps(kept | self.description | {"format_version": FORMAT_VERSION})
+        with drafted(self.workspace.activity) as draft:
+            draft.write_text(text + "\n")
 
     def _describe(self, plan: Plan) -> None:
-        self.kept["name"] = plan.job.name
-        self.kept["plan"] = {
-            "layers": layer_summaries(plan),
-            "micro_batches": plan.job.micro_batches,
-        }
+        layout = {"layers": layer_summaries(plan), "micro_batches": plan.job.micro_batches}
+        self.description = {"name": plan.job.name, "plan": layout}
         self.workspace.picture.unlink(missing_ok=True)
         if len((net := plan.nets["train"]).parts) <= MOST_DRAWN_PARTS:
             with drafted(self.workspace.picture) as draft:
                 draft.write_text(draw(net), "utf-8")
-        self.is_described = True
 
     def _processes(self, plan: Plan) -> list[dict[str, Any]]:
         return [

@@ -29,7 +29,7 @@ class Scribe:
         self.launched_at = launched_at
         self._ends_early(first_step)
         self.ledger = Ledger(job, model.graphs, first_step)
-        self.recorder = Recorder(journal.workspace, first_step, launched_at)
+        self.recorder = Recorder(journal, first_step, launched_at)
 
     def add(self, worker: int, tally: Tally) -> Iterator[events.Event]:
         """What the conductor has to hear, after each line that is written."""

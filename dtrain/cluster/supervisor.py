@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
 
 from dtrain.cluster import events
 from dtrain.cluster.agent_link import GoneError
@@ -14,24 +14,21 @@ from dtrain.cluster.conductor import Conductor, Phase
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.journal import Journal
 from dtrain.cluster.muster import Muster
-from dtrain.cluster.observer import Observer, Outcome
-from dtrain.cluster.origin import Origin
+from dtrain.cluster.observer import Outcome, QueuedObserver
 from dtrain.cluster.output_files import OutputFiles
-from dtrain.cluster.profiles import Profiles
 from dtrain.cluster.recoveries import Recoveries
+from dtrain.cluster.request import Request, Start
 from dtrain.cluster.scribe import Scribe
 from dtrain.cluster.stalls import Stalls
 from dtrain.cluster.transfer import load_params
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
 from dtrain.errors import InputError, RunError
-from dtrain.net.model import Model
 from dtrain.plan.capacity import require_memory
 from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto import control_pb2
 from dtrain.proto.control_pb2 import Endpoint, Envelope
-from dtrain.proto.job_pb2 import JobProto
 from dtrain.runtime.setup import pack_plan
 
 TICK_SECONDS = 0.2
@@ -41,25 +38,18 @@ DISCONNECT_DELAY_SECONDS = 0.5
 
 class Supervisor:
     def __init__(
-        self,
-        job: JobProto,
-        model: Model,
-        origin: Origin,
-        journal: Journal,
-        observer: Observer,
-        launched_at: float,
-        on_under_way: Callable[[], None],
-        profiles: Profiles | None,
+        self, request: Request, start: Start, journal: Journal, observer: QueuedObserver
     ) -> None:
-        job = deepcopy(job)  # Early stopping lowers its train_steps, for all that share it.
+        job = deepcopy(start.job)  # Early stopping lowers its train_steps, for all that share it.
+        model, origin, launched_at = request.model, start.origin, request.launched_at
         self.job, self.model, self.origin = job, model, origin
-        self.journal, self.observer, self.profiles = journal, observer, profiles
-        self.on_under_way = on_under_way
+        self.request, self.start, self.guard = request, start, start.guard
+        self.journal, self.observer, self.profiles = journal, observer, request.profiles
         self.scribe = Scribe(job, model, journal, observer, origin.step, launched_at)
         self.ledger, self.recorder = self.scribe.ledger, self.scribe.recorder
         self.crew = Crew(job.cluster, journal, self.tell, self._on_report)
         self.muster = Muster(job, self.crew, self._notice_long_wait)
-        self.archive = Archive(job, model, origin, journal, observer.notice)
+        self.archive = Archive(job, model, origin, journal, observer.notice, self._check_run)
         self.recoveries = Recoveries(journal, observer.notice, launched_at)
         self.stalls = Stalls(self.crew.watchdog, self.crew.name, observer.notice)
         self.files = OutputFiles(job, model, origin.step)
@@ -76,6 +66,7 @@ class Supervisor:
     async def run(self) -> Outcome:
         try:
             self._background.start(self._tick())
+            self._background.start(self._watch_workspace())
             self._background.start(self.crew.watch(self._on_stall))
             self._do_all(self.conductor.begin())
             end = await self._end
@@ -83,15 +74,21 @@ class Supervisor:
             self.conductor.phase = Phase.OVER
             await self._background.cancel()
             await self.crew.fleet.close()
-            self.files.close()
+            await asyncio.to_thread(self.archive.disk.close)
+            self.journal.disk.put(self.files.close)
             self.recorder.write()
-            self.journal.update_status(stall=None)
+            step = max(self.journal.status["step"], self.ledger.trained, self.conductor.got_to)
+            self.journal.update_status(step=step, stall=None)
+            if self.profiles:
+                self.journal.write_trace(self.profiles.trace(self.request.launched_at))
         if end.failure:
             raise (InputError if self.is_refused else RunError)(end.failure)
-        self.journal.flush()
-        if end.is_finished and (step := self.conductor.saved) is not None:
-            await asyncio.to_thread(self.journal.publish_model, step)
-            self.observer.advance(step)
+        self.journal.finish_metrics()
+        if end.is_finished and (saved := self.conductor.saved) is not None:
+            await self._check_run()
+            self.journal.publish_model(saved)
+            self.observer.advance(saved)
+        await self.journal.disk.run(self.journal.require_intact)
         return Outcome(end.is_finished, self.conductor.saved, self.ledger.latest)
 
     def stop(self) -> None:
@@ -148,13 +145,17 @@ class Supervisor:
 
     async def _muster(self, restore: bool) -> None:
         roster = None
+        if self.has_trained:  # Before a host is sent a file that has changed.
+            await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
         with suppress(GoneError):  # That is a fault, after which the conductor asks again.
             await self.muster.gather_hosts()
             await self.muster.deliver_inputs()
         if (hosts := self.crew.hosts).used and not (self.plan and self.plan.hosts is hosts):
-            self.plan = plan = make_plan(self.job, self.model, hosts)
+            self.plan = plan = await asyncio.to_thread(make_plan, self.job, self.model, hosts)
             fleet = self.crew.fleet
-            require_memory(plan, fleet.hosts, fleet.hellos, self.origin.step, self.has_trained)
+            await asyncio.to_thread(
+                require_memory, plan, fleet.hosts, fleet.hellos, self.origin.step, self.has_trained
+            )
             for text in [] if self.has_trained else plan.notices():
                 self.observer.notice(text)
             keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}
@@ -186,6 +187,7 @@ class Supervisor:
             self._preparing = None
             self.tell(events.Fault(broken))
             return
+        await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
         if not order.keep:
             await load_params(self.crew, self.plan, self.origin)
         self._preparing = None
@@ -202,28 +204,39 @@ class Supervisor:
         self.crew.watchdog.progressed()
         if not self.has_trained:
             self.has_trained = True
-            self.journal.begin(self.model)
+            self.journal.begin(self.model, self.request.job_as_given, self.start.changes)
+            self.journal.update_digests(self.guard.fingerprints)
             self.archive.saved_at = time.monotonic()
             self.observer.begin(plan, order.step)
         self.recoveries.end(order, self.ledger.latest.get("train", {}).get("step", 0))
         self.recorder.begin(plan, order.step, self.crew.machines())
         state = "stopping" if self.conductor.stopping else "running"
         self.journal.update_status(state=state, step=order.step, processes=self.crew.listing())
-        self.on_under_way()
+        self.journal.disk.put(self.observer.under_way)  # Once `dtrain status` can see it.
 
     def _notice_long_wait(self, text: str) -> None:
         self.observer.notice(text)
-        self.on_under_way()
+        self.journal.disk.put(self.observer.under_way)
 
     async def _save(self, order: events.Save) -> None:
         assert self.plan
         self.tell(events.Saved(order.step, await self.archive.save(self.crew, self.plan, order)))
 
+    async def _check_run(self) -> None:
+        """Wait until the metrics so far are written, and refuse a run whose data has changed."""
+        await self.journal.disk.run(self.journal.require_intact)
+        await asyncio.to_thread(self.guard.require_unchanged, is_starting=False)
+
+    async def _watch_workspace(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            await self.journal.disk.run(self.journal.require_intact)
+            if await self.journal.disk.run(self.journal.workspace.stop_request.exists):
+                self.stop()
+
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            if self.journal.workspace.stop_request.exists():
-                self.stop()
             is_training, activity = self.conductor.phase is Phase.TRAINING, self.recorder.activity
             awaited = sorted(self.conductor.running if is_training else self.conductor.awaited)
             self.journal.update_status(stall=self.stalls.check(awaited, activity))
@@ -237,6 +250,7 @@ class Supervisor:
             self.journal.update_status(step=step, processes=self.crew.listing(activity.vitals))
             self.observer.advance(step)
             self.recorder.tick()
+            self.journal.update_digests(self.guard.fingerprints)
 
     def _on_stall(self, report: str) -> None:
         if self.conductor.phase is Phase.TRAINING:
@@ -282,12 +296,9 @@ class Supervisor:
                     self.tell(event)
 
     def _write_outputs(self, process: Process, message: Message) -> None:
-        if self._end.done():  # After a failed write, a tally must not publish the draft.
-            return
-        try:
-            self.files.take(process.number, message)
-        except OSError as error:
-            self._do(events.End(False, f"an output layer's file cannot be written: {error}."))
+        if self.files.layers:
+            write = partial(self.files.take, process.number, message)
+            self.journal.write(write, len(message.payload))
 
     def _fail(self, error: BaseException) -> None:
         if not self._end.done():

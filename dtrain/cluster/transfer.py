@@ -1,15 +1,16 @@
 """Moves params between files and servers, a few chunks at a time."""
 
 import asyncio
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 from dtrain.cluster.agent_link import answers
 from dtrain.cluster.checkpoint import CheckpointWriter
 from dtrain.cluster.crew import Crew
+from dtrain.cluster.io_queue import IOQueue
 from dtrain.cluster.origin import Origin
+from dtrain.comm.pipe import Message
 from dtrain.optim.updaters import state_names
 from dtrain.plan.chunks import Chunk
 from dtrain.plan.hosts import SERVER, Process
@@ -18,35 +19,46 @@ from dtrain.proto.control_pb2 import Envelope, Fetch
 
 
 async def load_params(crew: Crew, plan: Plan, origin: Origin) -> None:
-    requests = (
-        crew.ask(
-            Process(SERVER, plan.hosts.servers_of(group)[chunk.server]),
-            Envelope(load=number, stripe=stripe),
-            b"".join(rows.tobytes() for rows in origin.read(chunk.param, wanted)),
-        )
-        for number, chunk, stripe, wanted in _pieces(plan)
-        if chunk.param in origin.files
-        for group in range(plan.hosts.server_groups)
-    )
-    async for _ in answers(requests):
+    async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+        for number, chunk, stripe, wanted in _pieces(plan):
+            if chunk.param in origin.files:
+                arrays = await asyncio.to_thread(origin.read, chunk.param, wanted)
+                data = b"".join(rows.tobytes() for rows in arrays)
+                for group in range(plan.hosts.server_groups):
+                    server = Process(SERVER, plan.hosts.servers_of(group)[chunk.server])
+                    yield crew.ask(server, Envelope(load=number, stripe=stripe), data)
+
+    await asyncio.to_thread(origin.require_unchanged)
+    async for _ in answers(requests()):
         pass
 
 
-async def save_checkpoint(crew: Crew, plan: Plan, step: int, folder: Path) -> None:
+async def save_checkpoint(
+    crew: Crew,
+    plan: Plan,
+    step: int,
+    folder: Path,
+    disk: IOQueue,
+    before_publishing: Callable[[], Awaitable[None]],
+) -> None:
     """Write a step that every server has reached. Training goes on meanwhile."""
+
+    async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+        for number, chunk, stripe, _ in _pieces(plan):
+            fetch = Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
+            yield crew.ask(plan.keeper_of(chunk), fetch)
+
     shapes = {name: spec.shape for name, spec in plan.model.params.items()}
-    requests = (
-        crew.ask(
-            plan.keeper_of(chunk), Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
-        )
-        for number, chunk, stripe, _ in _pieces(plan)
-    )
-    chunks, loop = (chunk for _, chunk, _, _ in _pieces(plan)), asyncio.get_running_loop()
-    writer = CheckpointWriter(folder, step, shapes, state_names(plan.job.updater))
-    with closing(writer), ThreadPoolExecutor(1) as disk:  # Its work is over before the closing.
-        async for reply in answers(requests):
-            await loop.run_in_executor(disk, writer.append, next(chunks).param, reply.payload)
-        await loop.run_in_executor(disk, writer.publish)
+    chunks = (chunk for _, chunk, _, _ in _pieces(plan))
+    writer = CheckpointWriter(folder, step, state_names(plan.job.updater))
+    try:
+        await disk.run(partial(writer.open, shapes))
+        async for reply in answers(requests()):
+            await disk.run(partial(writer.append, next(chunks).param, reply.payload))
+        await before_publishing()
+        await disk.run(writer.publish)
+    finally:
+        disk.put(writer.close)
 
 
 def _pieces(plan: Plan) -> Iterator[tuple[int, Chunk, int, range]]:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from dtrain.errors import InputError, RunError
 
@@ -18,6 +18,10 @@ DESCRIPTION = "model.json"
 # A lock of the open file: one of the process would go when any other code in it closed the file.
 FLOCK = struct.Struct("hhqqi0q")
 WHOLE_FILE = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+
+UNFINISHED = "starting", "running", "recovering", "stopping"
+
+Line: TypeAlias = dict[str, Any]  # A JSON object.
 
 
 class Workspace:
@@ -28,6 +32,8 @@ class Workspace:
         self.metrics = root / "metrics.jsonl"
         self.model = root / "model.safetensors"
         self.recoveries = root / "recoveries.jsonl"
+        self.launches = root / "launches.jsonl"
+        self.digests = root / "digests.json"
         self.trace = root / "trace.json"
         self.activity = root / "activity.json"
         self.picture = root / "placement.svg"
@@ -37,6 +43,7 @@ class Workspace:
         self.status_file = root / "status.json"
         self.stop_request = root / ".stop"
         self._lock = root / ".lock"
+        self._held_lock: os.stat_result | None = None
 
     def checkpoint(self, step: int) -> Path:
         return self.root / "checkpoints" / f"step-{step}"
@@ -88,11 +95,25 @@ class Workspace:
                     f"a job is running in {self.root}. End it with `dtrain stop {self.root}`, "
                     "or choose another folder with --workspace."
                 ) from None
+            self._held_lock = os.fstat(file.fileno())
             self.stop_request.unlink(missing_ok=True)
             try:
                 yield
             finally:
-                self.stop_request.unlink(missing_ok=True)
+                with suppress(OSError, RunError):
+                    self.require_held()
+                    self.stop_request.unlink()
+
+    def require_held(self, *needed: Path) -> None:
+        """Refuse to write to a folder that is no longer the one that was locked, or lacks files."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            is_ours = self._held_lock and os.path.samestat(self._held_lock, self._lock.stat())
+            if is_ours and all(path.stat() for path in needed):
+                return
+        raise RunError(
+            f"the workspace {self.root} was deleted, emptied or moved while the job ran. "
+            "Launch it again."
+        )
 
     def is_in_use(self) -> bool:
         with suppress(FileNotFoundError), self._lock.open() as file:
@@ -106,10 +127,38 @@ class Workspace:
             if in_use:
                 return {"state": "starting", "step": 0, "processes": []}
             raise InputError(f"{self.root} holds no run. Name the workspace that `launch` printed.")
-        status: dict[str, Any] = json.loads(self.status_file.read_bytes())
-        if not in_use and status["state"] in ("starting", "running", "recovering", "stopping"):
+        if not (status := self.stored_status()):
+            raise InputError(
+                f"{self.status_file} is damaged. `dtrain resume {self.root}` writes it again."
+            )
+        if not in_use and status["state"] in UNFINISHED:
             status.update(state="killed", processes=[], stall=None)
         return status
+
+    def stored_status(self) -> Line | None:
+        """What the launcher wrote last. None if that is missing or damaged."""
+        status = _read_object(self.status_file)
+        return status if _has(status, state=str, step=int, processes=list) else None
+
+    def metrics_lines(self) -> list[Line]:
+        """The whole lines. The launcher may be half way through one, or have been killed there."""
+        return [
+            line
+            for line in _read_lines(self.metrics)
+            if _has(line, phase=str, step=int, time=int | float, samples=int)
+            and all(
+                isinstance(line.get(key, 0), int | float) for key in ("loss", "accuracy", "auc")
+            )
+        ]
+
+    def launch_lines(self) -> list[Line]:
+        return [line for line in _read_lines(self.launches) if _has(line, job=str)]
+
+    def read_activity(self) -> Line:
+        return _read_object(self.activity)
+
+    def read_digests(self) -> Line:
+        return _read_object(self.digests)
 
     def stop(self) -> bool:
         """Ask the launcher to checkpoint and exit, and wait for it. False if none was running."""
@@ -122,3 +171,23 @@ class Workspace:
                 raise RunError(f"the launcher in {self.root} has not stopped in {STOP_SECONDS} s.")
             time.sleep(0.05)
         return True
+
+
+def _has(found: Line, **types: Any) -> bool:
+    return all(isinstance(found.get(key), kind) for key, kind in types.items())
+
+
+def _read_object(path: Path) -> Line:
+    return _parsed(path.read_bytes()) if path.is_file() else {}
+
+
+def _read_lines(path: Path) -> list[Line]:
+    return list(map(_parsed, path.read_bytes().splitlines())) if path.is_file() else []
+
+
+def _parsed(text: bytes) -> Line:
+    """Empty if the text is not a JSON object."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(text), dict):
+            return found
+    return {}

@@ -1,4 +1,4 @@
-"""The files and folders that a job's workers read, and that other hosts therefore need."""
+"""The data files and folders that a job's workers read, and that other hosts therefore need."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,6 @@ from dtrain.proto.layer_pb2 import LayerProto
 
 # By the name of the message that has them.
 INPUT_PATHS = {
-    "JobProto": ("user_code",),
     "StoreProto": ("path", "mean_file", "std_file", "label_file", "image_folder"),
     "DataProto": ("path",),
     "RGBImageProto": ("meanfile",),

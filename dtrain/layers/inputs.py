@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Sequence
 
+from dtrain.data.csv_columns import plain_name
+from dtrain.data.files import InputFile
 from dtrain.data.survey import Survey
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Layer
@@ -25,6 +27,12 @@ class Input(Layer):
     def take_survey(self) -> Survey:
         """Look at the data and refuse what is wrong. Nothing else reads it before training."""
         raise NotImplementedError
+
+    def files(self) -> list[InputFile]:
+        return []
+
+    def open(self) -> None:
+        """Read now all that is read only once, so that a later change of a file has no effect."""
 
     def read(self, context: Context, step: int) -> list[Array]:
         """The outputs for the context's rows in any step, from any thread."""
@@ -59,3 +67,10 @@ def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
             layer.adopt_classes(names)
         if layer.name in by_name:
             layer.adopt_columns(by_name[layer.name].survey.columns)
+        elif twins := [each for each in trained if same_columns(each.survey, layer.survey)]:
+            layer.adopt_columns(twins[0].survey.columns)
+
+
+def same_columns(one: Survey, other: Survey) -> bool:
+    """Whether two tables have the same columns, in any order."""
+    return sorted(map(plain_name, one.columns)) == sorted(map(plain_name, other.columns))

@@ -11,6 +11,7 @@ import numpy as np
 
 from dtrain.data.classes import UNKNOWN, Numbering, spell
 from dtrain.data.csv_columns import column_order
+from dtrain.data.files import InputFile, store_files
 from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
@@ -116,6 +117,14 @@ class StoreInput(Input):
         shapes = [inner_shape(self.record_shape), (), (self.survey.label_count,)]
         return [*shapes, (len(ids),)] if (ids := self.survey.id_columns) else shapes
 
+    def files(self) -> list[InputFile]:
+        conf = self.conf.store_conf
+        statistics = [InputFile(path) for path in (conf.mean_file, conf.std_file) if path]
+        return store_files(conf.backend, conf.path, Reading.of(conf)) + statistics
+
+    def open(self) -> None:
+        self.statistics  # noqa: B018 - it opens the store too
+
     def read(self, context: Context, step: int) -> list[Array]:
         conf = self.conf.store_conf
         shuffle = conf.shuffle if conf.HasField("shuffle") else context.training
@@ -140,14 +149,16 @@ class StoreInput(Input):
 
     def _ids_of(self, indices: Array) -> Array:
         ids = cast("IdStore", self.store).read_ids(indices)
+        if (found := self.store.survey.id_columns) != self.survey.id_columns:
+            ids = ids.take([found.index(name) for name in self.survey.id_columns], 1)
         for column, rows, reader in self.id_limits:
             if (outside := np.flatnonzero(ids[:, column].view(np.uint64) >= rows)).size:
-                found = ids[outside[0], column]
+                bad = ids[outside[0], column]
                 raise InputError(
                     f"{self.store.describe(int(indices[outside[0]]))} has "
-                    f"{f'the id {found}' if found >= 0 else 'text, or no id from 0 up,'} in "
+                    f"{f'the id {bad}' if bad >= 0 else 'text, or no id from 0 up,'} in "
                     f'column "{self.survey.id_columns[column]}", but layer "{reader}" has the rows '
-                    f"0 to {rows - 1}. {'Raise vocab_size, or set' if found >= 0 else 'Set'} hash: "
+                    f"0 to {rows - 1}. {'Raise vocab_size, or set' if bad >= 0 else 'Set'} hash: "
                     "true in its embedding_conf."
                 )
         return ids

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from dtrain.config.checks import SAMPLING_JOB
+from dtrain.data.files import InputFile
 from dtrain.data.survey import Survey
 from dtrain.data.text import Text, distinct_bytes, numbering, open_text, show_bytes
 from dtrain.errors import InputError
@@ -86,6 +87,9 @@ class TextInput(Input):
                 "char_rnn_conf.unroll_len, or leave it out."
             )
         return time
+
+    def files(self) -> list[InputFile]:
+        return [InputFile(self.path, is_read_in_place=True)]
 
     def read(self, context: Context, step: int) -> list[Array]:
         text, windows = self._text, self.survey.records // self.batch_size

@@ -14,12 +14,14 @@ from dtrain.net.notices import layer_notices
 from dtrain.net.params import ParamSpec, assign_params
 from dtrain.net.user_code import load_user_code
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.user.code import Sources, UserCode
 
 
 @dataclass(frozen=True)
 class Model:
     graphs: dict[str, Graph]  # By phase; only those that the job runs.
     params: dict[str, ParamSpec]
+    user_code: UserCode
 
     def notices(self) -> list[str]:
         return layer_notices(self.graphs, self.params)
@@ -35,12 +37,14 @@ def take_survey(layer: Input) -> Survey:
     return layer.take_survey()
 
 
-def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
-    """Build and check every net. Only `survey` touches files.
+def build_model(
+    job: JobProto, survey: Surveyor = take_survey, code: Sources | None = None
+) -> Model:
+    """Build and check every net. It reads only what `survey` does, and user code not in `code`.
 
     What the job leaves to its data is written into it: train_steps, if it gives train_epochs.
     """
-    load_user_code(job)
+    user_code = load_user_code(job, code)
     train = build_graph(job, "train", survey, trained=())
     graphs = {"train": train}
     graphs |= {
@@ -58,7 +62,7 @@ def build_model(job: JobProto, survey: Surveyor = take_survey) -> Model:
     _require_same_ids(graphs)
     params = assign_params(job, graphs)
     _require_paired_rows(job, graphs)
-    return Model(graphs, params)
+    return Model(graphs, params, user_code)
 
 
 def _require_paired_rows(job: JobProto, graphs: dict[str, Graph]) -> None:

@@ -126,7 +126,14 @@ class Spawn(_message.Message):
     def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network", "profile")
+    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network", "user_code", "profile")
+    class UserCodeEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
@@ -136,6 +143,7 @@ class Setup(_message.Message):
     KEEP_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
+    USER_CODE_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
     surveys: _containers.RepeatedScalarFieldContainer[str]
@@ -146,8 +154,9 @@ class Setup(_message.Message):
     keep: bool
     loaded: _containers.RepeatedScalarFieldContainer[str]
     network: Network
+    user_code: _containers.ScalarMap[str, bytes]
     profile: bool
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., profile: _Optional[bool] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key", "timeout_ms")

@@ -7,8 +7,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dtrain.cluster.ledger import Line
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.workspace import Line, Workspace
 from dtrain.report.record import Record, refusing_damage, throughput
 from dtrain.text import printable
 

@@ -8,8 +8,7 @@ from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 
-from dtrain.cluster.ledger import Line
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.workspace import Line, Workspace
 from dtrain.display import counted, scores
 from dtrain.plan.hosts import SERVER, WORKER
 from dtrain.report import charts

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtrain.cluster.ledger import Line
 from dtrain.cluster.recorder import FORMAT_VERSION
-from dtrain.cluster.workspace import Workspace
+from dtrain.cluster.workspace import Line, Workspace
 from dtrain.errors import InputError
 from dtrain.plan.hosts import Process
 

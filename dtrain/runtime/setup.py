@@ -13,9 +13,13 @@ from dtrain.proto.control_pb2 import Setup
 def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
     """For a host that has the job's inputs at these paths."""
     graphs = plan.model.graphs.values()
+    job = with_paths(plan.job, lambda path: paths.get(path, path))
+    code = {paths.get(path, path): text for path, text in plan.model.user_code.sources.items()}
+    job.user_code[:] = code
     return Setup(
-        job=with_paths(plan.job, lambda path: paths.get(path, path)),
+        job=job,
         surveys=[layer.survey.to_json() for graph in graphs for layer in graph.inputs],
+        user_code=code,
         worker_hosts=plan.hosts.workers,
         server_hosts=plan.hosts.servers,
     )
@@ -23,7 +27,7 @@ def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
 
 def unpack_plan(setup: Setup) -> Plan:
     surveys = map(Survey.from_json, setup.surveys)
-    model = build_model(setup.job, lambda layer: next(surveys))
+    model = build_model(setup.job, lambda layer: next(surveys), setup.user_code)
     groups = setup.job.cluster.nworker_groups, setup.job.cluster.nserver_groups
     hosts = Hosts(tuple(setup.worker_hosts), tuple(setup.server_hosts), *groups)
     return make_plan(setup.job, model, hosts)

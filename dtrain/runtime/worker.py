@@ -8,6 +8,7 @@ from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
 from dtrain.errors import DtrainError, RunError
 from dtrain.kernels.protocol import Kernels
+from dtrain.layers.inputs import Input
 from dtrain.net.algorithm import SteeredNet
 from dtrain.net.confusion import count_confusion
 from dtrain.net.graph import BatchSizes
@@ -36,6 +37,9 @@ class Worker:
         self.kernels, self.control = kernels, control
         self.group, self.rank = divmod(number, plan.hosts.workers_per_group)
         self.passes = 0
+        for part in (part for net in plan.nets.values() for part in net.parts):
+            if part.worker == self.rank and isinstance(part.layer, Input):
+                part.layer.open()  # The launcher then checks that no file has changed.
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox = mailbox

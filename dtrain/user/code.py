@@ -3,6 +3,8 @@
 import hashlib
 import inspect
 import json
+import linecache
+import site
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,13 +23,14 @@ from dtrain.user.calling import guarded
 from dtrain.user.contracts import function_name, registered_name
 
 Settings = Iterable[SettingProto]
+Sources = Mapping[str, bytes]  # The content of user_code files, by the path that the job gives.
 
 
 @dataclass(frozen=True, eq=False)
 class UserCode:
     """What one job's files define."""
 
-    files: tuple[str, ...] = ()
+    sources: Sources = field(default_factory=dict)
     classes: Mapping[str, type] = field(default_factory=dict)
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     shared: Mapping[str, Any] = field(default_factory=dict)  # The job's own settings.
@@ -69,10 +72,28 @@ class UserCode:
             raise InputError(f'no callback takes the setting "{min(unused)}". Add it to one.')
         return bound
 
+    def imported_files(self) -> list[str]:
+        """The user's other Python files that these import at their top level, however deeply."""
+        own_package = str(Path(__file__).parents[1])
+        installed = sys.prefix, sys.base_prefix, site.getusersitepackages(), own_package
+        modules = [_run(*each) for each in self.sources.items()]
+        for module in modules:  # The list grows meanwhile.
+            for thing in list(vars(module).values()):
+                if inspect.ismodule(thing) or inspect.isclass(thing) or inspect.isfunction(thing):
+                    home = inspect.getmodule(thing)
+                    path = Path(getattr(home, "__file__", None) or sys.prefix)
+                    if (
+                        home
+                        and home not in modules
+                        and not any(map(path.is_relative_to, installed))
+                    ):
+                        modules.append(home)
+        return sorted({str(module.__file__) for module in modules} - self.sources.keys())
+
     def _lacks(self, what: str, mend: str) -> str:
-        if not self.files:
+        if not self.sources:
             return f'there is no {what}. Put it in a file, and add user_code: "FILE.py" to the job.'
-        return f"there is no {what} in {' or '.join(self.files)}. {mend}"
+        return f"there is no {what} in {' or '.join(self.sources)}. {mend}"
 
 
 # Confs name user code in many places that never see the whole job. Each thread has its own job.
@@ -85,12 +106,16 @@ def current() -> UserCode:
     return _CURRENT.get(UserCode())
 
 
-def activate(job: JobProto) -> None:
-    """Run the job's files, unless this process already has, and look names up in them."""
+def activate(job: JobProto, kept: Sources | None = None) -> None:
+    """Run the job's files, unless this process already has, and look names up in them.
+
+    A file whose content is `kept` from the start of the run is not read again.
+    """
+    sources = {path: kept[path] if kept and path in kept else _read(path) for path in job.user_code}
     classes: dict[str, type] = {}
     functions: dict[str, Callable[..., Any]] = {}
-    for path in job.user_code:
-        for name, thing in vars(_module(path)).items():
+    for path, source in sources.items():
+        for name, thing in vars(_run(path, source)).items():
             if user_type := registered_name(thing):
                 if classes.setdefault(user_type, thing) is not thing:
                     raise InputError(f'{path}: a second class is registered as "{user_type}".')
@@ -101,7 +126,7 @@ def activate(job: JobProto) -> None:
             classes[user_type] = thing
         else:
             functions[function_name(thing)] = thing
-    _CURRENT.set(UserCode(tuple(job.user_code), classes, functions, read_settings(job.setting)))
+    _CURRENT.set(UserCode(sources, classes, functions, read_settings(job.setting)))
 
 
 @contextmanager
@@ -138,9 +163,9 @@ def _keywords(function: Callable[..., Any], offered: Iterable[str]) -> set[str]:
     return set(offered) & parameters.keys()
 
 
-def _module(path: str) -> ModuleType:
+def _read(path: str) -> bytes:
     try:
-        return _run(path, Path(path).read_bytes())
+        return Path(path).read_bytes()
     except FileNotFoundError:
         raise InputError(f"user_code: {missing_path(Path(path))}") from None
     except (OSError, ValueError) as error:
@@ -158,6 +183,9 @@ def _run(path: str, source: bytes) -> ModuleType:
     module = ModuleType(f"dtrain_user_code_{hashlib.sha256(source).hexdigest()[:16]}")
     module.__file__ = path
     sys.modules[module.__name__] = module  # Where dataclasses and `inspect` look for it.
+    # Tracebacks show the lines that ran, even where the file is absent or has changed.
+    lines = source.decode(errors="replace").splitlines(keepends=True)
+    linecache.cache[path] = len(source), None, lines, path
     token = _LOADING.set((*_LOADING.get(), source))
     try:
         with guarded(f"loading {path}", InputError):

@@ -112,7 +112,7 @@ def test_a_scripts_arrays_and_code_reach_a_host(testbed, tmp_path):
     (tmp_path / "script.py").write_text(LAUNCH_FROM_PYTHON)
     command = [*testbed.prefix, sys.executable, "script.py", testbed.ssh_config]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=DEADLINE)
-    assert done.stderr.count("Copying") == 2, done.stderr
+    assert done.stderr.count("Copying") == 1, done.stderr
     far, near = done.stdout.splitlines()
     assert far == near
 

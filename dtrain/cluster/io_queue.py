@@ -1,0 +1,46 @@
+"""Work that may block on a disk or a terminal, done outside the launcher's event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+class IOQueue:
+    """Runs functions one at a time, in the order in which they were put, on its own thread."""
+
+    def __init__(self, name: str) -> None:
+        self._thread = ThreadPoolExecutor(1, f"dtrain-{name}")
+        self._put_bytes = self._done_bytes = 0  # Each has one thread that writes it.
+        self._error: Exception | None = None
+
+    @property
+    def pending_bytes(self) -> int:
+        return self._put_bytes - self._done_bytes
+
+    def put(self, work: Callable[[], object], nbytes: int = 0) -> None:
+        """Do not wait. If the work fails, `check` raises its exception."""
+        self._put_bytes += nbytes
+        self._thread.submit(self._do, work, nbytes)
+
+    def run(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
+        """The work's result, once all that was put before it is done."""
+        result: Future[Result] = self._thread.submit(work)
+        return asyncio.wrap_future(result)
+
+    def check(self) -> None:
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        """Wait until all is done."""
+        self._thread.shutdown()
+
+    def _do(self, work: Callable[[], object], nbytes: int) -> None:
+        try:
+            work()
+        except Exception as error:
+            self._error = self._error or error
+        self._done_bytes += nbytes
