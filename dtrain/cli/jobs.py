@@ -107,10 +107,10 @@ def launch(
 @takes_settings
 @takes_detach
 def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
-    """Go on with a run exactly as it was launched, from its last checkpoint.
+    """Go on with a run exactly as it was launched.
 
-    It keeps the job, the cluster, the --set values and the user code of the latest launch, and
-    runs in the folder of that launch.
+    It starts from the last checkpoint, keeps the job, the cluster, the --set values and the user
+    code of the latest launch, and runs in the folder of that launch.
 
     \b
     Examples:

@@ -1,6 +1,7 @@
 """Work that may block on a disk or a terminal, done outside the launcher's event loop."""
 
 import asyncio
+import contextvars
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -13,6 +14,7 @@ class IOQueue:
 
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, f"dtrain-{name}")
+        self._context = contextvars.copy_context()  # It has the job's user code.
         self._put_bytes = self._done_bytes = 0  # Each has one thread that writes it.
         self._error: Exception | None = None
 
@@ -23,11 +25,11 @@ class IOQueue:
     def put(self, work: Callable[[], object], nbytes: int = 0) -> None:
         """Do not wait. If the work fails, `check` raises its exception."""
         self._put_bytes += nbytes
-        self._thread.submit(self._do, work, nbytes)
+        self._thread.submit(self._context.run, self._do, work, nbytes)
 
     def run(self, work: Callable[[], Result]) -> "asyncio.Future[Result]":
         """The work's result, once all that was put before it is done."""
-        result: Future[Result] = self._thread.submit(work)
+        result: Future[Result] = self._thread.submit(self._context.run, work)
         return asyncio.wrap_future(result)
 
     def check(self) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dtrain.data.array_files import label_file_of
+from dtrain.data.image_files import is_image
 from dtrain.data.image_list import listed_files
-from dtrain.data.image_store import is_image
 from dtrain.data.reading import Reading
 from dtrain.data.store import locate
 
