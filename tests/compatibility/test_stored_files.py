@@ -151,6 +151,13 @@ def test_a_workspace_resumes_as_it_did(copied):
     assert_resumed(copied)
 
 
+@pytest.mark.parametrize("copied", [p for p in stored("runs") if "stopped" in p.id], indirect=True)
+def test_a_stopped_run_goes_on_from_its_workspace_alone(copied):
+    shutil.rmtree("jobs")
+    command("resume", f"runs/{copied.name}")
+    assert_resumed(copied)
+
+
 @pytest.mark.parametrize("copied", [p for p in stored("runs") if "dense" in p.id], indirect=True)
 def test_the_other_commands_read_a_workspace(copied):
     workspace = Path("runs", copied.name)
