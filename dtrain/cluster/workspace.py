@@ -151,6 +151,12 @@ class Workspace:
             )
         ]
 
+    def recovery_lines(self) -> list[Line]:
+        """A damaged line is empty, since activity.json refers to the others by their numbers."""
+        types = {"step": int, "steps_redone": int, "time": int | float, "seconds_lost": int | float}
+        lines = _read_lines(self.recoveries)
+        return [line if _has(line, cause=str, **types) else {} for line in lines]
+
     def launch_lines(self) -> list[Line]:
         return [line for line in _read_lines(self.launches) if _has(line, job=str)]
 

@@ -106,7 +106,7 @@ class Plan:
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """A large plan is millions of live objects, and looking through them doubles its time."""
+    """A large plan is millions of live objects, which the collector would keep searching."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,15 +11,6 @@ from dtrain.cluster.recorder import FORMAT_VERSION
 from dtrain.cluster.workspace import Line, Workspace
 from dtrain.errors import InputError
 from dtrain.plan.hosts import Process
-
-METRICS_FIELDS = {"phase": str, "step": int, "time": int | float, "samples": int}
-RECOVERY_FIELDS = {
-    "cause": str,
-    "step": int,
-    "steps_redone": int,
-    "time": int | float,
-    "seconds_lost": int | float,
-}
 
 
 class Member(NamedTuple):
@@ -58,13 +49,11 @@ class Record:
 
 def read_record(root: Path) -> Record:
     workspace = Workspace(root)
-    with refusing_damage(workspace.status_file):
-        status = workspace.status()
+    status = workspace.status()
     # Counted first, since the launcher may add lines, or be half way through one.
     logs = workspace.metrics, workspace.recoveries
     written = {path: path.read_bytes().count(b"\n") if path.exists() else 0 for path in logs}
-    lines = list(filter(None, _whole_lines(workspace.metrics, METRICS_FIELDS)))
-    recoveries = _whole_lines(workspace.recoveries, RECOVERY_FIELDS)
+    lines, recoveries = workspace.metrics_lines(), workspace.recovery_lines()
     with refusing_damage(workspace.activity):
         kept = json.loads(workspace.activity.read_bytes()) if workspace.activity.exists() else {}
         if kept.get("format_version", 0) > FORMAT_VERSION:
@@ -134,15 +123,3 @@ def throughput(lines: list[Line]) -> float:
     """Samples a second over some train lines."""
     seconds = sum(line["seconds"] for line in lines)
     return sum(line["samples"] for line in lines) / seconds if seconds > 0 else 0.0
-
-
-def _whole_lines(path: Path, fields: dict[str, Any]) -> list[Line]:
-    """A damaged line is empty, so that the others keep their numbers."""
-    lines: list[Line] = []
-    for text in path.read_bytes().splitlines() if path.exists() else []:
-        lines.append({})
-        with suppress(ValueError, RecursionError, LookupError, TypeError):
-            line = json.loads(text)
-            if all(isinstance(line[name], kind) for name, kind in fields.items()):
-                lines[-1] = line
-    return lines
