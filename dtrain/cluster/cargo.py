@@ -9,9 +9,9 @@ from pathlib import Path
 from dtrain.cluster.agent_link import AgentLink, answers
 from dtrain.cluster.contents import blocks_of, digest_of, files_of
 from dtrain.comm.pipe import Message
-from dtrain.config.paths import readable
 from dtrain.errors import InputError, located
 from dtrain.proto.control_pb2 import Envelope, Offer, Piece
+from dtrain.text import printable
 
 NOTICE_SECONDS = 5
 
@@ -34,7 +34,9 @@ class Cargo:
         if path not in self.digests:
             self.digests[path] = asyncio.create_task(self._digest(path, root))
         try:
-            offer = Offer(digest=await asyncio.shield(self.digests[path]), path=readable(root))
+            offer = Offer(
+                digest=await asyncio.shield(self.digests[path]), path=printable(str(root))
+            )
             if found := await link.errand(Envelope(offer=offer)):
                 return found
             async for _ in answers(self._pieces(link, path, root)):

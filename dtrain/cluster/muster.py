@@ -11,11 +11,11 @@ from dtrain.cluster.cargo import Cargo
 from dtrain.cluster.crew import Crew
 from dtrain.cluster.starters import is_local
 from dtrain.config.files import input_paths
-from dtrain.config.paths import readable
 from dtrain.errors import InputError, RunError
 from dtrain.plan.hosts import Hosts, Process, spread
 from dtrain.proto.control_pb2 import Endpoint, Envelope, Probe
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.text import printable
 
 
 class Muster:
@@ -99,6 +99,6 @@ class Muster:
         if is_local(self.job.cluster, self.fleet.hosts[host]):
             return {}
         # User code travels with the plan. It may look for files beside it on a shared disk.
-        code = {path: readable(Path(path).absolute()) for path in self.job.user_code}
+        code = {path: printable(str(Path(path).absolute())) for path in self.job.user_code}
         data = input_paths(self.job) if host in self.crew.hosts.workers else []
         return code | await self.cargo.deliver(self.fleet.links[host], data)

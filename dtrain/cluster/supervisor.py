@@ -149,21 +149,25 @@ class Supervisor:
             await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
         with suppress(GoneError):  # That is a fault, after which the conductor asks again.
             await self.muster.gather_hosts()
+            roster = await self._plan_if_new()  # A job that cannot fit is refused before any copy.
             await self.muster.deliver_inputs()
-        if (hosts := self.crew.hosts).used and not (self.plan and self.plan.hosts is hosts):
-            self.plan = plan = await asyncio.to_thread(make_plan, self.job, self.model, hosts)
-            fleet = self.crew.fleet
-            await asyncio.to_thread(
-                require_memory, plan, fleet.hosts, fleet.hellos, self.origin.step, self.has_trained
-            )
-            for text in [] if self.has_trained else plan.notices():
-                self.observer.notice(text)
-            keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}
-            roster = events.Roster(tuple(hosts.processes), tuple(sorted(keepers)))
         if not (restore or roster):
             return self.tell(events.Mustered(None, None))
         self.origin = await self.archive.newest()
         return self.tell(events.Mustered(roster, self.origin.step, self.origin.is_checkpointed))
+
+    async def _plan_if_new(self) -> events.Roster | None:
+        hosts, fleet = self.crew.hosts, self.crew.fleet
+        if self.plan and self.plan.hosts is hosts:
+            return None
+        self.plan = plan = await asyncio.to_thread(make_plan, self.job, self.model, hosts)
+        await asyncio.to_thread(
+            require_memory, plan, fleet.hosts, fleet.hellos, self.origin.step, self.has_trained
+        )
+        for text in [] if self.has_trained else plan.notices():
+            self.observer.notice(text)
+        keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}
+        return events.Roster(tuple(hosts.processes), tuple(sorted(keepers)))
 
     def _join(self, order: events.Join) -> None:
         plan = self.plan

@@ -32,11 +32,6 @@ def _nearest(path: Path) -> Path | None:
     return found if found != path else None
 
 
-def readable(path: Path) -> str:
-    """The path as valid text: a byte that is not UTF-8 is written as in \\xe9."""
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
 def as_utf8(path: Path) -> str:
     """A name for a file in an existing folder that a conf's field can hold: those are UTF-8.
 

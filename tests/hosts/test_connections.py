@@ -14,7 +14,7 @@ PIDFD_GETFD = 438
 
 def reset_connections(pid):
     """Abort a process's TCP connections: connecting to AF_UNSPEC sends the peer a reset."""
-    libc, process = ctypes.CDLL(None, use_errno=True), os.pidfd_open(pid)
+    libc, process = ctypes.CDLL(None), os.pidfd_open(pid)
     count = 0
     for name in os.listdir(f"/proc/{pid}/fd"):  # noqa: PTH208
         if os.readlink(f"/proc/{pid}/fd/{name}").startswith("socket:"):  # noqa: PTH115
