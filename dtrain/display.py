@@ -7,8 +7,8 @@ from collections import deque
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from dtrain.cluster.workspace import Line
 from dtrain.plan.plan import Plan
+from dtrain.workspace.folder import Line
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -52,8 +52,8 @@ class Display:
         params = sum(spec.shape[0] * spec.row_size for spec in plan.model.params.values())
         self.notice(
             f"Training {plan.job.name or 'the job'} ({counted(params, 'param')}) on "
-            f"{counted(len(plan.hosts.workers), 'worker')} and "
-            f"{counted(len(plan.hosts.servers), 'server')}."
+            f"{counted(len(plan.topology.workers), 'worker')} and "
+            f"{counted(len(plan.topology.servers), 'server')}."
         )
         if not self.quiet and sys.stderr.isatty():
             self.bar = _start_bar(step, self.total)

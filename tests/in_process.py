@@ -7,16 +7,16 @@ from queue import Queue
 import numpy as np
 
 from dtrain.config.load import parse_job
-from dtrain.layers.base import Score
 from dtrain.net.model import build_model
-from dtrain.net.neural_net import NeuralNet
-from dtrain.plan.hosts import Hosts
+from dtrain.net.run.neural_net import NeuralNet
 from dtrain.plan.plan import make_plan
+from dtrain.ps.topology import Topology
+from dtrain.score import Score
 
 
 def plan_of(text, workers=1, servers=1, hosts=None):
     job = parse_job(text, "job.conf")
-    return make_plan(job, build_model(job), hosts or Hosts((0,) * workers, (0,) * servers))
+    return make_plan(job, build_model(job), hosts or Topology((0,) * workers, (0,) * servers))
 
 
 def random_params(plan, dtype, seed=0):

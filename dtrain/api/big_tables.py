@@ -10,12 +10,12 @@ from typing import IO
 
 import numpy as np
 
-from dtrain.cluster.tensor_file import read_rows
+from dtrain.checkpoint.tensor_file import read_rows
 from dtrain.config.cache import cache_folder
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.net.params import ParamSpec
-from dtrain.plan.stripes import Stripes
+from dtrain.ps.params import ParamSpec
+from dtrain.ps.stripes import Stripes
 
 MAX_BYTES_IN_MEMORY = 256 << 20
 # Reading a row maps its neighbours too, so the pages are let go after this many.

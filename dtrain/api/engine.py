@@ -14,15 +14,15 @@ from dtrain.api.runner import Runner, local_kernels
 from dtrain.data.survey import Store
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Score
 from dtrain.layers.channels import outer_shape, to_outer
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
+from dtrain.net.build.order import is_in
 from dtrain.net.graph import Graph, Tensor
 from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
-from dtrain.net.order import is_in
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.score import Score
 from dtrain.user.code import own_scope
 
 Shapes = Mapping[str, tuple[int, ...]]

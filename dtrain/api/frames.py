@@ -10,7 +10,7 @@ import numpy as np
 from dtrain.api.arrays import are_numbers
 from dtrain.config.fields import excerpt
 from dtrain.data.csv_columns import plain_name
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 
@@ -35,7 +35,9 @@ def label_names(labels: Any) -> tuple[str, ...]:
     return (name,) if isinstance(name, str) and name else column_names(labels)
 
 
-def as_trained(records: Any, labels: Any, trained: Survey, needs_labels: bool) -> tuple[Any, Any]:
+def as_trained(
+    records: Any, labels: Any, trained: DatasetInfo, needs_labels: bool
+) -> tuple[Any, Any]:
     """Frames as arrays with the columns that the net was trained on. Anything else as it is.
 
     A frame of records may also hold the labels, and the columns that training left out.

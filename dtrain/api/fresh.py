@@ -10,19 +10,19 @@ import numpy as np
 from dtrain.api.big_tables import make_param
 from dtrain.api.engine import Engine
 from dtrain.api.runner import local_kernels
-from dtrain.cluster.origin import fresh_origin
+from dtrain.checkpoint.restore import fresh_origin
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.reading import check_shape
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
 from dtrain.layers.memory import MemoryData
 from dtrain.net.model import Model, build_model
-from dtrain.net.params import ParamSpec
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.params import ParamSpec
 from dtrain.user.code import own_scope
 
 
@@ -46,7 +46,7 @@ def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
     return {name: make_param(s, partial(make_rows, s)) for name, s in model.params.items()}
 
 
-def _survey(layer: Input) -> Survey:
+def _survey(layer: Input) -> DatasetInfo:
     """A kMemoryData that has no arrays yet is built on one record of the shape that it states."""
     conf, label_count = layer.conf.store_conf, layer.conf.label_count
     if not isinstance(layer, MemoryData) or conf.path:

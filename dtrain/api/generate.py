@@ -9,7 +9,7 @@ from dtrain.data.text import numbering, show_bytes
 from dtrain.errors import InputError, RunError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.net.stepper import Stepper
+from dtrain.net.run.stepper import Stepper
 
 
 class Writer:

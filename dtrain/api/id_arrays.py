@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from dtrain.api.arrays import array_store
 from dtrain.data.ids import id_of
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 
@@ -17,7 +17,7 @@ from dtrain.kernels.protocol import Array
 class IdArrayStore:
     """Each row has the value and id columns of the training table, in that table's order."""
 
-    def __init__(self, records: ArrayLike, labels: ArrayLike | None, trained: Survey) -> None:
+    def __init__(self, records: ArrayLike, labels: ArrayLike | None, trained: DatasetInfo) -> None:
         is_id = np.array([role == "i" for role in trained.roles if role in "vi"])
         cells = np.asarray(records, object)  # A common number type would round long ids.
         if cells.shape[1:] != is_id.shape:

@@ -15,18 +15,18 @@ from typing import Any
 from dtrain.api.confs import ClusterLike, JobLike, composed, job_of
 from dtrain.api.net import Net, load
 from dtrain.api.staged_arrays import Data, staged_arrays
-from dtrain.cluster import launcher
-from dtrain.cluster.observer import Outcome
-from dtrain.cluster.request import Request
-from dtrain.cluster.workspace import Workspace
 from dtrain.config.checks import notices
 from dtrain.config.load import job_text
+from dtrain.controller import launcher
+from dtrain.controller.observer import Outcome
+from dtrain.controller.request import Request
 from dtrain.display import Display
 from dtrain.errors import InputError
 from dtrain.net.model import build_model
 from dtrain.nn.compose import Composition, source_file
 from dtrain.user.code import activate
 from dtrain.user.contracts import function_name
+from dtrain.workspace.folder import Workspace
 
 STOP_RETRY_SECONDS = 0.1
 # A file lock does not keep out another thread of the process that holds it.

@@ -15,18 +15,19 @@ from dtrain.data.ids import IdStore
 from dtrain.data.survey import Store
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, End, Forward, Gradients, Layer, Score
+from dtrain.layers.base import Context, End, Forward, Gradients, Layer
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.store_input import StoreInput
 from dtrain.machine import usable_cores
 from dtrain.net.graph import BatchSizes, Graph, Node, Tensor
-from dtrain.net.neural_net import NeuralNet
-from dtrain.net.params import ParamSpec
-from dtrain.plan.partition import partition
-from dtrain.plan.placement import place
+from dtrain.net.partition.placement import place
+from dtrain.net.partition.rewrite import partition
+from dtrain.net.run.neural_net import NeuralNet
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
+from dtrain.ps.params import ParamSpec
 from dtrain.ps.rows import lazy_zeros
+from dtrain.score import Score
 
 # Backward goes only as far as there are params, so a Tap has one, with no elements.
 _NOTHING = ParamSpec("/nothing", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)

@@ -4,16 +4,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dtrain.api.big_tables import read_param
-from dtrain.cluster.checkpoint import MODEL
-from dtrain.cluster.description import read_description
-from dtrain.cluster.origin import newest_whole
-from dtrain.cluster.tensor_file import read_shapes
-from dtrain.cluster.workspace import Workspace
+from dtrain.checkpoint.format import MODEL
+from dtrain.checkpoint.restore import newest_whole
+from dtrain.checkpoint.tensor_file import read_shapes
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.user.code import own_scope
+from dtrain.workspace.description import read_description
+from dtrain.workspace.folder import Workspace
 
 
 class Saved(NamedTuple):

@@ -11,18 +11,18 @@ import numpy as np
 
 from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
 from dtrain.api.frames import as_trained, column_names, label_names
-from dtrain.cluster.description import ARRAYS
-from dtrain.cluster.workspace import Workspace
+from dtrain.config.event_schedule import evaluation_steps
 from dtrain.config.fields import excerpt
 from dtrain.data.array_files import NAME_ARRAYS
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.replacing import replacing
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
-from dtrain.net.model import evaluation_steps
-from dtrain.net.order import PHASES, layers_of
+from dtrain.net.build.order import PHASES, layers_of
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto, kMemoryData
+from dtrain.workspace.description import ARRAYS
+from dtrain.workspace.folder import Workspace
 
 Data: TypeAlias = tuple[Arrays, Arrays | None] | Arrays
 
@@ -38,7 +38,7 @@ def staged_arrays(
         if arrays[phase] is not None and not job.HasField(f"{phase}_steps"):
             setattr(job, f"{phase}_steps", -1)
     stores, added = {}, []
-    trained: dict[str, Survey] = {}
+    trained: dict[str, DatasetInfo] = {}
     for phase in ("train", *evaluation_steps(job)):
         confs = layers_of(job.neuralnet.layer, phase).values()
         waiting = {conf.name: conf for conf in confs if _awaits_arrays(conf)}
@@ -69,7 +69,7 @@ def _awaits_arrays(conf: LayerProto) -> bool:
 
 
 def _stores(
-    data: Data | None, confs: Mapping[str, LayerProto], trained: Mapping[str, Survey]
+    data: Data | None, confs: Mapping[str, LayerProto], trained: Mapping[str, DatasetInfo]
 ) -> dict[str, ArrayStore]:
     if data is not None and not confs:
         raise InputError("the net has no kMemoryData layer to take arrays. Add one, or give none.")
@@ -89,7 +89,7 @@ def _stores(
     return stores
 
 
-def _named_store(records: Any, labels: Any, trained: Survey | None) -> ArrayStore:
+def _named_store(records: Any, labels: Any, trained: DatasetInfo | None) -> ArrayStore:
     """It keeps the names of a frame's columns. Those of test data take the training order."""
     if trained:
         store = array_store(*as_trained(records, labels, trained, needs_labels=True))

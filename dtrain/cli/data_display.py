@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from dtrain.data.classes import spell
 from dtrain.data.convert import Progress
-from dtrain.data.statistics import Tally
+from dtrain.data.statistics import MetricsReport
 
 _BAR, _MOST_CLASSES_SHOWN = 30, 100
 
@@ -36,7 +36,7 @@ def progress_display() -> Iterator[Progress]:
         yield show
 
 
-def description(tally: Tally) -> Iterator[str]:
+def description(tally: MetricsReport) -> Iterator[str]:
     survey = tally.survey
     yield f"records  {survey.records:,}"
     kind = "uint8" if tally.all_bytes else "float32"

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from typing import NoReturn
 
-from dtrain.cluster.workspace import Workspace
+from dtrain.workspace.folder import Workspace
 
 MARK = "DTRAIN_DETACHED"
 ALL_IS_WELL = b"\0"

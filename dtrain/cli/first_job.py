@@ -8,7 +8,7 @@ import numpy as np
 
 from dtrain.data.classes import spell
 from dtrain.data.convert import MEAN_FILE, STD_FILE
-from dtrain.data.statistics import Tally
+from dtrain.data.statistics import MetricsReport
 from dtrain.data.survey import Store
 from dtrain.errors import InputError
 
@@ -30,7 +30,7 @@ def net_shape(store: Store) -> tuple[int, ...]:
     return (1, side, side) if is_square else shape
 
 
-def classes_of(tallies: Mapping[str, Tally], task: str | None) -> list[str] | None:
+def classes_of(tallies: Mapping[str, MetricsReport], task: str | None) -> list[str] | None:
     """The names of the classes to tell apart, or None for regression."""
     train = next(iter(tallies.values()))
     if names := train.survey.class_names:
@@ -51,7 +51,7 @@ def classes_of(tallies: Mapping[str, Tally], task: str | None) -> list[str] | No
 
 @dataclass
 class FirstJob:
-    tallies: Mapping[str, Tally]  # By split, that of training first.
+    tallies: Mapping[str, MetricsReport]  # By split, that of training first.
     classes: list[str] | None
 
     def __post_init__(self) -> None:

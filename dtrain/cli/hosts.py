@@ -41,8 +41,8 @@ def setup(cluster: Path, extras: tuple[str, ...], requirements: tuple[Path, ...]
     Example:
       dtrain hosts setup cluster.conf --extra gpu --requirements requirements.txt
     """
-    from dtrain.cluster.install import install_everywhere
     from dtrain.config.load import load_cluster
+    from dtrain.hosts.setup import install_everywhere
 
     install_everywhere(load_cluster(cluster), click.echo, extras, requirements)
 
@@ -57,8 +57,8 @@ def check(cluster: Path) -> None:
       dtrain hosts check cluster.conf
     """
     from dtrain.cli.tables import print_table
-    from dtrain.cluster.inspection import inspect_hosts
     from dtrain.config.load import load_cluster
+    from dtrain.hosts.check import inspect_hosts
 
     reports, problems = inspect_hosts(load_cluster(cluster))
     rows = [

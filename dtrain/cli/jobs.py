@@ -15,11 +15,11 @@ import click
 
 from dtrain.cli.detach import Detached, run_detached
 from dtrain.cli.workspace_argument import takes_workspace
-from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError, located
+from dtrain.workspace.folder import Workspace
 
 if TYPE_CHECKING:
-    from dtrain.cluster.request import Request
+    from dtrain.controller.request import Request
     from dtrain.net.model import Model
     from dtrain.proto.job_pb2 import JobProto
     from dtrain.user.code import Sources
@@ -90,10 +90,10 @@ def launch(
       dtrain launch cluster.conf job.conf --resume --set cluster.nworkers_per_group=4
     """
     launched_at, detached = time.monotonic(), _detached(detach)
-    from dtrain.cluster.launcher import workspace_of
-    from dtrain.cluster.profiles import Profiles
-    from dtrain.cluster.request import Request
     from dtrain.config.load import job_text
+    from dtrain.controller.launcher import workspace_of
+    from dtrain.controller.request import Request
+    from dtrain.workspace.profiles import Profiles
 
     job = read_job(files, settings)
     folder = _move(job, Path(workspace)) if workspace else workspace_of(job)
@@ -118,10 +118,10 @@ def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
       dtrain resume runs/lenet --set train_steps=20000
     """
     launched_at, detached = time.monotonic(), _detached(detach)
-    from dtrain.cluster.request import Request
-    from dtrain.cluster.resume import launched_job
     from dtrain.config.load import job_text
     from dtrain.config.settings import field_path
+    from dtrain.controller.request import Request
+    from dtrain.controller.resume import launched_job
 
     if "cluster.workspace" in map(field_path, settings):
         raise InputError("a run stays in its workspace. Copy the folder, and resume the copy.")
@@ -152,7 +152,7 @@ def _move(job: "JobProto", root: Path) -> Workspace:
 
 
 def _train(request: "Request", detached: Detached | None) -> None:
-    from dtrain.cluster import launcher
+    from dtrain.controller import launcher
     from dtrain.display import Display, scores
 
     folder = request.workspace
@@ -190,18 +190,18 @@ def plan(
       dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
     """
     from dtrain.cli.plan_tables import print_plan
-    from dtrain.cluster.errands import introduce
-    from dtrain.cluster.starters import is_local, listed_hosts
+    from dtrain.hosts.requests import introduce
+    from dtrain.hosts.starters import is_local, listed_hosts
+    from dtrain.net.partition.picture import draw
     from dtrain.plan.capacity import memory_shortages
-    from dtrain.plan.hosts import spread
-    from dtrain.plan.picture import draw
     from dtrain.plan.plan import make_plan
+    from dtrain.plan.processes import place_processes
     from dtrain.plan.summary import summarise
 
     job = read_job(files, settings)
     model = build_nets(job, files[-1])
     hosts = listed_hosts(job.cluster)
-    made = make_plan(job, model, spread(job.cluster, hosts))
+    made = make_plan(job, model, place_processes(job.cluster, hosts))
     for text in made.notices():
         click.echo(text, err=True)
     local = {number: introduce() for number in hosts if is_local(job.cluster, hosts[number])}

@@ -1,6 +1,6 @@
 from dtrain.cli.tables import print_table
-from dtrain.cluster.profiles import Profiles
-from dtrain.plan.hosts import SERVER, WORKER
+from dtrain.ps.topology import SERVER, WORKER
+from dtrain.workspace.profiles import Profiles
 
 
 def print_profiles(profiles: Profiles) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from dtrain.cli.workspace_argument import WorkspacePath, takes_workspace
-from dtrain.cluster.workspace import Workspace
 from dtrain.errors import InputError
 from dtrain.text import printable
+from dtrain.workspace.folder import Workspace
 
 FOLLOW_SECONDS = 1
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from dtrain.cli.workspace_argument import takes_workspace
-from dtrain.cluster.workspace import Workspace
+from dtrain.workspace.folder import Workspace
 
 
 @click.command()

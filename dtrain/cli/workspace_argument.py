@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from dtrain.cluster.workspace import DESCRIPTION, Workspace
 from dtrain.errors import InputError
+from dtrain.workspace.folder import DESCRIPTION, Workspace
 
 _MOST_OFFERED = 5
 

@@ -6,8 +6,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from dtrain.comm.pipe import BEAT_SECONDS, END, LENGTHS, Message, frame
-from dtrain.proto.control_pb2 import Beat, Envelope
+from dtrain.comm.pipe import END, HEARTBEAT_SECONDS, LENGTHS, Message, frame
+from dtrain.proto.control_pb2 import Envelope, Heartbeat
 
 
 class Control:
@@ -17,7 +17,7 @@ class Control:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
         self._beating = threading.Lock()
-        self.describe: Callable[[], Beat] = Beat
+        self.describe: Callable[[], Heartbeat] = Heartbeat
         threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
 
     def fileno(self) -> int:
@@ -35,7 +35,7 @@ class Control:
 
     def beat(self) -> None:
         with self._beating:  # Beats must leave in the order in which they were made.
-            self.send(Envelope(beat=self.describe()))
+            self.send(Envelope(heartbeat=self.describe()))
 
     def receive(self) -> Message:
         envelope_bytes, payload_bytes = LENGTHS.unpack(self._read(LENGTHS.size))
@@ -53,4 +53,4 @@ class Control:
     def _beat(self) -> None:
         while True:
             self.beat()
-            time.sleep(BEAT_SECONDS)
+            time.sleep(HEARTBEAT_SECONDS)

@@ -21,7 +21,7 @@ class Route(NamedTuple):
 
 
 class Mailbox:
-    """Receives on one socket, and sends on one for each peer. It serves one incarnation.
+    """Receives on one socket, and sends on one for each peer. It serves one generation.
 
     Sending never waits. Queues stay short because the protocol allows each tensor to be under
     way only once. A peer gets its messages in order and without gaps, until the connection

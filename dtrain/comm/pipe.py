@@ -16,7 +16,7 @@ LENGTHS = struct.Struct("<IQ")
 END = b"\n"
 MAX_ENVELOPE_BYTES = 1 << 28
 PIECE_BYTES = 1 << 18
-BEAT_SECONDS = 0.25
+HEARTBEAT_SECONDS = 0.25
 
 
 class Message(NamedTuple):

@@ -1,4 +1,4 @@
-"""ZeroMQ sockets that only one incarnation of one job can use."""
+"""ZeroMQ sockets that only one generation of one job can use."""
 
 import os
 import secrets

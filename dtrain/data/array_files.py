@@ -19,7 +19,7 @@ from dtrain.errors import InputError
 
 _VALUE_WORD = re.compile(r"(?<![a-z])(x|images?|imgs|data|features|inputs)(?![a-z])", re.IGNORECASE)
 _LABEL_WORDS = ("y", "Y", "labels", "label", "targets", "target")
-# The arrays of a .npz file that keep the names of a data frame's columns, by field of Survey.
+# The arrays of a .npz file that keep the names of a data frame's columns, by field of DatasetInfo.
 NAME_ARRAYS = {"columns": "dtrain_columns", "label_columns": "dtrain_label_columns"}
 
 

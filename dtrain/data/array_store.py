@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from dtrain.data.cache import Entry
 from dtrain.data.reading import with_channels
-from dtrain.data.survey import Batch, Survey
+from dtrain.data.survey import Batch, DatasetInfo
 from dtrain.errors import InputError
 
 
@@ -65,7 +65,7 @@ class ArrayStore:
         self.labels = np.empty((len(values), 0), np.int64) if labels is None else labels
         shape = values.shape[1:]
         shape = shape[-1:] + shape[:-1] if channels_last else with_channels(shape)
-        self.survey = Survey(len(values), shape, math.prod(self.labels.shape[1:]))
+        self.survey = DatasetInfo(len(values), shape, math.prod(self.labels.shape[1:]))
 
     def describe(self, index: int) -> str:
         return self._describe(index)

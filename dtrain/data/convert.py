@@ -17,7 +17,7 @@ from dtrain.data.lmdb_writer import lmdb_writer
 from dtrain.data.reading import Reading
 from dtrain.data.records import Label
 from dtrain.data.staging import staged
-from dtrain.data.statistics import Tally, write_statistic
+from dtrain.data.statistics import MetricsReport, write_statistic
 from dtrain.data.store import (
     SURVEY_FILE,
     open_like,
@@ -26,7 +26,7 @@ from dtrain.data.store import (
     reading_from,
     with_shape,
 )
-from dtrain.data.survey import Batch, Store, Survey, blocks
+from dtrain.data.survey import Batch, DatasetInfo, Store, blocks
 from dtrain.errors import InputError
 
 # Hears what is being done, and how many of how many records are through.
@@ -63,7 +63,7 @@ def reshaped(store: Store, shape: tuple[int, ...]) -> Store:
 @contextmanager
 def converted(
     stores: Mapping[str, Store], folder: Path, to: str, validation: float, progress: Progress
-) -> Iterator[dict[str, Tally]]:
+) -> Iterator[dict[str, MetricsReport]]:
     """Write each store to a folder of its name, and `validation` of the first to "val".
 
     They appear when the block succeeds.
@@ -72,12 +72,12 @@ def converted(
     if validation and "val" in stores:
         raise InputError("the data has a validation split of its own. Leave --validation out.")
     names = [first, *["val"] * bool(validation), *list(stores)[1:]]
-    tallies: dict[str, Tally] = {}
+    tallies: dict[str, MetricsReport] = {}
     with staged(folder, [*names, MEAN_FILE, STD_FILE]) as scratch:
         for name, store in stores.items():
             parts = [name, "val"] if validation and name == first else [name]
             survey = _numbered_as(store.survey, stores[first].survey)
-            tallies |= {part: Tally(survey) for part in parts}
+            tallies |= {part: MetricsReport(survey) for part in parts}
             holdout = _Holdout(validation, bool(survey.class_names))
             with ExitStack() as stack:
                 adds = {part: stack.enter_context(WRITERS[to](scratch / part)) for part in parts}
@@ -99,8 +99,8 @@ def converted(
         yield tallies
 
 
-def tally_of(store: Store, title: str, progress: Progress) -> Tally:
-    tally = Tally(store.survey)
+def tally_of(store: Store, title: str, progress: Progress) -> MetricsReport:
+    tally = MetricsReport(store.survey)
     for batch in _batches(store, store.survey, title, progress):
         tally.add(*batch)
     return tally
@@ -111,11 +111,11 @@ def records_of(store: Store) -> Iterator[tuple[NDArray[Any], Label]]:
         yield from _records(read_finite(store, indices), store.survey)
 
 
-def _numbered_as(survey: Survey, first: Survey) -> Survey:
+def _numbered_as(survey: DatasetInfo, first: DatasetInfo) -> DatasetInfo:
     return survey._replace(class_names=first.class_names) if survey.label_count else survey
 
 
-def _batches(store: Store, wanted: Survey, title: str, progress: Progress) -> Iterator[Batch]:
+def _batches(store: Store, wanted: DatasetInfo, title: str, progress: Progress) -> Iterator[Batch]:
     """All records, with their classes numbered as `wanted` has them."""
     names, total = store.survey.class_names, store.survey.records
     numbering = Numbering(names, wanted.class_names)
@@ -136,7 +136,7 @@ def _batches(store: Store, wanted: Survey, title: str, progress: Progress) -> It
         progress(title, int(indices[-1]) + 1, total)
 
 
-def _records(batch: Batch, survey: Survey) -> Iterator[tuple[NDArray[Any], Label]]:
+def _records(batch: Batch, survey: DatasetInfo) -> Iterator[tuple[NDArray[Any], Label]]:
     values, labels = batch
     found = labels.tolist()
     if labels.ndim > 1 or labels.dtype.kind == "f":
@@ -163,7 +163,7 @@ class _Holdout:
         return np.array(picked, bool)
 
 
-def _write_statistics(folder: Path, tally: Tally) -> None:
+def _write_statistics(folder: Path, tally: MetricsReport) -> None:
     """The mean of each element. The std is each channel's, since a corner's may be next to 0."""
     shape = tally.survey.shape
     write_statistic(folder / MEAN_FILE, tally.values.mean.reshape(shape))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dtrain.config.fields import excerpt
 from dtrain.data.csv_dialect import LABEL_NAMES, Table
 from dtrain.data.reading import Reading
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, suggest
 
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -199,7 +199,7 @@ def _evident_label(table: Table, used: list[int]) -> int | None:
     return None
 
 
-def _as_trained(table: Table, used: list[int], trained: Survey) -> tuple[list[int], ...]:
+def _as_trained(table: Table, used: list[int], trained: DatasetInfo) -> tuple[list[int], ...]:
     """The values, any labels, and the ids of a table like the one that was trained on."""
     count, needed = trained.value_count + len(trained.id_columns), trained.columns
     needed += trained.id_headers

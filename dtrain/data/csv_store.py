@@ -27,7 +27,7 @@ from dtrain.data.csv_dialect import read_start
 from dtrain.data.ids import id_of
 from dtrain.data.lines import NUMBER
 from dtrain.data.reading import Reading
-from dtrain.data.survey import Batch, Store, Survey
+from dtrain.data.survey import Batch, DatasetInfo, Store
 from dtrain.errors import InputError, located
 
 MAX_CLASSES = 1_000_000
@@ -51,7 +51,7 @@ class _CsvStore(ArrayStore):
     def __init__(
         self,
         path: Path,
-        survey: Survey,
+        survey: DatasetInfo,
         file: BinaryIO,
         records: int,
         names: list[str],
@@ -103,7 +103,7 @@ class _Parser:
         roles = dict.fromkeys(self.values, "v") | dict.fromkeys(self.labels, "l")
         self.left_out = {c for c in range(table.width) if c not in roles} - {*self.margins}
         header, roles = table.header, roles | dict.fromkeys(self.ids, "i")
-        self.survey = Survey(
+        self.survey = DatasetInfo(
             0,
             (len(self.values) or 1,),
             len(self.labels),

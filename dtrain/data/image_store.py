@@ -17,7 +17,7 @@ from dtrain.data.cache import cached
 from dtrain.data.classes import in_order, numbered
 from dtrain.data.image_files import counted_files, files_in, is_image, report_left_out
 from dtrain.data.reading import Reading, check_shape, with_channels
-from dtrain.data.survey import Batch, Store, Survey, blocks
+from dtrain.data.survey import Batch, DatasetInfo, Store, blocks
 from dtrain.errors import InputError, located
 from dtrain.machine import usable_cores
 
@@ -110,7 +110,7 @@ class _FileStore:
         given = self._resizes or self.holds_tensors
         shape = with_channels(reading.shape) if given else self._common_shape()
         check_shape(shape)
-        self.survey = Survey(len(files), shape, int(labels is not None), class_names)
+        self.survey = DatasetInfo(len(files), shape, int(labels is not None), class_names)
 
     def read_headers(self) -> list[str]:
         """Choose the type of the values, and give notices of files that are not read in full."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.proto.input_pb2 import StoreProto
 
@@ -29,7 +29,7 @@ class Reading:
     text_labels: bool = False
     id_column: tuple[str, ...] = ()
 
-    like: Survey | None = None  # The training data, whose columns a table must have.
+    like: DatasetInfo | None = None  # The training data, whose columns a table must have.
     guess: bool = False  # Choose and `notify` where a job would be refused as unclear.
     needs_labels: bool = field(default=True, repr=False)  # If not, no record is left out for one.
     once: bool = field(default=False, repr=False)  # Decoded images would not be read again.

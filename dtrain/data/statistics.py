@@ -15,7 +15,7 @@ from dtrain.data.npy import npy_array
 from dtrain.data.reading import MAX_VALUES, Reading
 from dtrain.data.records import blob_array, decode_record
 from dtrain.data.store import open_store, reading_from
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.proto.records_pb2 import CaffeBlob
 
@@ -47,10 +47,10 @@ class Moments:
         return np.asarray((self._squares - self._sum**2 / self.count).clip(0) / self.count)
 
 
-class Tally:
+class MetricsReport:
     """What the records of a store come to."""
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: DatasetInfo) -> None:
         self.survey = survey._replace(records=0)
         self.values, self.labels = Moments(math.prod(survey.shape)), Moments(survey.label_count)
         self.all_bytes = True

@@ -20,7 +20,7 @@ from dtrain.data.image_store import open_image_folder
 from dtrain.data.kvfile import KvfileStore
 from dtrain.data.lmdb_store import LmdbStore
 from dtrain.data.reading import Reading, with_channels
-from dtrain.data.survey import Batch, Store, Survey
+from dtrain.data.survey import Batch, DatasetInfo, Store
 from dtrain.errors import InputError, suggest
 
 # In the folder of a converted store: what its records have no room for, such as class names.
@@ -89,7 +89,7 @@ def reading_from(path: str) -> Iterator[None]:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
 
 
-def open_like(path: str, trained: Survey, reading: Reading = AS_IT_IS) -> Store:
+def open_like(path: str, trained: DatasetInfo, reading: Reading = AS_IT_IS) -> Store:
     """Any data, labelled or not, as records like those that a net was trained on."""
     with reading_from(path):
         splits = splits_of(Path(path)) if path and not reading.split else {}
@@ -143,7 +143,7 @@ def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
 class _View:
     """A store's records with another shape, other names, or without their labels."""
 
-    def __init__(self, store: Store, survey: Survey) -> None:
+    def __init__(self, store: Store, survey: DatasetInfo) -> None:
         self._store, self.survey = store, survey
 
     def describe(self, index: int) -> str:
@@ -165,7 +165,7 @@ def _with_kept_survey(store: Store, path: Path) -> Store:
         return store
     found = store.survey
     try:
-        kept = Survey.from_json(path.read_bytes())
+        kept = DatasetInfo.from_json(path.read_bytes())
         names = [*kept.class_names, *kept.columns, *kept.label_columns, kept.roles]
         is_whole = all(isinstance(name, str) for name in names)
     except (ValueError, TypeError, AttributeError):

@@ -15,7 +15,7 @@ Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 BLOCK_VALUES = 1 << 20  # What is held at once while records stream by.
 
 
-class Survey(NamedTuple):
+class DatasetInfo(NamedTuple):
     """All that planning needs to know of a store, and that a model must keep of it."""
 
     records: int
@@ -39,7 +39,7 @@ class Survey(NamedTuple):
         return json.dumps(self._asdict())
 
     @classmethod
-    def from_json(cls, text: str | bytes) -> "Survey":
+    def from_json(cls, text: str | bytes) -> "DatasetInfo":
         fields = json.loads(text)
         for name, value in fields.items():
             if isinstance(value, list):
@@ -51,7 +51,7 @@ class Survey(NamedTuple):
 class Store(Protocol):
     """Random access to records, whatever the format on disk."""
 
-    survey: Survey
+    survey: DatasetInfo
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         """One row of uint8 or float32 values in C,H,W order for each index, and the labels.
@@ -64,7 +64,7 @@ class Store(Protocol):
         """The record's name in messages, by which a user can find it."""
 
 
-def blocks(survey: Survey) -> Iterator[NDArray[np.int64]]:
+def blocks(survey: DatasetInfo) -> Iterator[NDArray[np.int64]]:
     """The indices of all records, a few at a time."""
     step = min(max(BLOCK_VALUES // math.prod(survey.shape), 1), 4096)
     for start in range(0, survey.records, step):

@@ -14,6 +14,7 @@ from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.shapes import Rows, Shape
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
 from dtrain.proto.updater_pb2 import ParamGenProto
+from dtrain.score import Score
 
 Forward: TypeAlias = tuple[Sequence[Array], Any]
 Gradients: TypeAlias = Sequence[Array | None]
@@ -33,24 +34,6 @@ class Param(NamedTuple):
     value: Array
     gradient: Array | None = None
     accumulate: bool = False
-
-
-class Score(NamedTuple):
-    """A loss layer's sums over some rows."""
-
-    loss: float = 0.0
-    correct: int = 0
-    rows: int = 0
-    ranks: Array | None = None  # Counts from which an AUC follows.
-
-    def plus(self, other: "Score") -> "Score":
-        ranks = [each for each in (self.ranks, other.ranks) if each is not None]
-        return Score(
-            self.loss + other.loss,
-            self.correct + other.correct,
-            self.rows + other.rows,
-            sum(ranks[1:], ranks[0]) if ranks else None,
-        )
 
 
 class SparseTable(Protocol):

@@ -6,9 +6,10 @@ import numpy as np
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, Forward, Gradients, Score, register, require_at_least
+from dtrain.layers.base import Context, Forward, Gradients, register, require_at_least
 from dtrain.layers.loss import ClassLoss
 from dtrain.layers.shapes import Shape
+from dtrain.score import Score
 
 # Scores are counted in fixed bins, so that counts from any workers add up to the same. The bins
 # are finest near 0, where all of an untrained net's scores lie.

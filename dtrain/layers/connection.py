@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dtrain.errors import InputError
+from dtrain.even_split import even_sizes, ranges_of
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import (
     Context,
@@ -17,7 +18,7 @@ from dtrain.layers.base import (
     require_at_least,
     require_at_most,
 )
-from dtrain.layers.shapes import Rows, Shape, even_sizes, ranges_of, show_shape
+from dtrain.layers.shapes import Rows, Shape, show_shape
 from dtrain.proto.layer_pb2 import LayerProto
 
 MAX_SLICES = 2**16

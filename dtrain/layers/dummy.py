@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dtrain.data.reading import with_channels
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -51,14 +51,14 @@ class Dummy(Layer):
 class DummyInput(Input):
     conf_field = "dummy_conf"
 
-    def take_survey(self) -> Survey:
+    def take_survey(self) -> DatasetInfo:
         shape = tuple(self.conf.dummy_conf.shape)
         if not 2 <= len(shape) <= 4 or min(shape) < 1:
             raise InputError(
                 f"shape is {list(shape)}. Give the batch size and then a row's shape, as in "
                 "shape: [64, 3, 32, 32]."
             )
-        return Survey(shape[0], with_channels(shape[1:]))
+        return DatasetInfo(shape[0], with_channels(shape[1:]))
 
     def setup(self) -> dict[str, tuple[int, ...]]:
         self.batch_size = self.survey.records

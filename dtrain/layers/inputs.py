@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dtrain.data.csv_columns import plain_name
 from dtrain.data.files import InputFile
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Layer
 
@@ -19,12 +19,12 @@ class Input(Layer):
     """A subclass has `take_survey`, `setup`, `reshape` and `read`. It may leave out TARGETS."""
 
     source_counts = range(1)
-    survey: Survey  # Set before `setup`.
+    survey: DatasetInfo  # Set before `setup`.
     batch_size: int  # Set by `setup`.
     classes = sys.maxsize  # Lowered to that of the losses that read the labels.
     class_names: tuple[str, ...] = ()  # What the values of LABELS stand for, if that is known.
 
-    def take_survey(self) -> Survey:
+    def take_survey(self) -> DatasetInfo:
         """Look at the data and refuse what is wrong. Nothing else reads it before training."""
         raise NotImplementedError
 
@@ -71,6 +71,6 @@ def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
             layer.adopt_columns(twins[0].survey.columns)
 
 
-def same_columns(one: Survey, other: Survey) -> bool:
+def same_columns(one: DatasetInfo, other: DatasetInfo) -> bool:
     """Whether two tables have the same columns, in any order."""
     return sorted(map(plain_name, one.columns)) == sorted(map(plain_name, other.columns))

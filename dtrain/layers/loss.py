@@ -5,16 +5,9 @@ from typing import Any
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import (
-    Context,
-    End,
-    Forward,
-    Gradients,
-    Score,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, End, Forward, Gradients, register, require_at_least
 from dtrain.layers.shapes import Shape, show_shape
+from dtrain.score import Score
 
 
 class Loss(End):

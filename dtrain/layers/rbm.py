@@ -1,4 +1,4 @@
-"""A restricted Boltzmann machine, as `dtrain.net.contrastive` wires it.
+"""A restricted Boltzmann machine, as `dtrain.net.build.contrastive` wires it.
 
 The hidden layer reads the input and the visible layer reads both. Each one's backward pass writes
 one half of contrastive divergence: the hidden layer's is the data's, the visible layer's the
@@ -15,13 +15,13 @@ from dtrain.layers.base import (
     Gradients,
     Layer,
     Param,
-    Score,
     idle_fields,
     register,
     require_at_least,
 )
 from dtrain.layers.loss import Loss
 from dtrain.layers.shapes import Shape
+from dtrain.score import Score
 
 
 class RBMLayer(Layer):

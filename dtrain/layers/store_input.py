@@ -17,7 +17,7 @@ from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import locate, open_store, read_finite
-from dtrain.data.survey import Store, Survey
+from dtrain.data.survey import DatasetInfo, Store
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -44,11 +44,11 @@ class StoreInput(Input):
     conf_field = "store_conf"
     _backend = ""  # Known only where the store was opened, and only if a notice depends on it.
 
-    def take_survey(self) -> Survey:
+    def take_survey(self) -> DatasetInfo:
         self.statistics  # noqa: B018 - a bad mean or std file is refused before training
         return self.store.survey._replace(shape=self._shape_of(self.store.survey))
 
-    def _shape_of(self, survey: Survey) -> Shape:
+    def _shape_of(self, survey: DatasetInfo) -> Shape:
         conf = self.conf.store_conf
         shape = tuple(conf.shape) or survey.shape
         if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(survey.shape):

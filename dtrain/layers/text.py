@@ -7,7 +7,7 @@ import numpy as np
 
 from dtrain.config.checks import SAMPLING_JOB
 from dtrain.data.files import InputFile
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.data.text import Text, distinct_bytes, numbering, open_text, show_bytes
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
@@ -35,7 +35,7 @@ class TextInput(Input):
         require_at_least(1, batchsize=self.batch_size, unroll_len=self.length)
         self.path, self.vocab_path = conf.char_rnn_conf.path, conf.char_rnn_conf.vocab_path
 
-    def take_survey(self) -> Survey:
+    def take_survey(self) -> DatasetInfo:
         stream = len(self._text) // self.batch_size
         if stream <= self.length:
             raise InputError(
@@ -51,7 +51,7 @@ class TextInput(Input):
         elif self.vocab_path:
             self._lacks_vocabulary_file = True
         windows = -(-stream // self.length) * self.batch_size
-        return Survey(windows, (self.length,), class_names=tuple(vocabulary.decode("latin-1")))
+        return DatasetInfo(windows, (self.length,), class_names=tuple(vocabulary.decode("latin-1")))
 
     def notices(self) -> list[str]:
         derived = f"{self.vocab_path} does not exist, so the vocabulary comes from the text."

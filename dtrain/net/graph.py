@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dtrain.errors import located
+from dtrain.even_split import even_share
 from dtrain.layers.base import End, Layer
 from dtrain.layers.inputs import Input
 from dtrain.layers.loss import Loss
 from dtrain.layers.output import Output
-from dtrain.layers.shapes import Rows, Shape, even_share
+from dtrain.layers.shapes import Rows, Shape
 
 
 class Tensor(NamedTuple):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dtrain.layers.base import Score
 from dtrain.layers.binary import area_under_curve
 from dtrain.layers.loss import ClassLoss, Loss
 from dtrain.net.graph import Graph
+from dtrain.score import Score
 
 
 def metrics_of(graph: Graph, scores: Mapping[str, Score]) -> dict[str, Any]:

@@ -4,16 +4,18 @@ import json
 import os
 from dataclasses import dataclass
 
-from dtrain.data.survey import Survey
+from dtrain.config.event_schedule import evaluation_steps
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
-from dtrain.net.build import Surveyor, build_graph
+from dtrain.net.build.builder import Surveyor, build_graph
+from dtrain.net.build.length import require_stopping_metric, settle_length
+from dtrain.net.build.notices import layer_notices
+from dtrain.net.build.params import assign_params
+from dtrain.net.build.user_code import load_user_code
 from dtrain.net.graph import Graph
-from dtrain.net.length import require_stopping_metric, settle_length
-from dtrain.net.notices import layer_notices
-from dtrain.net.params import ParamSpec, assign_params
-from dtrain.net.user_code import load_user_code
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.params import ParamSpec
 from dtrain.user.code import Sources, UserCode
 
 
@@ -27,13 +29,7 @@ class Model:
         return layer_notices(self.graphs, self.params)
 
 
-def evaluation_steps(job: JobProto) -> dict[str, int]:
-    """The batches in one round of each evaluation that the job asks for, in the order they run."""
-    steps = {"validate": job.validate_steps, "test": job.test_steps}
-    return {phase: count for phase, count in steps.items() if count}
-
-
-def take_survey(layer: Input) -> Survey:
+def take_survey(layer: Input) -> DatasetInfo:
     return layer.take_survey()
 
 

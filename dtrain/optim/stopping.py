@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from dtrain.config.timing import is_due
+from dtrain.config.event_schedule import is_due
 from dtrain.proto.job_pb2 import EarlyStoppingProto, JobProto
 
 

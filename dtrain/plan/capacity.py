@@ -7,10 +7,10 @@ from functools import cache
 from rich.filesize import decimal
 
 from dtrain.errors import InputError, RunError
+from dtrain.net.partition.sizes import BlockSizes
 from dtrain.optim.updaters import state_names
 from dtrain.plan.devices import TORCH_ON_CPU, torch_device
 from dtrain.plan.plan import Plan
-from dtrain.plan.sizes import BlockSizes
 from dtrain.proto.cluster_pb2 import HostProto
 from dtrain.proto.control_pb2 import Hello
 
@@ -34,7 +34,7 @@ def memory_shortages(
 ) -> Iterator[str]:
     """A message for each host in `hellos` whose memory and swap together are too small."""
     steps = plan.job.train_steps - first_step
-    params = least_param_bytes(plan, trains=steps >= plan.hosts.worker_groups)
+    params = least_param_bytes(plan, trains=steps >= plan.topology.worker_groups)
     # The first forward pass comes before any gradient or updater state is written.
     results = _largest_results(plan) if steps > 1 else Counter[int]()
     for host, hello in hellos.items():
@@ -59,7 +59,7 @@ def least_param_bytes(plan: Plan, trains: bool) -> Counter[int]:
     Processes on a host may share a tensor, so it counts once. A sparse table counts as nothing,
     since only the rows that are used take memory.
     """
-    hosts, states = plan.hosts, len(state_names(plan.job.updater)) * plan.state_copies
+    hosts, states = plan.topology, len(state_names(plan.job.updater)) * plan.state_copies
     alike = Counter[tuple[tuple[int, ...], tuple[int, ...], int, bool]]()
     for chunk in plan.chunks:
         contributors = chunk.contributors if trains else ()
@@ -88,7 +88,7 @@ def least_param_bytes(plan: Plan, trains: bool) -> Counter[int]:
 
 def _largest_results(plan: Plan) -> Counter[int]:
     """By host, the largest result that a layer with params gives a worker without a GPU."""
-    net, hosts = plan.nets["train"], plan.hosts
+    net, hosts = plan.nets["train"], plan.topology
     sizes, largest = BlockSizes(net), Counter[int]()
     by_rank = [0] * net.workers
     for part in (part for part in net.parts if part.params and part.outputs):

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from dtrain.plan.hosts import Hosts
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.topology import Topology
 
 TORCH_ON_CPU = -1
 
 
-def torch_device(job: JobProto, hosts: Hosts, worker: int) -> int | None:
+def torch_device(job: JobProto, hosts: Topology, worker: int) -> int | None:
     """The worker's GPU, or TORCH_ON_CPU. None if it uses the CPU back end."""
     place = hosts.workers[:worker].count(hosts.workers[worker])
     if place < len(job.gpu):
@@ -16,7 +16,7 @@ def torch_device(job: JobProto, hosts: Hosts, worker: int) -> int | None:
     return TORCH_ON_CPU if job.backend == "torch" else None
 
 
-def device_notices(job: JobProto, hosts: Hosts) -> list[str]:
+def device_notices(job: JobProto, hosts: Topology) -> list[str]:
     most = max(Counter(hosts.workers).values())
     if len(job.gpu) <= most:
         return []

@@ -8,52 +8,52 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dtrain.net.model import Model
-from dtrain.net.parts import PartitionedNet
-from dtrain.plan.auto import choose_dims
-from dtrain.plan.chunks import Chunk, cut_into_chunks
+from dtrain.net.partition.auto import choose_dims
+from dtrain.net.partition.limits import require_plannable
+from dtrain.net.partition.parts import PartitionedNet
+from dtrain.net.partition.placement import WHOLE, Placement, place, stated_placement
+from dtrain.net.partition.rewrite import partition
 from dtrain.plan.devices import device_notices
-from dtrain.plan.hosts import SERVER, Hosts, Process
-from dtrain.plan.limits import require_plannable
-from dtrain.plan.memory import ArenaLayout
-from dtrain.plan.partition import partition
-from dtrain.plan.placement import WHOLE, Placement, place, stated_placement
 from dtrain.proto.cluster_pb2 import kBFloat16
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.updater_pb2 import kNesterov, kSGD
+from dtrain.ps.chunks import Chunk, cut_into_chunks
+from dtrain.ps.layout import ArenaLayout
+from dtrain.ps.topology import SERVER, Process, Topology
 
 
 @dataclass(frozen=True)
 class Plan:
     job: JobProto
     model: Model
-    hosts: Hosts
+    topology: Topology
     placements: dict[str, dict[str, Placement]]  # By phase, then layer.
     nets: dict[str, PartitionedNet]
     chunks: list[Chunk]
 
     @cached_property
     def layout(self) -> ArenaLayout:
-        return ArenaLayout(self.model.params, self.nets, self.hosts)
+        return ArenaLayout(self.model.params, self.nets, self.topology)
 
     @property
     def state_copies(self) -> int:
         """Of a dense chunk's updater state on its server: each group has its own momentum."""
-        return len(self.hosts.served_by(0)) if self.job.updater.type in (kSGD, kNesterov) else 1
+        return len(self.topology.served_by(0)) if self.job.updater.type in (kSGD, kNesterov) else 1
 
     def chunks_of(self, server: int) -> dict[int, Chunk]:
-        return dict(self._chunks_by_rank[server % self.hosts.servers_per_group])
+        return dict(self._chunks_by_rank[server % self.topology.servers_per_group])
 
     @cached_property
     def _chunks_by_rank(self) -> list[dict[int, Chunk]]:
-        found: list[dict[int, Chunk]] = [{} for _ in range(self.hosts.servers_per_group)]
+        found: list[dict[int, Chunk]] = [{} for _ in range(self.topology.servers_per_group)]
         for number, chunk in enumerate(self.chunks):
             found[chunk.server][number] = chunk
         return found
 
     def chunks_for(self, group: int) -> list[Chunk]:
         """The chunks with the numbers of a worker group's processes in place of ranks."""
-        workers = self.hosts.workers_of(group)
-        servers = self.hosts.servers_of(self.hosts.server_group_of(group))
+        workers = self.topology.workers_of(group)
+        servers = self.topology.servers_of(self.topology.server_group_of(group))
         return [
             chunk._replace(
                 contributors=tuple(workers[rank] for rank in chunk.contributors),
@@ -65,10 +65,10 @@ class Plan:
 
     def keeper_of(self, chunk: Chunk) -> Process:
         """The server whose copy goes into checkpoints."""
-        return Process(SERVER, self.hosts.servers_of(chunk.master)[chunk.server])
+        return Process(SERVER, self.topology.servers_of(chunk.master)[chunk.server])
 
     def notices(self) -> list[str]:
-        workers = self.hosts.workers_per_group
+        workers = self.topology.workers_per_group
         beyond = [
             node.name
             for node in self.model.graphs["train"].nodes.values()
@@ -77,7 +77,7 @@ class Plan:
             and stated.worker >= workers
         ]
         notices = [*self.model.notices(), *self._batch_norm_notices()]
-        notices += device_notices(self.job, self.hosts)
+        notices += device_notices(self.job, self.topology)
         if not beyond:
             return notices
         return [
@@ -117,7 +117,7 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def make_plan(job: JobProto, model: Model, hosts: Hosts) -> Plan:
+def make_plan(job: JobProto, model: Model, hosts: Topology) -> Plan:
     workers = hosts.workers_per_group
     default_dim: int | None = job.neuralnet.partition_dim
     chosen: dict[str, int] = {}

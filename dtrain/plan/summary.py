@@ -10,11 +10,11 @@ import numpy as np
 from dtrain.layers.inputs import VALUES
 from dtrain.layers.shapes import Rows, show_shape
 from dtrain.net.graph import Node, Tensor
-from dtrain.net.parts import AllGather, Block, Part, PartitionedNet, block_shape
+from dtrain.net.partition.parts import AllGather, Block, Part, PartitionedNet, block_shape
+from dtrain.net.partition.sizes import BlockSizes
 from dtrain.optim.updaters import state_names
-from dtrain.plan.chunks import Chunk
 from dtrain.plan.plan import Plan
-from dtrain.plan.sizes import BlockSizes
+from dtrain.ps.chunks import Chunk
 
 
 def summarise(plan: Plan) -> dict[str, Any]:
@@ -39,8 +39,8 @@ def summarise(plan: Plan) -> dict[str, Any]:
         for parts in net.parts_by_worker
     ]
     workers, params = [], _param_bytes(plan)
-    for worker, host in enumerate(plan.hosts.workers):
-        group, rank = divmod(worker, plan.hosts.workers_per_group)
+    for worker, host in enumerate(plan.topology.workers):
+        group, rank = divmod(worker, plan.topology.workers_per_group)
         memory = {"param_bytes": params[rank], "activation_bytes": activations[rank]}
         place = {"index": worker, "group": group, "host": host}
         workers.append({**place, **memory, "memory_bytes": sum(memory.values())})
@@ -59,7 +59,7 @@ def summarise(plan: Plan) -> dict[str, Any]:
             for block in [part.sources[0].block if len(part.outputs) != 1 else part.outputs[0]]
         ],
         "workers": workers,
-        "servers": [_server(plan, server) for server in range(len(plan.hosts.servers))],
+        "servers": [_server(plan, server) for server in range(len(plan.topology.servers))],
         "param_bytes_per_step": param_bytes,
         "bridge_bytes_per_step": sum(bridged.values()),
         "bytes_per_step": param_bytes + sum(bridged.values()),
@@ -86,7 +86,7 @@ def layer_summaries(plan: Plan) -> list[dict[str, Any]]:
 
 def _sync_bytes(plan: Plan) -> int:
     """A change and its reply, for the chunks that other server groups reconcile."""
-    groups = plan.hosts.server_groups
+    groups = plan.topology.server_groups
     changing = sum(chunk.wire_bytes for chunk in plan.chunks if chunk.contributors)
     return 2 * changing * (groups - 1) // (groups * plan.job.cluster.sync_freq)
 
@@ -145,7 +145,7 @@ def _peak_activation_bytes(net: PartitionedNet, parts: list[Part], sizes: BlockS
 
 def _server(plan: Plan, server: int) -> dict[str, Any]:
     chunks, states = plan.chunks_of(server).values(), len(state_names(plan.job.updater))
-    hosts, group = plan.hosts, server // plan.hosts.servers_per_group
+    hosts, group = plan.topology, server // plan.topology.servers_per_group
 
     def held(chunk: Chunk) -> int:
         if chunk.share is None:
@@ -170,7 +170,7 @@ def _server(plan: Plan, server: int) -> dict[str, Any]:
     return {
         "index": server,
         "group": group,
-        "host": plan.hosts.servers[server],
+        "host": plan.topology.servers[server],
         "chunks": len(chunks),
         "param_bytes": sum(map(held, chunks)),
         "memory_bytes": sum(map(memory, chunks)),

@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "disconnected", "load", "hold", "held", "go", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "beat", "tally", "entries", "notice", "failure", "profile")
+    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "disconnected", "load", "pause", "paused", "limit", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "heartbeat", "metrics", "output_rows", "notice", "failure", "profile")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -25,9 +25,9 @@ class Envelope(_message.Message):
     HALTED_FIELD_NUMBER: _ClassVar[int]
     DISCONNECTED_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
-    HOLD_FIELD_NUMBER: _ClassVar[int]
-    HELD_FIELD_NUMBER: _ClassVar[int]
-    GO_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
     REACHED_FIELD_NUMBER: _ClassVar[int]
     FETCH_FIELD_NUMBER: _ClassVar[int]
     RELEASE_FIELD_NUMBER: _ClassVar[int]
@@ -40,9 +40,9 @@ class Envelope(_message.Message):
     GAUGE_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
-    BEAT_FIELD_NUMBER: _ClassVar[int]
-    TALLY_FIELD_NUMBER: _ClassVar[int]
-    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_ROWS_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
@@ -62,9 +62,9 @@ class Envelope(_message.Message):
     halted: Halted
     disconnected: Disconnected
     load: int
-    hold: bool
-    held: int
-    go: Go
+    pause: bool
+    paused: int
+    limit: Limit
     reached: int
     fetch: Fetch
     release: int
@@ -77,13 +77,13 @@ class Envelope(_message.Message):
     gauge: Gauge
     text: str
     preempted: bool
-    beat: Beat
-    tally: Tally
-    entries: Entries
+    heartbeat: Heartbeat
+    metrics: MetricsReport
+    output_rows: OutputRows
     notice: str
     failure: Failure
     profile: Profile
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., disconnected: _Optional[_Union[Disconnected, _Mapping]] = ..., load: _Optional[int] = ..., hold: _Optional[bool] = ..., held: _Optional[int] = ..., go: _Optional[_Union[Go, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., beat: _Optional[_Union[Beat, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., entries: _Optional[_Union[Entries, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., disconnected: _Optional[_Union[Disconnected, _Mapping]] = ..., load: _Optional[int] = ..., pause: _Optional[bool] = ..., paused: _Optional[int] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., metrics: _Optional[_Union[MetricsReport, _Mapping]] = ..., output_rows: _Optional[_Union[OutputRows, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("cause", "is_final")
@@ -126,7 +126,7 @@ class Spawn(_message.Message):
     def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "incarnation", "first_step", "keep", "loaded", "network", "user_code", "profile")
+    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "generation", "first_step", "last_step", "plan_digest", "keep", "loaded", "network", "user_code", "profile")
     class UserCodeEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -138,8 +138,10 @@ class Setup(_message.Message):
     SURVEYS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
     SERVER_HOSTS_FIELD_NUMBER: _ClassVar[int]
-    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    PLAN_DIGEST_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
@@ -149,14 +151,16 @@ class Setup(_message.Message):
     surveys: _containers.RepeatedScalarFieldContainer[str]
     worker_hosts: _containers.RepeatedScalarFieldContainer[int]
     server_hosts: _containers.RepeatedScalarFieldContainer[int]
-    incarnation: int
+    generation: int
     first_step: int
+    last_step: int
+    plan_digest: str
     keep: bool
     loaded: _containers.RepeatedScalarFieldContainer[str]
     network: Network
     user_code: _containers.ScalarMap[str, bytes]
     profile: bool
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., incarnation: _Optional[int] = ..., first_step: _Optional[int] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., generation: _Optional[int] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., plan_digest: _Optional[str] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key", "timeout_ms")
@@ -187,12 +191,12 @@ class Endpoint(_message.Message):
     def __init__(self, local: _Optional[str] = ..., address: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
 
 class Joined(_message.Message):
-    __slots__ = ("incarnation", "endpoint")
-    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("generation", "endpoint")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     ENDPOINT_FIELD_NUMBER: _ClassVar[int]
-    incarnation: int
+    generation: int
     endpoint: Endpoint
-    def __init__(self, incarnation: _Optional[int] = ..., endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
+    def __init__(self, generation: _Optional[int] = ..., endpoint: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("endpoints",)
@@ -201,30 +205,30 @@ class Start(_message.Message):
     def __init__(self, endpoints: _Optional[_Iterable[_Union[Endpoint, _Mapping]]] = ...) -> None: ...
 
 class Halted(_message.Message):
-    __slots__ = ("incarnation", "step")
-    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("generation", "step")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
-    incarnation: int
+    generation: int
     step: int
-    def __init__(self, incarnation: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
+    def __init__(self, generation: _Optional[int] = ..., step: _Optional[int] = ...) -> None: ...
 
 class Disconnected(_message.Message):
-    __slots__ = ("incarnation", "role", "number")
-    INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("generation", "role", "number")
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
-    incarnation: int
+    generation: int
     role: str
     number: int
-    def __init__(self, incarnation: _Optional[int] = ..., role: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
+    def __init__(self, generation: _Optional[int] = ..., role: _Optional[str] = ..., number: _Optional[int] = ...) -> None: ...
 
-class Go(_message.Message):
-    __slots__ = ("last_step", "cut")
+class Limit(_message.Message):
+    __slots__ = ("last_step", "snapshot_step")
     LAST_STEP_FIELD_NUMBER: _ClassVar[int]
-    CUT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_STEP_FIELD_NUMBER: _ClassVar[int]
     last_step: int
-    cut: int
-    def __init__(self, last_step: _Optional[int] = ..., cut: _Optional[int] = ...) -> None: ...
+    snapshot_step: int
+    def __init__(self, last_step: _Optional[int] = ..., snapshot_step: _Optional[int] = ...) -> None: ...
 
 class Fetch(_message.Message):
     __slots__ = ("chunk", "step")
@@ -274,7 +278,7 @@ class Gauge(_message.Message):
     peer: Endpoint
     def __init__(self, network: _Optional[_Union[Network, _Mapping]] = ..., peer: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
-class Beat(_message.Message):
+class Heartbeat(_message.Message):
     __slots__ = ("step", "progress", "waiting_for", "memory_bytes", "seconds", "sent_bytes")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
@@ -346,7 +350,7 @@ class Profile(_message.Message):
     spans: _containers.RepeatedCompositeFieldContainer[Profile.Span]
     def __init__(self, host: _Optional[str] = ..., sent_at: _Optional[float] = ..., steps: _Optional[int] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., totals: _Optional[_Iterable[_Union[Profile.Total, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Profile.Span, _Mapping]]] = ...) -> None: ...
 
-class Tally(_message.Message):
+class MetricsReport(_message.Message):
     __slots__ = ("phase", "step", "scores", "passes", "samples", "tensor_bytes", "network_bytes", "network_messages", "staleness", "confusion")
     class Score(_message.Message):
         __slots__ = ("loss", "correct", "rows", "ranks")
@@ -364,8 +368,8 @@ class Tally(_message.Message):
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
-        value: Tally.Score
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tally.Score, _Mapping]] = ...) -> None: ...
+        value: MetricsReport.Score
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[MetricsReport.Score, _Mapping]] = ...) -> None: ...
     class ConfusionEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -385,7 +389,7 @@ class Tally(_message.Message):
     CONFUSION_FIELD_NUMBER: _ClassVar[int]
     phase: str
     step: int
-    scores: _containers.MessageMap[str, Tally.Score]
+    scores: _containers.MessageMap[str, MetricsReport.Score]
     passes: int
     samples: int
     tensor_bytes: int
@@ -393,9 +397,9 @@ class Tally(_message.Message):
     network_messages: int
     staleness: int
     confusion: _containers.ScalarMap[int, int]
-    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, Tally.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ..., staleness: _Optional[int] = ..., confusion: _Optional[_Mapping[int, int]] = ...) -> None: ...
+    def __init__(self, phase: _Optional[str] = ..., step: _Optional[int] = ..., scores: _Optional[_Mapping[str, MetricsReport.Score]] = ..., passes: _Optional[int] = ..., samples: _Optional[int] = ..., tensor_bytes: _Optional[int] = ..., network_bytes: _Optional[int] = ..., network_messages: _Optional[int] = ..., staleness: _Optional[int] = ..., confusion: _Optional[_Mapping[int, int]] = ...) -> None: ...
 
-class Entries(_message.Message):
+class OutputRows(_message.Message):
     __slots__ = ("phase", "layer", "batch")
     PHASE_FIELD_NUMBER: _ClassVar[int]
     LAYER_FIELD_NUMBER: _ClassVar[int]

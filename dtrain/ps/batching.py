@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 
-from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan
+from dtrain.ps.topology import SERVER, WORKER, Process
 
 MESSAGE_BYTES = 256 << 10
 # Only a header travels, and each costs several threads a wake-up.
@@ -19,8 +19,8 @@ class Batcher:
         self, plan: Plan, sender: Process, send: Callable[[Process, int, list[int]], None]
     ) -> None:
         self.chunks, self.send = plan.chunks, send
-        self.enough = {peer: _enough_bytes(plan, sender, peer) for peer in plan.hosts.processes}
-        self.rivals = plan.hosts.rivals_of(sender)
+        self.enough = {peer: _enough_bytes(plan, sender, peer) for peer in plan.topology.processes}
+        self.rivals = plan.topology.rivals_of(sender)
         self.pending: dict[tuple[Process, int], list[int]] = defaultdict(list)
         self.pending_bytes: dict[tuple[Process, int], int] = defaultdict(int)
 
@@ -41,7 +41,7 @@ class Batcher:
 
 
 def _enough_bytes(plan: Plan, sender: Process, peer: Process) -> float:
-    hosts, job = plan.hosts, plan.job
+    hosts, job = plan.topology, plan.job
     is_near = job.cluster.share_memory and hosts.of(sender) == hosts.of(peer)
     if not is_near or {sender.role, peer.role} != {WORKER, SERVER}:
         return MESSAGE_BYTES

@@ -14,13 +14,13 @@ import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
-from dtrain.plan.chunks import teams_of
-from dtrain.plan.hosts import SERVER, WORKER, Process
-from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.batching import Batcher
+from dtrain.ps.chunks import teams_of
+from dtrain.ps.layout import Span
 from dtrain.ps.packing import wire_array
+from dtrain.ps.topology import SERVER, WORKER, Process
 
 
 class Client:
@@ -28,7 +28,7 @@ class Client:
 
     def __init__(self, plan: Plan, worker: int, mailbox: Mailbox, first_step: int) -> None:
         self.plan, self.worker, self.mailbox, self.step = plan, worker, mailbox, first_step
-        self.group, self.batch = worker // plan.hosts.workers_per_group, first_step
+        self.group, self.batch = worker // plan.topology.workers_per_group, first_step
         self.chunks = plan.chunks_for(self.group)
         self.versions: dict[int, int] = {}
         self.read: dict[str, list[int]] = defaultdict(list)
@@ -111,7 +111,7 @@ class Client:
     def _team(self, number: int, workers: tuple[int, ...]) -> tuple[Process, list[int]]:
         """Whom this worker deals with for a chunk, and whom it speaks for."""
         server = self.chunks[number].server
-        found = teams_of(self.chunks[number], workers, self.plan.hosts)
+        found = teams_of(self.chunks[number], workers, self.plan.topology)
         leader = next(leader for leader, team in found.items() if self.worker in team)
         if leader != self.worker:
             return Process(WORKER, leader), []

@@ -2,7 +2,7 @@
 
 from dtrain.comm.arena import Arena
 from dtrain.kernels.protocol import Array
-from dtrain.plan.memory import Span
+from dtrain.ps.layout import Span
 
 
 def wire_array(arena: Arena, span: Span, is_packed: bool) -> Array:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dtrain.comm.arena import Arena
 from dtrain.kernels.protocol import Kernels, Update
-from dtrain.plan.chunks import Chunk
 from dtrain.plan.plan import Plan
+from dtrain.ps.chunks import Chunk
 from dtrain.ps.packing import wire_array
 from dtrain.ps.table import Entry
 
@@ -27,7 +27,7 @@ class Exchange:
 
 
 class Replica:
-    """One server group's copy of a chunk, for one incarnation."""
+    """One server group's copy of a chunk, for one generation."""
 
     def __init__(self, entry: Entry, exchange: Exchange) -> None:
         self.entry, self.exchange = entry, exchange
@@ -71,7 +71,7 @@ class Master:
     def __init__(
         self, entry: Entry, chunk: Chunk, plan: Plan, arena: Arena, kernels: Kernels
     ) -> None:
-        groups, cluster = plan.hosts.server_groups, plan.job.cluster
+        groups, cluster = plan.topology.server_groups, plan.job.cluster
         self.entry, self.kernels = entry, kernels
         self.exchanges = [Exchange(chunk, group, plan, arena) for group in range(groups)]
         self.rate = cluster.sync_rate if cluster.HasField("sync_rate") else 1 / groups

@@ -6,11 +6,11 @@ import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.plan.hosts import SERVER, Process
-from dtrain.plan.memory import RowRoom, Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
+from dtrain.ps.layout import RowRoom, Span
 from dtrain.ps.rows import RowVectors, find_rows, sum_by_row
+from dtrain.ps.topology import SERVER, Process
 
 
 class RowClient:

@@ -7,11 +7,11 @@ import numpy as np
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.optim.updaters import make_updater
-from dtrain.plan.hosts import WORKER, Process
-from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
+from dtrain.ps.layout import Span
 from dtrain.ps.rows import RowVectors, Share
+from dtrain.ps.topology import WORKER, Process
 
 
 class RowServer:
@@ -42,7 +42,7 @@ class RowServer:
                     self.shares[number].initialise(plan.job.seed)
 
     def apply(self, chunk: int, step: int, group: int) -> None:
-        workers, ranks = self.plan.hosts.workers_of(group), self.plan.chunks[chunk].contributors
+        workers, ranks = self.plan.topology.workers_of(group), self.plan.chunks[chunk].contributors
         self.shares[chunk].apply(step, [self.gradients.pop((chunk, workers[r])) for r in ranks])
 
     def take(self, chunk: int, stripe: int, step: int) -> list[Array]:
@@ -68,7 +68,7 @@ class RowServer:
         room = self.plan.layout.room(share.spec.name, share.number, header.sender, False)
         span = room.vectors(len(places))
         # Several groups repeat no step, and each wants the newest rows.
-        version = header.step if self.plan.hosts.worker_groups == 1 else None
+        version = header.step if self.plan.topology.worker_groups == 1 else None
         share.read(places, version, self._vectors(span, share))
         answer = Header(kind=Header.ROWS, sender=self.number, chunks=header.chunks)
         self.mailbox.send(Process(WORKER, header.sender), answer, [span])

@@ -13,10 +13,10 @@ from numpy.typing import DTypeLike
 
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.net.params import ParamSpec
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Updater
-from dtrain.plan.stripes import Stripes
+from dtrain.ps.params import ParamSpec
+from dtrain.ps.stripes import Stripes
 
 # A checkpoint's old rows may take this much of a share, or this many bytes if that is more.
 KEPT_SHARE, KEPT_BYTES = 1 / 16, 64 << 20

@@ -6,8 +6,8 @@ holds turn t of all its chunks, and has reported all that came before. Only when
 has pushed in turn t may a chunk apply that turn, and overwrite the values of turn t - 1.
 
 With one group, turns are steps. So at any moment all servers can still serve one common version,
-from which a new incarnation goes on, and a chunk that had applied that step ignores the repeat.
-With several groups nothing is repeated: an incarnation begins at the newest version, and chunks
+from which a new generation goes on, and a chunk that had applied that step ignores the repeat.
+With several groups nothing is repeated: a generation begins at the newest version, and chunks
 that lag catch up without a gradient.
 """
 
@@ -17,13 +17,13 @@ from typing import NamedTuple, TypeAlias
 
 
 class Started(NamedTuple):
-    """An incarnation begins, in which the workers do this step first."""
+    """A generation begins, in which the workers do this step first."""
 
     step: int
 
 
 class Halted(NamedTuple):
-    """The incarnation has ended, and the gradients that it pushed are void."""
+    """The generation has ended, and the gradients that it pushed are void."""
 
 
 class Pushed(NamedTuple):
@@ -103,7 +103,7 @@ class Shard:
         self.fetched = dict.fromkeys(contributors, first_step)
         self.preserved: dict[int, int] = {}  # The step of each chunk's copy.
         self.owed: dict[int, int] = {}  # The version that a chunk is to reach with no gradient.
-        # The rest is of one incarnation, and by chunk and group.
+        # The rest is of one generation, and by chunk and group.
         self.open_for = {(chunk, g): first_step for chunk in contributors for g in self.groups}
         self.missing = {(chunk, g): set(contributors[chunk]) for chunk, g in self.open_for}
         # Those that miss no gradient, oldest first, with the steps that it stands for.

@@ -9,10 +9,10 @@ from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels, Update
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Nesterov, make_updater, state_names
-from dtrain.plan.chunks import Chunk
-from dtrain.plan.memory import Span
 from dtrain.plan.plan import Plan
 from dtrain.proto.updater_pb2 import kSGD
+from dtrain.ps.chunks import Chunk
+from dtrain.ps.layout import Span
 from dtrain.ps.packing import wire_array
 
 
@@ -26,7 +26,7 @@ class _Slots:
         self.values = [arena.floats(span) for span in spans]
         self.spans = [layout.on_wire(span, is_packed) for span in spans]
         self.sent = [wire_array(arena, span, is_packed) for span in self.spans]
-        workers = [plan.hosts.workers_of(group)[rank] for rank in chunk.contributors]
+        workers = [plan.topology.workers_of(group)[rank] for rank in chunk.contributors]
         spans = [layout.on_wire(layout.gradient(name, rows, w), is_packed) for w in workers]
         self.gradients = [wire_array(arena, span, is_packed) for span in spans]
 
@@ -61,10 +61,12 @@ class Table:
         self.kernels, self.seed = kernels, plan.job.seed
         self.updater = make_updater(plan.job.updater, kernels)
         conf = plan.job.updater
-        self.looks_ahead = plan.hosts.worker_groups > 1 and conf.type == kSGD and conf.momentum > 0
+        self.looks_ahead = (
+            plan.topology.worker_groups > 1 and conf.type == kSGD and conf.momentum > 0
+        )
         if self.looks_ahead:
             self.updater = Nesterov(conf, kernels)
-        groups = plan.hosts.served_by(server // plan.hosts.servers_per_group)
+        groups = plan.topology.served_by(server // plan.topology.servers_per_group)
         self.entries = {
             number: Entry(chunk, groups, plan, arena, kernels, step)
             for number, chunk in plan.chunks_of(server).items()

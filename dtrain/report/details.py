@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
-from dtrain.cluster.workspace import Workspace
 from dtrain.report import charts
 from dtrain.report.markup import Markup, card, key, table, tag
 from dtrain.report.record import Member, Record
 from dtrain.report.verdict import links, share, training_seconds
-from dtrain.runtime.stopwatch import COMPUTE, INPUT, WAIT
+from dtrain.stopwatch import COMPUTE, INPUT, WAIT
+from dtrain.workspace.folder import Workspace
 
 KINDS = {
     COMPUTE: ("computing", "#1f6fc5"),

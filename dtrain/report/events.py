@@ -7,9 +7,9 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dtrain.cluster.workspace import Line, Workspace
 from dtrain.report.record import Record, refusing_damage, throughput
 from dtrain.text import printable
+from dtrain.workspace.folder import Line, Workspace
 
 NOT_SCALARS = {"step", "time", "clock", "date", "seconds", "samples"}
 

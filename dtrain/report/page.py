@@ -8,9 +8,8 @@ from itertools import cycle
 from pathlib import Path
 from statistics import fmean
 
-from dtrain.cluster.workspace import Line, Workspace
 from dtrain.display import counted, scores
-from dtrain.plan.hosts import SERVER, WORKER
+from dtrain.ps.topology import SERVER, WORKER
 from dtrain.report import charts
 from dtrain.report.charts import Curve
 from dtrain.report.details import details
@@ -18,6 +17,7 @@ from dtrain.report.markup import Markup, card, key, table, tag
 from dtrain.report.record import Record, refusing_damage, throughput
 from dtrain.report.verdict import Verdict, judge
 from dtrain.version import VERSION
+from dtrain.workspace.folder import Line, Workspace
 
 COLOURS = "#1f6fc5", "#d9650d", "#1b8a5a", "#8e4ec6", "#b8860b", "#0e8fa3", "#c2408f", "#5b6570"
 DASHES = {"train": "solid", "test": "dashed", "validate": "dotted"}

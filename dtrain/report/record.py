@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtrain.cluster.recorder import FORMAT_VERSION
-from dtrain.cluster.workspace import Line, Workspace
 from dtrain.errors import InputError
-from dtrain.plan.hosts import Process
+from dtrain.ps.topology import Process
+from dtrain.workspace.folder import Line, Workspace
+from dtrain.workspace.stats import FORMAT_VERSION
 
 
 class Member(NamedTuple):

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from rich.filesize import decimal
 
-from dtrain.plan.hosts import SERVER, WORKER
+from dtrain.ps.topology import SERVER, WORKER
 from dtrain.report.record import Member
-from dtrain.runtime.stopwatch import COMPUTE, EVALUATE, INPUT, WAIT
+from dtrain.stopwatch import COMPUTE, EVALUATE, INPUT, WAIT
 
 # Computing is the work itself, so a lesser cause that could be removed is of more interest.
 WORTH_MENDING = 0.25

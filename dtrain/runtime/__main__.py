@@ -28,7 +28,7 @@ def main() -> None:
     control = Control(control_file)
     try:
         # Imported once the heartbeat runs, since this is slow on a loaded machine.
-        from dtrain.plan.hosts import Process
+        from dtrain.ps.topology import Process
         from dtrain.runtime.member import Member
 
         Member(Process(role, number), threads, control, shared_file).live()

@@ -4,10 +4,10 @@ from dtrain.comm.control import Control
 from dtrain.kernels.protocol import Kernels
 from dtrain.kernels.torch import load_kernels
 from dtrain.plan.devices import TORCH_ON_CPU, torch_device
-from dtrain.plan.hosts import WORKER, Process
 from dtrain.plan.plan import Plan
-from dtrain.proto.control_pb2 import Beat, Envelope
+from dtrain.proto.control_pb2 import Envelope, Heartbeat
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.topology import WORKER, Process
 
 # No heartbeat can be sent while the system loads a library, and PyTorch's are gigabytes. So the
 # watchdog is patient with a process that says it waits for this.
@@ -16,12 +16,15 @@ LOADING = "PyTorch to load"
 
 def torch_kernels(plan: Plan, process: Process, threads: int, control: Control) -> Kernels | None:
     job = plan.job
-    if process.role != WORKER or (device := torch_device(job, plan.hosts, process.number)) is None:
+    if (
+        process.role != WORKER
+        or (device := torch_device(job, plan.topology, process.number)) is None
+    ):
         return None
     gpu = None if device == TORCH_ON_CPU else device
     print(f"{process}: PyTorch on {'the CPU' if gpu is None else f'GPU {gpu}'}")
-    describe, control.describe = control.describe, lambda: Beat(waiting_for=LOADING)
-    control.send(Envelope(beat=control.describe()))
+    describe, control.describe = control.describe, lambda: Heartbeat(waiting_for=LOADING)
+    control.send(Envelope(heartbeat=control.describe()))
     kernels = load_kernels(gpu, threads, job.precision == JobProto.kBFloat16, job.cudnn_search)
     control.describe = describe
     return kernels

@@ -7,10 +7,10 @@ import numpy as np
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
 from dtrain.layers.shapes import Shape
-from dtrain.net.parts import Bridge
-from dtrain.plan.hosts import WORKER, Process
+from dtrain.net.partition.parts import Bridge
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
+from dtrain.ps.topology import WORKER, Process
 
 
 class Bridges:
@@ -22,8 +22,8 @@ class Bridges:
 
     def __init__(self, worker: int, mailbox: Mailbox, plan: Plan) -> None:
         self.worker, self.mailbox, self.layout = worker, mailbox, plan.layout
-        self.group = worker // plan.hosts.workers_per_group
-        self.members = plan.hosts.workers_of(self.group)
+        self.group = worker // plan.topology.workers_per_group
+        self.members = plan.topology.workers_of(self.group)
         self.arrived: set[int] = set()  # By offset.
         self.sent_to: set[int] = set()  # In this pass.
         self.received_from: set[int] = set()

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 
 from dtrain.comm.mailbox import Mailbox
-from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.dealer import HAND_SIZE, Deal, Dealer, Hand
+from dtrain.ps.topology import SERVER, WORKER, Process
 
 DEALER = Process(SERVER, 0)
 
 
 def run_dealer(plan: Plan, mailbox: Mailbox, first_step: int) -> None:
-    hosts, batches = plan.hosts, range(first_step, plan.job.train_steps)
+    hosts, batches = plan.topology, range(first_step, plan.job.train_steps)
     is_bounded = plan.job.cluster.HasField("staleness")
     dealer = Dealer(batches, hosts.worker_groups, hosts.workers_per_group, is_bounded)
 
@@ -36,7 +36,7 @@ class Batches:
         self.hand = Hand(cluster.staleness if cluster.HasField("staleness") else None)
         self.turn = self.announced = 0
         self.own_dealer = None
-        if plan.hosts.worker_groups == 1:
+        if plan.topology.worker_groups == 1:
             self.own_dealer = Dealer(range(first_step, plan.job.train_steps), 1, 1, True)
             self.hand.take(*self.own_dealer.start())
         mailbox.handlers[Header.DEAL] = lambda header: self.hand.take(

@@ -1,4 +1,4 @@
-"""A worker's or server's life: it joins an incarnation of the job, runs, is halted, and so on."""
+"""A worker's or server's life: it joins a generation of the job, runs, is halted, and so on."""
 
 import os
 from functools import partial
@@ -10,14 +10,14 @@ from dtrain.comm.footprint import resident_bytes
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.kernels.cpu import load_kernels
-from dtrain.plan.hosts import WORKER, Process
-from dtrain.proto.control_pb2 import Beat, Disconnected, Envelope, Halted, Joined, Setup, Start
+from dtrain.proto.control_pb2 import Disconnected, Envelope, Halted, Heartbeat, Joined, Setup, Start
+from dtrain.ps.topology import WORKER, Process
 from dtrain.runtime.backend import torch_kernels
 from dtrain.runtime.probes import start_stopwatch
 from dtrain.runtime.server import Server
 from dtrain.runtime.setup import unpack_plan
-from dtrain.runtime.stopwatch import Stopwatch
 from dtrain.runtime.worker import Worker
+from dtrain.stopwatch import Stopwatch
 
 COMPILING = "Compiling kernels for this processor. Later launches load them from the cache."
 
@@ -26,12 +26,12 @@ class Role(Protocol):
     def join(self, setup: Setup, mailbox: Mailbox) -> None: ...
 
     def run(self) -> None:
-        """Take part until the launcher halts the incarnation."""
+        """Take part until the launcher halts the generation."""
 
     def halt(self) -> int:
         """Give up what is under way, and say how many steps are done."""
 
-    def describe(self) -> Beat:
+    def describe(self) -> Heartbeat:
         """Called from the heartbeat's thread."""
 
     def obey(self, message: Message) -> None: ...
@@ -40,8 +40,8 @@ class Role(Protocol):
 class _HaltError(BaseException):
     """Unwinds whatever the role is waiting in."""
 
-    def __init__(self, incarnation: int) -> None:
-        self.incarnation = incarnation
+    def __init__(self, generation: int) -> None:
+        self.generation = generation
 
 
 class Member:
@@ -58,8 +58,8 @@ class Member:
             try:
                 self._obey()
             except _HaltError as halt:
-                self.control.describe = lambda: Beat(waiting_for="the launcher")
-                halted = Halted(incarnation=halt.incarnation)
+                self.control.describe = lambda: Heartbeat(waiting_for="the launcher")
+                halted = Halted(generation=halt.generation)
                 if self.role and self.mailbox:
                     halted.step = self.role.halt()
                     self.mailbox.close()
@@ -89,20 +89,20 @@ class Member:
         self.plan.job.train_steps = setup.job.train_steps  # Early stopping may have lowered it.
         self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
         self.mailbox.watch(self.control.fileno(), self._obey)
-        self.mailbox.on_disconnect = partial(self._report_disconnect, setup.incarnation)
+        self.mailbox.on_disconnect = partial(self._report_disconnect, setup.generation)
         self.role.join(setup, self.mailbox)
-        print(f"{self.process}: incarnation {setup.incarnation}, from step {setup.first_step}")
-        joined = Joined(incarnation=setup.incarnation, endpoint=self.mailbox.endpoint)
+        print(f"{self.process}: generation {setup.generation}, from step {setup.first_step}")
+        joined = Joined(generation=setup.generation, endpoint=self.mailbox.endpoint)
         self.control.send(Envelope(joined=joined))
 
-    def _report_disconnect(self, incarnation: int, peer: Process) -> None:
-        report = Disconnected(incarnation=incarnation, role=peer.role, number=peer.number)
+    def _report_disconnect(self, generation: int, peer: Process) -> None:
+        report = Disconnected(generation=generation, role=peer.role, number=peer.number)
         self.control.send(Envelope(disconnected=report))
 
     def _run(self, start: Start) -> None:
         assert self.role
         assert self.mailbox
-        hosts, shares = self.plan.hosts, self.plan.job.cluster.share_memory
+        hosts, shares = self.plan.topology, self.plan.job.cluster.share_memory
         self.mailbox.routes = {
             peer: Route(endpoint, is_remote, shares and not is_remote)
             for peer, endpoint in zip(hosts.processes, start.endpoints, strict=True)
@@ -113,7 +113,7 @@ class Member:
         self.role.run()
 
 
-def _describe(role: Role, mailbox: Mailbox, stopwatch: Stopwatch) -> Beat:
+def _describe(role: Role, mailbox: Mailbox, stopwatch: Stopwatch) -> Heartbeat:
     beat = role.describe()
     beat.seconds.update(stopwatch.seconds())
     beat.sent_bytes.update({str(peer): n for peer, n in mailbox.sent_bytes.copy().items()})

@@ -7,8 +7,8 @@ from dtrain.data.kvfile import entry
 from dtrain.kernels.protocol import Array
 from dtrain.layers.output import CSVOutput
 from dtrain.net.graph import BatchSizes
-from dtrain.net.neural_net import NeuralNet
-from dtrain.proto.control_pb2 import Entries, Envelope
+from dtrain.net.run.neural_net import NeuralNet
+from dtrain.proto.control_pb2 import Envelope, OutputRows
 from dtrain.proto.records_pb2 import RecordProto
 
 Row = tuple[int, list[float], int | None]  # Its place in the batch, its values and its label.
@@ -21,8 +21,8 @@ def send_outputs(control: Control, net: NeuralNet, sizes: BatchSizes, batch: int
         rows = sorted(row for c in contexts if c.table for row in _rows(c.rows[0], *c.table))
         first = batch * graph.rows_read(layer.name)
         data = _lines(rows) if isinstance(layer, CSVOutput) else _records(rows, first)
-        entries = Entries(phase=graph.phase, layer=layer.name, batch=batch)
-        control.send(Envelope(entries=entries), [memoryview(data)])
+        entries = OutputRows(phase=graph.phase, layer=layer.name, batch=batch)
+        control.send(Envelope(output_rows=entries), [memoryview(data)])
 
 
 def _rows(places: Array, values: Array, labels: Array | None) -> list[Row]:

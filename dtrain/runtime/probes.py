@@ -9,14 +9,14 @@ from dtrain.layers.inputs import Input
 from dtrain.plan.plan import Plan
 from dtrain.runtime.profiler import Profiler
 from dtrain.runtime.server import Server
-from dtrain.runtime.stopwatch import EVALUATE, INPUT, WAIT, Label, Stopwatch
 from dtrain.runtime.worker import Worker
+from dtrain.stopwatch import EVALUATE, INPUT, WAIT, Label, Stopwatch
 
 
 def start_stopwatch(
     role: object, plan: Plan, control: Control, mailbox: Mailbox, is_profiled: bool
 ) -> Stopwatch:
-    """Time a role that has joined an incarnation, and is about to run."""
+    """Time a role that has joined a generation, and is about to run."""
     if isinstance(role, Server):
         watch = Profiler(plan, control, lambda: role.shard.oldest) if is_profiled else Stopwatch()
         watch.time(mailbox, "poll", lambda _: (WAIT, "gradients"))

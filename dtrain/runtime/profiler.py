@@ -10,7 +10,7 @@ from typing import Any
 from dtrain.comm.control import Control
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Profile
-from dtrain.runtime.stopwatch import (
+from dtrain.stopwatch import (
     EVALUATE,
     INPUT,
     WAIT,
@@ -31,7 +31,7 @@ class Profiler(Stopwatch):
         self.send, self.step = unwrapped(control, "send"), step
         self.first_step = self.counted_step = step()
         self.warm_step = min(self.first_step + WARM_UP_STEPS, plan.job.train_steps - 1)
-        self.spans_left = MOST_SPANS // len(plan.hosts.processes)
+        self.spans_left = MOST_SPANS // len(plan.topology.processes)
         self.spans: list[tuple[Label, float, float, int]] = []
         self.totals: dict[Label, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self.nested = [[0.0, 0.0]]  # For each open span, the times of those within it.
@@ -40,7 +40,7 @@ class Profiler(Stopwatch):
 
         @wraps(self.send)
         def send(envelope: Envelope, *payload: Any) -> None:
-            if envelope.WhichOneof("body") in ("tally", "reached"):  # The job may end with these.
+            if envelope.WhichOneof("body") in ("metrics", "reached"):  # The job may end with these.
                 self._report()
             self.send(envelope, *payload)
 

@@ -5,33 +5,32 @@ So an anchor's version counts the steps of all groups, and checkpoints are cut a
 """
 
 from collections.abc import Callable
-from functools import partial
 
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
-from dtrain.plan.hosts import SERVER, Process
+from dtrain.config.event_schedule import EventSchedule
 from dtrain.plan.plan import Plan
-from dtrain.proto.control_pb2 import Envelope, Tally
+from dtrain.proto.control_pb2 import Envelope, MetricsReport
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps import shard
 from dtrain.ps.batching import Batcher
 from dtrain.ps.replica import Exchange, Master, Replica
 from dtrain.ps.table import Table
-from dtrain.runtime.calendar import is_cut
+from dtrain.ps.topology import SERVER, Process
 
 
 class Reconciler:
     def __init__(self, plan: Plan, number: int, table: Table, control: Control, step: int) -> None:
         self.plan, self.number, self.table, self.control = plan, number, table, control
-        self.group, self.rank = divmod(number, plan.hosts.servers_per_group)
+        self.group, self.rank = divmod(number, plan.topology.servers_per_group)
         self.chunks = {n: c for n, c in plan.chunks_of(number).items() if c.contributors}
         self.shard = shard.Shard(
             {n: [0] for n, chunk in self.chunks.items() if chunk.master == self.group},
             1,
             step,
             plan.job.train_steps,
-            partial(is_cut, plan.job),
-            plan.hosts.server_groups,
+            EventSchedule(plan.job, plan.job.train_steps).is_snapshot,
+            plan.topology.server_groups,
         )
         self.masters: dict[int, Master] = {}
         self.changes = Batcher(plan, Process(SERVER, number), self._send_changes)
@@ -50,7 +49,7 @@ class Reconciler:
             for n, chunk in self.chunks.items()
         }
         self.awaited = set(self.replicas)
-        self.working, self.all_steps = len(plan.hosts.served_by(self.group)), 0
+        self.working, self.all_steps = len(plan.topology.served_by(self.group)), 0
         mailbox.handlers[Header.CHANGES] = self._on_changes
         mailbox.handlers[Header.ANCHORS] = self._on_anchors
         mailbox.handlers[Header.RETIRED] = self._on_retired
@@ -86,7 +85,7 @@ class Reconciler:
                 self.changes.add(self._peer(self.chunks[chunk].master), replica.turn, chunk)
 
     def _peer(self, server_group: int) -> Process:
-        return Process(SERVER, self.plan.hosts.servers_of(server_group)[self.rank])
+        return Process(SERVER, self.plan.topology.servers_of(server_group)[self.rank])
 
     def _send_changes(self, master: Process, turn: int, chunks: list[int]) -> None:
         replicas = [self.replicas[chunk] for chunk in chunks]
@@ -95,16 +94,16 @@ class Reconciler:
         self.mailbox.send(master, header, [replica.exchange.change_span for replica in replicas])
 
     def _send_anchors(self, peer: Process, turn: int, chunks: list[int]) -> None:
-        group = peer.number // self.plan.hosts.servers_per_group
+        group = peer.number // self.plan.topology.servers_per_group
         header = Header(kind=Header.ANCHORS, sender=self.number, step=turn, chunks=chunks)
         spans = [self.masters[chunk].exchanges[group].anchor_span for chunk in chunks]
         self.mailbox.send(peer, header, spans)
 
     def _on_changes(self, header: Header) -> None:
         if self.mailbox.routes[Process(SERVER, header.sender)].is_remote:
-            there_and_back = Tally(phase="sync", network_bytes=2 * sum(header.sizes))
-            self.control.send(Envelope(tally=there_and_back))
-        group = header.sender // self.plan.hosts.servers_per_group
+            there_and_back = MetricsReport(phase="sync", network_bytes=2 * sum(header.sizes))
+            self.control.send(Envelope(metrics=there_and_back))
+        group = header.sender // self.plan.topology.servers_per_group
         for chunk, steps in zip(header.chunks, header.counts, strict=True):
             self.handle(shard.Pushed(0, header.step, [chunk], group, steps))
 

@@ -6,18 +6,17 @@ from functools import partial
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
-from dtrain.config.timing import NEVER
+from dtrain.config.event_schedule import NEVER, EventSchedule
 from dtrain.kernels.protocol import Kernels
-from dtrain.plan.chunks import teams_of
-from dtrain.plan.hosts import SERVER, WORKER, Process
 from dtrain.plan.plan import Plan
-from dtrain.proto.control_pb2 import Beat, Envelope, Setup
+from dtrain.proto.control_pb2 import Envelope, Heartbeat, Setup
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps import shard
 from dtrain.ps.batching import Batcher
+from dtrain.ps.chunks import teams_of
 from dtrain.ps.row_server import RowServer
 from dtrain.ps.table import Table
-from dtrain.runtime.calendar import is_cut
+from dtrain.ps.topology import SERVER, WORKER, Process
 from dtrain.runtime.dealing import DEALER, run_dealer
 from dtrain.runtime.reconciler import Reconciler
 
@@ -25,7 +24,7 @@ from dtrain.runtime.reconciler import Reconciler
 class Server:
     def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
         self.plan, self.number, self.kernels, self.control = plan, number, kernels, control
-        self.chunks, hosts = plan.chunks_of(number), plan.hosts
+        self.chunks, hosts = plan.chunks_of(number), plan.topology
         self.groups = hosts.served_by(number // hosts.servers_per_group)
         # By worker group, counted among those that it serves, and then by chunk.
         served = [plan.chunks_for(group) for group in self.groups]
@@ -52,15 +51,17 @@ class Server:
             self.rows.start_anew(step, skipped=set(setup.loaded))
             self.table = Table(plan, self.number, mailbox.arena, self.kernels, step)
             self.table.initialise(skipped=set(setup.loaded))
-            if plan.hosts.server_groups > 1:
+            if plan.topology.server_groups > 1:
                 self.reconciler = Reconciler(plan, self.number, self.table, self.control, step)
         if not setup.keep or self.reconciler:  # Its copies start again from the anchors.
             self.shard = shard.Shard(
                 {n: chunk.contributors for n, chunk in self.chunks.items() if chunk.contributors},
-                plan.hosts.workers_per_group,
+                plan.topology.workers_per_group,
                 step,
                 NEVER if self.reconciler else plan.job.train_steps,
-                (lambda _: False) if self.reconciler else partial(is_cut, plan.job),
+                (lambda _: False)
+                if self.reconciler
+                else EventSchedule(plan.job, plan.job.train_steps).is_snapshot,
                 len(self.groups),
             )
 
@@ -74,7 +75,7 @@ class Server:
         self.mailbox.wait_until(lambda: False, "the launcher")
 
     def start(self) -> None:
-        if self.plan.hosts.worker_groups > 1 and Process(SERVER, self.number) == DEALER:
+        if self.plan.topology.worker_groups > 1 and Process(SERVER, self.number) == DEALER:
             run_dealer(self.plan, self.mailbox, self.first_step)
         opening = partial(self._open, self.shard.handle(shard.Started(self.first_step)))
         if self.reconciler:
@@ -88,26 +89,26 @@ class Server:
         kept = self.keeper.shard
         return kept.oldest if kept.repeats else kept.newest
 
-    def describe(self) -> Beat:
+    def describe(self) -> Heartbeat:
         awaited = ", ".join(
-            str(Process(WORKER, self.plan.hosts.workers_of(group)[rank]))
+            str(Process(WORKER, self.plan.topology.workers_of(group)[rank]))
             for served, group in enumerate(self.groups)
             for rank in sorted(self.shard.awaited_workers(served))
         )
         step = self.shard.oldest
         waiting_for = "" if self.mailbox.is_handling else awaited or "the launcher"
-        return Beat(step=step, progress=step, waiting_for=waiting_for)
+        return Heartbeat(step=step, progress=step, waiting_for=waiting_for)
 
     def obey(self, message: Message) -> None:
         order, handle, kept = message.envelope, self.keeper.handle, self.keeper.shard
         match order.WhichOneof("body"):
             case "load":
                 self._load(order.load, order.stripe, message.payload)
-            case "hold":
+            case "pause":
                 handle(shard.Limited(kept.newest, kept.cut))
-                self.control.send(Envelope(held=kept.newest))
-            case "go":
-                handle(shard.Limited(order.go.last_step, order.go.cut))
+                self.control.send(Envelope(paused=kept.newest))
+            case "limit":
+                handle(shard.Limited(order.limit.last_step, order.limit.snapshot_step))
             case "fetch":
                 self._fetch(order.fetch.chunk, order.stripe, order.fetch.step)
             case "release":
@@ -136,7 +137,7 @@ class Server:
         self.keeper.handle(shard.Fetched(chunks, step))
 
     def _open(self, actions: list[shard.Action]) -> None:
-        if self.plan.hosts.worker_groups > 1:
+        if self.plan.topology.worker_groups > 1:
             self.table.level(self.first_step)
         for number, chunk in self.chunks.items():
             for group in range(0 if chunk.contributors else len(self.groups)):
@@ -151,7 +152,7 @@ class Server:
             for member in self.teams[group][chunk][header.sender]:
                 pushed.setdefault(member, []).append(chunk)
         for worker, chunks in pushed.items():
-            rank = worker % self.plan.hosts.workers_per_group
+            rank = worker % self.plan.topology.workers_per_group
             self.handle(shard.Pushed(rank, header.step, chunks, group))
 
     def _do(self, actions: list[shard.Action]) -> None:
@@ -181,7 +182,7 @@ class Server:
             self.table.apply(chunk, version, turn, group, version)
 
     def _group_of(self, worker: int) -> int:
-        return worker // self.plan.hosts.workers_per_group - self.groups.start
+        return worker // self.plan.topology.workers_per_group - self.groups.start
 
     def _publish(self, chunk: int, turn: int, group: int) -> None:
         self.table.pack(chunk, turn, group)

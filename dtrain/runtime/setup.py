@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from dtrain.config.files import with_paths
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.net.model import build_model
-from dtrain.plan.hosts import Hosts
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto.control_pb2 import Setup
+from dtrain.ps.topology import Topology
 
 
 def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
@@ -20,14 +20,14 @@ def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
         job=job,
         surveys=[layer.survey.to_json() for graph in graphs for layer in graph.inputs],
         user_code=code,
-        worker_hosts=plan.hosts.workers,
-        server_hosts=plan.hosts.servers,
+        worker_hosts=plan.topology.workers,
+        server_hosts=plan.topology.servers,
     )
 
 
 def unpack_plan(setup: Setup) -> Plan:
-    surveys = map(Survey.from_json, setup.surveys)
+    surveys = map(DatasetInfo.from_json, setup.surveys)
     model = build_model(setup.job, lambda layer: next(surveys), setup.user_code)
     groups = setup.job.cluster.nworker_groups, setup.job.cluster.nserver_groups
-    hosts = Hosts(tuple(setup.worker_hosts), tuple(setup.server_hosts), *groups)
+    hosts = Topology(tuple(setup.worker_hosts), tuple(setup.server_hosts), *groups)
     return make_plan(setup.job, model, hosts)

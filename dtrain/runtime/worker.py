@@ -6,36 +6,35 @@ from itertools import chain, pairwise
 from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
+from dtrain.config.event_schedule import EventSchedule, evaluation_steps
 from dtrain.errors import DtrainError, RunError
 from dtrain.kernels.protocol import Kernels
 from dtrain.layers.inputs import Input
-from dtrain.net.algorithm import SteeredNet
-from dtrain.net.confusion import count_confusion
 from dtrain.net.graph import BatchSizes
-from dtrain.net.model import evaluation_steps
-from dtrain.net.neural_net import NeuralNet
-from dtrain.plan.hosts import SERVER, Process
+from dtrain.net.run.algorithm import UserAlgorithm
+from dtrain.net.run.confusion import count_confusion
+from dtrain.net.run.neural_net import NeuralNet
 from dtrain.plan.plan import Plan
-from dtrain.proto.control_pb2 import Beat, Envelope, Setup, Tally
+from dtrain.proto.control_pb2 import Envelope, Heartbeat, MetricsReport, Setup
 from dtrain.proto.job_pb2 import kUserAlg
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.client import Client
 from dtrain.ps.row_client import RowClient
+from dtrain.ps.topology import SERVER, Process
 from dtrain.runtime.bridges import Bridges
-from dtrain.runtime.calendar import evaluations_at, is_display
 from dtrain.runtime.dealing import Batches
 from dtrain.runtime.outputs import send_outputs
-from dtrain.runtime.scores import add_score
-from dtrain.runtime.stopwatch import WARM_UP_STEPS
+from dtrain.score import add_score
+from dtrain.stopwatch import WARM_UP_STEPS
 
 
 class Worker:
-    """It keeps nothing from one incarnation to the next."""
+    """It keeps nothing from one generation to the next."""
 
     def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
         self.plan, self.job, self.number = plan, plan.job, number
         self.kernels, self.control = kernels, control
-        self.group, self.rank = divmod(number, plan.hosts.workers_per_group)
+        self.group, self.rank = divmod(number, plan.topology.workers_per_group)
         self.passes = 0
         for part in (part for net in plan.nets.values() for part in net.parts):
             if part.worker == self.rank and isinstance(part.layer, Input):
@@ -62,9 +61,9 @@ class Worker:
             )
             for phase, net in self.plan.nets.items()
         }
-        self.trainer: NeuralNet | SteeredNet = self.nets["train"]
+        self.trainer: NeuralNet | UserAlgorithm = self.nets["train"]
         if (algorithm := self.job.train_one_batch).alg == kUserAlg:
-            self.trainer = SteeredNet(self.nets["train"], algorithm, self.bridges.release)
+            self.trainer = UserAlgorithm(self.nets["train"], algorithm, self.bridges.release)
 
     def halt(self) -> int:
         return self.client.step
@@ -72,15 +71,15 @@ class Worker:
     def obey(self, message: Message) -> None:
         raise ValueError(f"a worker takes no order {message.envelope.WhichOneof('body')}")
 
-    def describe(self) -> Beat:
-        return Beat(
+    def describe(self) -> Heartbeat:
+        return Heartbeat(
             step=self.client.step, progress=self.passes, waiting_for=self.mailbox.waiting_for
         )
 
     def run(self) -> None:
         net, first, last = self.trainer, self.client.step, self.job.train_steps
-        sizes, tally, batches = net.net.graph.full_batch, Tally(phase="train"), self.batches
-        is_alone = self.plan.hosts.worker_groups == 1
+        sizes, tally, batches = net.net.graph.full_batch, MetricsReport(phase="train"), self.batches
+        is_alone = self.plan.topology.worker_groups == 1
         while (step := batches.current()) is not None:
             for coming in batches.coming():
                 net.prefetch(coming, sizes)  # Now, since the servers keep us waiting anyway.
@@ -91,9 +90,9 @@ class Worker:
             batches.finish()
             if batches.turn == WARM_UP_STEPS or batches.is_over:
                 self.control.beat()  # The launcher times the steps between these two.
-            if is_display(self.job, step + 1) or not is_alone:
+            if EventSchedule(self.job, self.job.train_steps).is_display(step + 1) or not is_alone:
                 self._report(tally, step + 1)
-                tally = Tally(phase="train")
+                tally = MetricsReport(phase="train")
         self._retire()
         if is_alone or (first == last and self.group == 0):
             self._evaluate(last)
@@ -102,18 +101,18 @@ class Worker:
 
     def _retire(self) -> None:
         """Let this group's servers send their last changes to the other server groups."""
-        hosts = self.plan.hosts
+        hosts = self.plan.topology
         if hosts.server_groups > 1 and self.rank == 0:
             for server in hosts.servers_of(hosts.server_group_of(self.group)):
                 header = Header(kind=Header.RETIRED, step=self.client.step)
                 self.mailbox.send(Process(SERVER, server), header)
 
     def _evaluate(self, step: int) -> None:
-        for phase in evaluations_at(self.job, step):
+        for phase in EventSchedule(self.job, self.job.train_steps).evaluations_at(step):
             self.evaluate(phase, step)
 
     def evaluate(self, phase: str, step: int) -> None:
-        net, tally = self.nets[phase], Tally(phase=phase)
+        net, tally = self.nets[phase], MetricsReport(phase=phase)
         confusion = count_confusion(net)
         batches = enumerate(net.net.graph.batches(evaluation_steps(self.job)[phase]))
         for current, following in pairwise(chain([None], batches, [None])):
@@ -125,7 +124,12 @@ class Worker:
         self._report(tally, step)
 
     def _pass(
-        self, net: NeuralNet | SteeredNet, step: int, sizes: BatchSizes, tally: Tally, when: str
+        self,
+        net: NeuralNet | UserAlgorithm,
+        step: int,
+        sizes: BatchSizes,
+        tally: MetricsReport,
+        when: str,
     ) -> None:
         try:
             scores = net.run(step, sizes)
@@ -143,8 +147,8 @@ class Worker:
         if not self.client.changing:  # Nothing else would make it hear the launcher.
             self.mailbox.drain()
 
-    def _report(self, tally: Tally, step: int) -> None:
+    def _report(self, tally: MetricsReport, step: int) -> None:
         mailbox, tally.step = self.mailbox, step
         tally.network_bytes, tally.network_messages = mailbox.remote_bytes, mailbox.remote_messages
         mailbox.remote_bytes = mailbox.remote_messages = 0
-        self.control.send(Envelope(tally=tally))
+        self.control.send(Envelope(metrics=tally))

@@ -15,9 +15,9 @@ from measure import alternate, print_table, summary
 from dtrain.config.load import parse_job
 from dtrain.kernels.cpu import load_kernels
 from dtrain.net.model import build_model
-from dtrain.net.neural_net import NeuralNet
-from dtrain.plan.hosts import Hosts
+from dtrain.net.run.neural_net import NeuralNet
 from dtrain.plan.plan import make_plan
+from dtrain.ps.topology import Topology
 
 VOCABULARY, STEPS, ROUNDS = 100, 50, 7
 SIZES = [(16, 64), (32, 256), (50, 512)]  # Batch, and hidden units.
@@ -53,7 +53,7 @@ class Params:
 
 def ours(path: Path, batch: int, hidden: int):
     job = parse_job(JOB.format(steps=STEPS, path=path, batch=batch, hidden=hidden), "job.conf")
-    plan = make_plan(job, build_model(job), Hosts((0,), (0,)))
+    plan = make_plan(job, build_model(job), Topology((0,), (0,)))
     specs, net = plan.model.params, plan.nets["train"]
     runner = NeuralNet(net, 0, specs, Params(specs), None, load_kernels(1), 0)
     return lambda: runner.run(0, net.graph.full_batch)

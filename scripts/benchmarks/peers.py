@@ -10,7 +10,7 @@ from pathlib import Path
 
 from measure import tree_memory
 
-from dtrain.cluster.agent import CHILD_ENVIRONMENT
+from dtrain.hosts.agent import CHILD_ENVIRONMENT
 
 SCRIPT = Path(__file__).with_name("torch_peer.py")
 FORMS = EAGER, COMPILED, DDP = "eager", "compiled", "DDP"

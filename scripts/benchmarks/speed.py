@@ -19,8 +19,8 @@ from measure import LINES, alternate, launch, print_table, summary
 from nets import NETS, chain_job
 from peers import DDP, FORMS, Peer
 
-from dtrain.cluster.agent import CHILD_ENVIRONMENT
 from dtrain.config.load import parse_job
+from dtrain.hosts.agent import CHILD_ENVIRONMENT
 from dtrain.kernels.cpu.cache import cached_build
 from dtrain.kernels.cpu.library import Library, Script
 from dtrain.kernels.cpu.product import Panels, Product, offsets

@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 import dtrain
 from dtrain.api import big_tables
 from dtrain.errors import InputError
-from dtrain.net.params import ParamSpec
 from dtrain.proto.updater_pb2 import ParamGenProto
+from dtrain.ps.params import ParamSpec
 from tests.clicks import SITE_NAMES, click_job, write_clicks
 from tests.jobs import job_text, layer
 

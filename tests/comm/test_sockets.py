@@ -36,7 +36,7 @@ def test_knowing_the_public_key_admits_nobody():
     sockets.close()
 
 
-def test_an_earlier_incarnation_cannot_write_even_without_encryption():
+def test_an_earlier_generation_cannot_write_even_without_encryption():
     old, new = on_loopback(encrypt=False), on_loopback(encrypt=False)
     receiver, sender = (Mailbox(Arena(4096), new, 100) for _ in range(2))
     sender.routes, arrived = {"peer": Route(receiver.endpoint, True, False)}, []

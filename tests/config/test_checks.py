@@ -3,8 +3,8 @@ import re
 import pytest
 
 from dtrain.config.checks import notices
+from dtrain.config.event_schedule import is_due
 from dtrain.config.load import parse_job
-from dtrain.config.timing import is_due
 from dtrain.errors import InputError
 
 NET = 'neuralnet { layer { name: "a" } }'

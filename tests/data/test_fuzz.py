@@ -13,7 +13,7 @@ from dtrain.data.reading import Reading
 from dtrain.data.records import BatchDecoder, DatumDecoder, encode_datum
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import open_like, open_store, read_finite
-from dtrain.data.survey import Survey, blocks
+from dtrain.data.survey import DatasetInfo, blocks
 from dtrain.data.weights import caffe_layers, singa_params
 from dtrain.errors import InputError
 from tests.data import forms
@@ -25,7 +25,7 @@ ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "60"))
 SHAPE = (3, 2, 2)
 X, Y = examples(6, SHAPE)
 TABLE = 'Sizes\nid,"a, b",c,label\n1,0.5,-2,cat\n2,1e3,3,"dog"\n\n3,7,0,cat\n'
-TRAINED = Survey(3, (2,), 1, ("cat", "dog"), ("a, b", "c"), ("label",), "-vvl")
+TRAINED = DatasetInfo(3, (2,), 1, ("cat", "dog"), ("a, b", "c"), ("label",), "-vvl")
 PIECES = [
     b"\xff" * 8,
     b"\0" * 4,

@@ -13,7 +13,7 @@ from dtrain.config.load import parse_job
 from dtrain.data.companions import with_companions
 from dtrain.data.reading import Reading
 from dtrain.data.store import open_like, open_store
-from dtrain.data.survey import Survey
+from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from tests.data import forms
 from tests.data.forms import FORMS, examples, png, put
@@ -86,7 +86,7 @@ def test_a_folder_as_people_have_it():
     ):
         put(stray, "stray")
     store = open_store("", "f")
-    assert store.survey == Survey(5, (3, 1, 2), class_names=("a",))
+    assert store.survey == DatasetInfo(5, (3, 1, 2), class_names=("a",))
     expected = [[50] * 6, [255] * 6, [128] * 6, [9, 9, 8, 8, 7, 7], [4, 1, 5, 2, 6, 3]]
     assert read("f")[0].tolist() == expected
     assert read("f", bgr=True)[0][3].tolist() == [7, 7, 8, 8, 9, 9]
@@ -130,11 +130,11 @@ def test_open_like_resizes_and_needs_no_labels():
     put("new/b.png", png(np.full((3, 9, 7), 80, "u1")))
     np.save("new.npy", np.full((1, 5, 5), 80, "u1"))
     for path in ("new", "new/b.png", "new.npy"):
-        store = open_like(path, Survey(100, (3, 2, 2)))
+        store = open_like(path, DatasetInfo(100, (3, 2, 2)))
         assert store.read(np.array([0]))[0].tolist() == [[80] * 12]
         assert store.survey.label_count == 0
     with pytest.raises(InputError, match=r"are \[1, 5, 5\], but the net was trained on \[7\]"):
-        open_like("new.npy", Survey(100, (7,)))
+        open_like("new.npy", DatasetInfo(100, (7,)))
 
 
 def test_a_file_larger_than_memory_is_read_at_random():

@@ -53,7 +53,7 @@ def test_a_hybrid_job_heals_stops_and_resumes_to_the_answer_of_one_process(
         run.finish(130).assert_nothing_left()
     assert hosts in ({"localhost"}, {"h1", "h2", "h3"})
     assert len(run.recoveries) == 3
-    assert "incarnation 4" in (run.workspace / "logs/worker-2.log").read_text()
+    assert "generation 4" in (run.workspace / "logs/worker-2.log").read_text()
     assert_close(runner.train(job, *settings, resume=run).params, alone.params)
 
 

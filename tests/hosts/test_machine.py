@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from dtrain.machine import physical_cores, usable_cores, usable_memory_bytes
-from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
+from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from tests.jobs import Runner, smooth_job
 
 V2 = "30 25 0:26 / /cg rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"
@@ -115,7 +115,7 @@ def test_sibling_threads_are_grouped_socket_by_socket(tmp_path):
     ],
 )
 def test_workers_get_whole_physical_cores_while_there_are_enough(expected):
-    hosts = Hosts((0,) * len(expected), (0,))
+    hosts = Topology((0,) * len(expected), (0,))
     cpus, physical = [0, 4, 1, 5, 2, 6, 3, 7], [0, 0, 1, 1, 2, 2, 3, 3]
     shares = [hosts.cores(Process(WORKER, n), cpus, physical) for n in range(len(expected))]
     assert shares == expected

@@ -7,8 +7,8 @@ from importlib import metadata
 
 import pytest
 
-from dtrain.cluster.packages import Packages, _dependencies, _is_portable
 from dtrain.errors import InputError
+from dtrain.hosts.packages import Packages, _dependencies, _is_portable
 
 
 def write_wheel(folder, name, version, *requires, tag="py3-none-any"):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from dtrain.cluster.slurm import cores_per_node, gpus_per_node
+from dtrain.hosts.slurm import cores_per_node, gpus_per_node
 from tests.gates import Gates
 from tests.jobs import DTRAIN, Run, assert_close, smooth_job, wait_for
 
@@ -29,7 +29,7 @@ def test_slurms_list_of_gpus_is_read():
 # Makes each agent write its number of cores and its GPUs to a file named after its node.
 SITECUSTOMIZE = """
 import json, os, sys
-if "dtrain.cluster.agent" in sys.orig_argv:
+if "dtrain.hosts.agent" in sys.orig_argv:
     seen = [len(os.sched_getaffinity(0)), os.environ.get("CUDA_VISIBLE_DEVICES")]
     with open(os.environ["SLURMD_NODENAME"], "w") as file:
         json.dump(seen, file)

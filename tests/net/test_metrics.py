@@ -1,5 +1,5 @@
-from dtrain.layers.base import Score
 from dtrain.net.metrics import metrics_of
+from dtrain.score import Score
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear
 

@@ -3,9 +3,9 @@ import pytest
 from dtrain.errors import InputError, RunError
 from dtrain.machine import swap_bytes
 from dtrain.plan.capacity import least_param_bytes, memory_shortages, require_memory
-from dtrain.plan.hosts import Hosts
 from dtrain.proto.cluster_pb2 import HostProto
 from dtrain.proto.control_pb2 import Hello
+from dtrain.ps.topology import Topology
 from tests.clicks import SITES, click_job, write_clicks
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, cluster, inputs, job_text, layer, linear
@@ -26,11 +26,11 @@ def model_bytes(plan):
 @pytest.mark.parametrize(
     ("hosts", "rest", "copies"),
     [
-        (Hosts((0, 0, 0), (0, 0)), "", [2 + 1 + 3, 0]),  # Values, momentum and gradients.
-        (Hosts((0, 0), (1,)), "", [1 + 2, 2 + 1 + 1]),
-        (Hosts((0, 0), (0,), worker_groups=2), "", [2 * (2 + 1 + 1), 0]),
-        (Hosts((0, 0, 0, 0), (0,)), "partition_dim: 1", [2 + 1 + 1, 0]),
-        (Hosts((0, 0), (0,)), "param { lr_scale: 0 } param { lr_scale: 0 }", [1, 0]),
+        (Topology((0, 0, 0), (0, 0)), "", [2 + 1 + 3, 0]),  # Values, momentum and gradients.
+        (Topology((0, 0), (1,)), "", [1 + 2, 2 + 1 + 1]),
+        (Topology((0, 0), (0,), worker_groups=2), "", [2 * (2 + 1 + 1), 0]),
+        (Topology((0, 0, 0, 0), (0,)), "partition_dim: 1", [2 + 1 + 1, 0]),
+        (Topology((0, 0), (0,)), "param { lr_scale: 0 } param { lr_scale: 0 }", [1, 0]),
     ],
 )
 def test_a_host_s_need_counts_each_copy_of_the_params_once(data, hosts, rest, copies):
@@ -68,7 +68,7 @@ def test_a_batch_too_large_is_refused_unless_it_goes_in_pieces_or_to_a_gpu(data)
 
 def test_losing_a_host_that_held_half_the_net_ends_the_run(data):
     text = wide(data, rest="partition_dim: 1")
-    both, alone = (plan_of(text, hosts=Hosts(each, each)) for each in ((0, 1), (0, 0)))
+    both, alone = (plan_of(text, hosts=Topology(each, each)) for each in ((0, 1), (0, 0)))
     hellos = dict.fromkeys(HOSTS, Hello(memory_bytes=3 * model_bytes(both)))
     require_memory(both, HOSTS, hellos, 0, has_trained=False)
     with pytest.raises(RunError, match=r"left are too small.* 19.2 MB .* small, which has 14.4 MB"):

@@ -4,11 +4,11 @@ from xml.etree import ElementTree
 import pytest
 
 from dtrain.comm.arena import Arena
-from dtrain.plan.chunks import MAX_CHUNK_BYTES
-from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
-from dtrain.plan.picture import draw
+from dtrain.net.partition.picture import draw
 from dtrain.plan.summary import summarise
+from dtrain.ps.chunks import MAX_CHUNK_BYTES
 from dtrain.ps.table import Table
+from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, smooth_job
 from tests.random_nets import RandomNet
@@ -38,10 +38,10 @@ def test_chunks_cover_each_param_once_and_balance_the_servers(data, servers):
 
 
 def test_a_split_param_has_one_reader_and_a_server_on_its_host(data):
-    plan = plan_of(wide(data, "partition_dim: 1"), hosts=Hosts((0, 1, 2), (2, 1, 0)))
+    plan = plan_of(wide(data, "partition_dim: 1"), hosts=Topology((0, 1, 2), (2, 1, 0)))
     for chunk in plan.chunks:
         (reader,) = chunk.readers
-        assert plan.hosts.servers[chunk.server] == plan.hosts.workers[reader]
+        assert plan.topology.servers[chunk.server] == plan.topology.workers[reader]
 
 
 def test_no_two_tensors_overlap_in_the_arena(data):
@@ -59,7 +59,7 @@ def test_no_two_tensors_overlap_in_the_arena(data):
 
 @pytest.mark.parametrize(("updater", "arrays"), [("kSGD", 3), ("kNesterov", 3), ("kAdam", 2)])
 def test_a_server_s_memory_counts_the_state_of_all_its_groups(data, cpu_kernels, updater, arrays):
-    job, hosts = smooth_job(data), Hosts((0, 0, 0), (0,), worker_groups=3)
+    job, hosts = smooth_job(data), Topology((0, 0, 0), (0,), worker_groups=3)
     stateless = plan_of(job.replace("momentum: 0.9", ""), hosts=hosts)
     plan = plan_of(job.replace("momentum: 0.9", f"type: {updater} momentum: 0.9"), hosts=hosts)
     entries = Table(plan, 0, Arena(plan.layout.size), cpu_kernels, 0).entries.values()
@@ -80,7 +80,7 @@ def test_a_huge_net_is_planned_without_being_allocated(data):
     [(1, [[2, 3, 4, 5, 6]]), (2, [[2, 3, 4], [5, 6]]), (7, [[2], [3], [4], [5], [6], [2], [3]])],
 )
 def test_cores_are_divided_among_the_workers(workers, expected):
-    hosts, cores = Hosts((0,) * workers, (0,)), [2, 3, 4, 5, 6]
+    hosts, cores = Topology((0,) * workers, (0,)), [2, 3, 4, 5, 6]
     assert [hosts.cores(Process(WORKER, w), cores) for w in range(workers)] == expected
     assert hosts.cores(Process(SERVER, 0), cores) == cores
 
@@ -105,7 +105,7 @@ def test_shared_memory_makes_params_of_middling_size_too_cheap_to_split(data):
 def test_the_planner_keeps_data_parallelism_until_links_make_params_dear(data):
     text = smooth_job(data).replace("neuralnet {", "neuralnet { auto_partition: true")
     assert set(dims(plan_of(text, workers=2)).values()) == {0}
-    assert dims(plan_of(text, hosts=Hosts((0, 1), (0, 1))))["fc1"] == 1
+    assert dims(plan_of(text, hosts=Topology((0, 1), (0, 1))))["fc1"] == 1
 
 
 @pytest.mark.parametrize("seed", range(20))

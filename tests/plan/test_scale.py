@@ -9,11 +9,11 @@ import pytest
 from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.layers.connection import Receive
+from dtrain.net.partition.limits import bridge_counts
+from dtrain.net.partition.picture import draw
 from dtrain.plan.capacity import least_param_bytes
-from dtrain.plan.hosts import Hosts
-from dtrain.plan.limits import bridge_counts
-from dtrain.plan.picture import draw
 from dtrain.plan.summary import summarise
+from dtrain.ps.topology import Topology
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, inputs, job_text, layer, linear
 from tests.kernels.reference import ReferenceKernels
@@ -69,7 +69,7 @@ def test_batch_norm_on_1024_workers_counts_every_pair_s_bytes(data):
 
 
 def test_each_bridge_of_batch_norm_has_a_place_of_its_own(data):
-    plan = plan_of(f"micro_batches: 3 {net(data)}", hosts=Hosts((0,) * 8, (0,), worker_groups=2))
+    plan = plan_of(f"micro_batches: 3 {net(data)}", hosts=Topology((0,) * 8, (0,), worker_groups=2))
     offsets = [
         plan.layout.bridge("train", bridge, piece, is_gradient, group)
         for bridge in plan.nets["train"].bridges

@@ -1,11 +1,11 @@
 import pytest
 
-from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
 from dtrain.ps.batching import Batcher
+from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear
 
-ONE_HOST, TWO_HOSTS = Hosts((0, 0), (0, 0)), Hosts((0, 1), (0, 1))
+ONE_HOST, TWO_HOSTS = Topology((0, 0), (0, 0)), Topology((0, 1), (0, 1))
 
 
 def messages(data, hosts, worker, settings=""):
@@ -44,9 +44,9 @@ def test_large_chunks_leave_at_once_where_something_can_overlap(data, hosts, set
 @pytest.mark.parametrize(
     ("hosts", "process", "rivals"),
     [
-        (Hosts((0, 0, 0, 0), (0, 0)), Process(SERVER, 1), {(WORKER, 2), (WORKER, 3)}),
-        (Hosts((0, 0), (0,)), Process(WORKER, 1), {(SERVER, 0)}),
-        (Hosts((0, 1), (1,)), Process(WORKER, 0), set()),
+        (Topology((0, 0, 0, 0), (0, 0)), Process(SERVER, 1), {(WORKER, 2), (WORKER, 3)}),
+        (Topology((0, 0), (0,)), Process(WORKER, 1), {(SERVER, 0)}),
+        (Topology((0, 1), (1,)), Process(WORKER, 0), set()),
     ],
 )
 def test_rivals_are_those_on_the_same_cores(hosts, process, rivals):

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from dtrain.comm.arena import Arena
 from dtrain.comm.mailbox import Route
 from dtrain.kernels.cpu import load_kernels
-from dtrain.plan.chunks import Chunk
-from dtrain.plan.hosts import SERVER, WORKER, Hosts, Process
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Setup
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.wire_pb2 import Header
+from dtrain.ps.chunks import Chunk
+from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from dtrain.runtime.dealing import Batches
 from dtrain.runtime.server import Server
 
@@ -32,7 +32,7 @@ def toy_plan(served, server_groups, workers, servers, steps, **cluster):
     """At a rate of 1, batch b adds 1 to element b of each row."""
     groups = served * server_groups
     job = JobProto(train_steps=steps, updater={"learning_rate": {"base_lr": 1}}, cluster=cluster)
-    hosts = Hosts((0,) * groups * workers, (0,) * server_groups * servers, groups, server_groups)
+    hosts = Topology((0,) * groups * workers, (0,) * server_groups * servers, groups, server_groups)
     ranks = tuple(range(workers))
     chunks = [
         Chunk("w", range(n, n + 1), 4 * WIDTH, ranks, ranks, n % servers, n % server_groups)
@@ -53,7 +53,7 @@ class Mailbox:
 class Worker:
     def __init__(self, world, number, mailbox, step):
         self.world, self.plan, self.number, self.mailbox = world, world.plan, number, mailbox
-        self.group, self.rank = divmod(number, self.plan.hosts.workers_per_group)
+        self.group, self.rank = divmod(number, self.plan.topology.workers_per_group)
         self.chunks, self.turn = self.plan.chunks_for(self.group), step
         self.batches, self.has = Batches(self.plan, number, mailbox, step), {}
         self.done, self.unpushed, self.is_retired = [], [], False
@@ -73,7 +73,7 @@ class Worker:
     def go(self):
         if (batch := self.batches.current()) is None:
             self.is_retired = True
-            for server in range(self.plan.hosts.servers_per_group * (self.rank == 0)):
+            for server in range(self.plan.topology.servers_per_group * (self.rank == 0)):
                 self.tell(self.chunks[0].server + server, kind=Header.RETIRED)
             return
         if not self.unpushed:
@@ -98,14 +98,16 @@ class World:
     def __init__(self, plan, seed):
         self.plan, self.rng, self.arena = plan, random.Random(seed), Arena(plan.layout.size)
         control = SimpleNamespace(send=lambda _: None)
-        self.servers = [Server(plan, n, KERNELS, control) for n in range(len(plan.hosts.servers))]
+        self.servers = [
+            Server(plan, n, KERNELS, control) for n in range(len(plan.topology.servers))
+        ]
         self.speeds = defaultdict(lambda: self.rng.choice([1, 5, 25]))
         self.leads = []
 
-    def incarnation(self, step, keep, moves=10**6):
+    def generation(self, step, keep, moves=10**6):
         """Gives the step that the next one starts at."""
         self.links = defaultdict(deque)
-        boxes = {process: Mailbox(self, process) for process in self.plan.hosts.processes}
+        boxes = {process: Mailbox(self, process) for process in self.plan.topology.processes}
         self.workers = [Worker(self, p.number, boxes[p], step) for p in boxes if p.role == WORKER]
         for server in self.servers:
             setup = Setup(first_step=step, keep=keep, loaded=["w"])
@@ -130,8 +132,8 @@ class World:
         self.leads.append(len(worker.done) - min(working))
 
     def final_values(self):
-        """What each worker gets in an incarnation at the last step."""
-        self.incarnation(self.plan.job.train_steps, keep=True)
+        """What each worker gets in a generation at the last step."""
+        self.generation(self.plan.job.train_steps, keep=True)
         return np.array([worker.values() for worker in self.workers])
 
 
@@ -150,7 +152,7 @@ common = {
 def test_the_bound_holds_and_all_end_with_every_update(shape, steps, staleness, sync_freq, seed):
     plan = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
     world = World(plan, seed)
-    assert world.incarnation(0, keep=False) == steps
+    assert world.generation(0, keep=False) == steps
     assert sorted(b for w in world.workers if w.rank == 0 for b in w.done) == list(range(steps))
     assert staleness is None or max(world.leads, default=0) <= staleness
     assert (world.final_values() == (np.arange(WIDTH) < steps)).all()
@@ -161,11 +163,11 @@ def test_the_bound_holds_and_all_end_with_every_update(shape, steps, staleness, 
 def test_a_halt_repeats_no_gradient(shape, steps, staleness, sync_freq, seed, moves):
     plan = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
     world = World(plan, seed)
-    step = world.incarnation(0, keep=False, moves=moves)
+    step = world.generation(0, keep=False, moves=moves)
     begun = [
         b for w in world.workers if w.rank == 0 for b in (*w.done, *w.batches.hand.batches.values())
     ]
-    assert world.incarnation(step, keep=True) == steps
+    assert world.generation(step, keep=True) == steps
     values, batches = world.final_values(), np.arange(WIDTH)
     assert (values == values[0]).all()
     earlier = values[0] - ((step <= batches) & (batches < steps))
@@ -176,7 +178,7 @@ def test_a_halt_repeats_no_gradient(shape, steps, staleness, sync_freq, seed, mo
 def test_a_fast_group_takes_more_of_the_batches():
     world = World(toy_plan(2, 1, 1, 1, WIDTH), seed=0)
     world.speeds = defaultdict(lambda: 100, {1: 1})
-    world.incarnation(0, keep=False)
+    world.generation(0, keep=False)
     fast, slow = (len(worker.done) for worker in world.workers)
     assert fast > 3 * slow
     assert max(world.leads) > 3

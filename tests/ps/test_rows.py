@@ -9,15 +9,15 @@ from dtrain.comm.arena import Arena
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
-from dtrain.net.params import ParamSpec
 from dtrain.optim.updaters import make_updater
-from dtrain.plan.hosts import WORKER, Process
-from dtrain.plan.stripes import Stripes
 from dtrain.proto.control_pb2 import Envelope, Fetch, Setup
 from dtrain.proto.updater_pb2 import ParamGenProto, UpdaterProto
 from dtrain.proto.wire_pb2 import Header
+from dtrain.ps.params import ParamSpec
 from dtrain.ps.row_server import RowServer
 from dtrain.ps.rows import Share
+from dtrain.ps.stripes import Stripes
+from dtrain.ps.topology import WORKER, Process
 from dtrain.runtime.server import Server
 from tests.clicks import click_job, write_clicks
 from tests.in_process import plan_of

@@ -1,6 +1,6 @@
 import pytest
 
-from dtrain.plan.hosts import SERVER, WORKER, Process
+from dtrain.ps.topology import SERVER, WORKER, Process
 from dtrain.report.record import Member, set_clock, throughput
 from dtrain.report.verdict import judge
 

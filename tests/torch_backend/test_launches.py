@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from tests.clicks import click_job, write_clicks
-from tests.cluster.test_same_answer import PLANS, assert_same_run
 from tests.gates import Gates
 from tests.jobs import assert_close, cluster, layer, smooth_job
+from tests.training.test_same_answer import PLANS, assert_same_run
 
 pytestmark = pytest.mark.peer
 

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from dtrain.net.neural_net import NeuralNet
+from dtrain.net.run.neural_net import NeuralNet
 from tests.api.nets import around, user_code
 from tests.api.test_user_layers import CODE, callback, mine
 from tests.clicks import click_job, write_clicks

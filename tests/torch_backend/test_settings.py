@@ -6,7 +6,7 @@ from dtrain.config.checks import notices
 from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.plan.devices import torch_device
-from dtrain.plan.hosts import Hosts
+from dtrain.ps.topology import Topology
 from tests.in_process import plan_of
 from tests.jobs import smooth_job
 
@@ -21,7 +21,10 @@ from tests.jobs import smooth_job
     ],
 )
 def test_each_host_deals_out_the_list(data, fields, expected):
-    job, hosts = parse_job(f"{fields} {smooth_job(data)}", "job.conf"), Hosts((0, 0, 2, 0, 2), (1,))
+    job, hosts = (
+        parse_job(f"{fields} {smooth_job(data)}", "job.conf"),
+        Topology((0, 0, 2, 0, 2), (1,)),
+    )
     assert [torch_device(job, hosts, worker) for worker in range(5)] == expected
 
 

@@ -1,0 +1,1 @@
+"""The checkpoint format, and reading params from it and from other files."""

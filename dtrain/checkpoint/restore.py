@@ -1,0 +1,150 @@
+"""Where a run's params come from: a checkpoint to resume, `checkpoint_path`, or neither."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from dtrain.checkpoint.format import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
+from dtrain.checkpoint.imports import imported, is_safetensors
+from dtrain.checkpoint.tensor_file import Shapes, read_rows, read_shapes
+from dtrain.config.paths import missing_path
+from dtrain.data.store import reading_from
+from dtrain.data.weights import singa_files
+from dtrain.errors import InputError, RunError, located, suggest
+from dtrain.kernels.protocol import Array
+from dtrain.net.model import Model
+from dtrain.optim.updaters import state_names
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.params import ParamSpec
+from dtrain.workspace.contents import stamp_of
+from dtrain.workspace.folder import Workspace
+
+Params = Mapping[str, ParamSpec]
+Notify = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class RestorePoint:
+    step: int
+    # By param: what holds its value, then its state. That is a safetensors file, or the array.
+    files: Mapping[str, Sequence[Path | Array]]
+    is_checkpointed: bool = False
+    stamps: Mapping[Path, str] = field(default_factory=dict)  # Of checkpoint_path's files.
+
+    def require_unchanged(self) -> None:
+        """A recovery before the first checkpoint reads the files of checkpoint_path again."""
+        for path, stamp in self.stamps.items():
+            if not path.is_file() or _stamp(path) != stamp:
+                raise RunError(
+                    f"{path} has changed since the launch, so the run stops. Launch again."
+                )
+
+    def read(self, param: str, rows: range) -> list[Array]:
+        return [
+            read_rows(held, param, rows) if isinstance(held, Path) else held[rows.start : rows.stop]
+            for held in self.files[param]
+        ]
+
+
+def fresh_origin(job: JobProto, model: Model, notify: Notify) -> RestorePoint:
+    files: dict[str, list[Path | Array]] = {}
+    for entry in map(Path, job.checkpoint_path):
+        with located("checkpoint_path"), reading_from(str(entry)):
+            files |= _matches(entry, model, notify)
+    if files and (others := [name for name in model.params if name not in files]):
+        notify(f"checkpoint_path lacks {_listed(others)}, which start from their init.")
+    paths = {held for (held,) in files.values() if isinstance(held, Path)}
+    return RestorePoint(job.step, files, stamps={path: _stamp(path) for path in paths})
+
+
+def _stamp(path: Path) -> str:
+    return stamp_of({"": path}, lambda: None)
+
+
+def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path | Array]]:
+    """What one entry of checkpoint_path holds of the net's params."""
+    held: dict[str, Path | Array] = {}
+    shapes: dict[str, tuple[int, ...]] = {}
+    for path in (singa_files(entry) or [entry / MODEL]) if entry.is_dir() else [entry]:
+        if not path.is_file():
+            raise InputError(missing_path(path))
+        if is_safetensors(path):
+            shapes |= (found := read_shapes(path))
+            held |= dict.fromkeys(found, path)
+        else:
+            held |= (values := imported(path, model))
+            shapes |= {name: value.shape for name, value in values.items()}
+    if not (known := [name for name in model.params if name in shapes]):
+        raise InputError(
+            f"{entry} holds none of the net's params. Name them, or for Caffe the layers, as it "
+            f"does. {suggest(next(iter(model.params), ''), shapes)}"
+        )
+    _require_shapes(entry, shapes, {name: model.params[name] for name in known})
+    origin = RestorePoint(0, files := {name: [held[name]] for name in known})
+    for name in known:
+        origin.read(name, range(1))  # A type that cannot be read is refused now.
+    # PyTorch counts a batch norm's batches, for an average that dtrain does not offer.
+    if unused := [n for n in shapes if n not in files and not n.endswith("num_batches_tracked")]:
+        notify(f"The net has no use for {_listed(unused)} in {entry}.")
+    return files
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
+
+
+def resumed_origin(
+    job: JobProto, model: Model, workspace: Workspace, notify: Notify
+) -> RestorePoint:
+    if not workspace.checkpoint_steps():
+        if workspace.model.exists():
+            raise InputError(
+                f"{workspace.root} has a model but no checkpoint to resume. Start from it in "
+                f"another workspace, with --set checkpoint_path={workspace.model}."
+            )
+        notify(f"{workspace.root} has no checkpoint, so the job starts at step 0.")
+        return fresh_origin(job, model, notify)
+    checkpoint = newest_whole(workspace, notify)
+    if not checkpoint:
+        raise InputError(
+            f"{workspace.root} has no whole checkpoint. Start anew in another workspace."
+        )
+    with located(f"cannot resume {checkpoint.folder}"):
+        _require_fit(checkpoint, job, model.params)
+    notify(f"Resuming from step {checkpoint.step}.")
+    return RestorePoint(
+        checkpoint.step, dict.fromkeys(model.params, checkpoint.files), is_checkpointed=True
+    )
+
+
+def newest_whole(workspace: Workspace, notify: Notify = lambda _: None) -> Checkpoint | None:
+    for step in workspace.checkpoint_steps():
+        try:
+            return open_checkpoint(workspace.checkpoint(step))
+        except DamagedCheckpointError as error:
+            notify(f"{error} It is passed over.")
+    return None
+
+
+def _require_fit(checkpoint: Checkpoint, job: JobProto, params: Params) -> None:
+    instead = "Undo that change, or start a new run from it with checkpoint_path."
+    shapes = read_shapes(checkpoint.files[0])
+    for name in sorted(shapes.keys() ^ params.keys()):
+        holder = "the checkpoint" if name in shapes else "the job"
+        raise InputError(f'only {holder} has a param "{name}". {instead}')
+    _require_shapes(checkpoint.files[0], shapes, params)
+    if checkpoint.state_names != state_names(job.updater):
+        raise InputError(f"the job has another kind of updater than the checkpoint. {instead}")
+    if checkpoint.step > job.train_steps:
+        raise InputError(
+            f"train_steps is {job.train_steps}. Raise it to {checkpoint.step} or more."
+        )
+
+
+def _require_shapes(path: Path, shapes: Shapes, params: Params) -> None:
+    for name, spec in params.items():
+        if shapes[name] != spec.shape:
+            raise InputError(
+                f'param "{name}" is {list(shapes[name])} in {path.name} but {list(spec.shape)} in '
+                "the job. Restore the layer's size, or start it afresh under another name."
+            )

@@ -1,1 +1,0 @@
-"""The launcher, the agents and the workspace."""

@@ -1,0 +1,96 @@
+"""Checks a job, takes its workspace, and runs it."""
+
+import asyncio
+import re
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+from dtrain.checkpoint.restore import fresh_origin, newest_whole, resumed_origin
+from dtrain.controller.controller import Controller
+from dtrain.controller.input_guard import InputGuard, input_files
+from dtrain.controller.observer import Observer, Outcome, QueuedObserver
+from dtrain.controller.request import Request, Start
+from dtrain.controller.resume import compare_with_run
+from dtrain.data.companions import with_companions
+from dtrain.errors import DtrainError, InputError, RunError
+from dtrain.hosts.slurm import was_requeued
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.workspace.folder import Workspace
+from dtrain.workspace.output_files import require_writable
+from dtrain.workspace.writer import WorkspaceWriter
+
+
+def workspace_of(job: JobProto) -> Workspace:
+    default = Path("runs", re.sub(r"[^\w-]+", "-", job.name) or "job")
+    return Workspace(Path(job.cluster.workspace or default))
+
+
+def launch(
+    request: Request, observer: Observer, on_under_way: Callable[[], None] = lambda: None
+) -> Outcome:
+    """`on_under_way` is called once training, or a long wait for it, has begun."""
+    request.workspace.require_ours()
+    require_writable(request.job, request.model)
+    with ExitStack() as stack:  # The terminal is waited for last, when all else is done.
+        queued = stack.enter_context(closing(QueuedObserver(observer, on_under_way)))
+        start = _find_start(request, queued.notice, stack)
+        journal = stack.enter_context(
+            closing(WorkspaceWriter(request.workspace, request.job, start.origin.step))
+        )
+        try:
+            outcome = asyncio.run(_supervise(request, start, journal, queued))
+        except (DtrainError, OSError) as error:
+            journal.fail(str(error))
+            if isinstance(error, InputError):
+                raise
+            raise RunError(f"{error}{_last_checkpoint(request.workspace)}") from None
+        state = "finished" if outcome.finished else "stopped"
+        journal.update_status(state=state, step=outcome.step or 0, processes=[])
+        return outcome
+
+
+def _find_start(request: Request, notify: Callable[[str], None], stack: ExitStack) -> Start:
+    """Lock the workspace, and refuse a job that does not fit what is there."""
+    job, model, workspace = request.job, request.model, request.workspace
+    origin = None if request.resume or was_requeued() else fresh_origin(job, model, notify)
+    stack.enter_context(workspace.locked())
+    if origin and workspace.has_results():
+        raise InputError(
+            f"{workspace.root} holds an earlier run. Go on with `dtrain resume {workspace.root}` "
+            "or --resume, choose another folder with --workspace, or delete it."
+        )
+    guard, changes = stack.enter_context(closing(InputGuard(input_files(model)))), []
+    if not origin and workspace.checkpoint_steps():
+        changes = compare_with_run(job, model, workspace, guard, not request.as_launched, notify)
+    origin = origin or resumed_origin(job, model, workspace, notify)
+    if changes:
+        notify("\n  ".join(["This launch differs from the run so far:", *changes]))
+    return Start(with_companions(job), origin, guard, changes)
+
+
+async def _supervise(
+    request: Request, start: Start, journal: WorkspaceWriter, observer: QueuedObserver
+) -> Outcome:
+    supervisor = Controller(request, start, journal, observer)
+    if threading.current_thread() is threading.main_thread():
+        _stop_on_signals(supervisor)
+    return await supervisor.run()
+
+
+def _last_checkpoint(workspace: Workspace) -> str:
+    with suppress(RunError):
+        workspace.require_held()
+        if last := newest_whole(workspace):
+            return f"\nThe last checkpoint is {last.folder}."
+    return ""
+
+
+def _stop_on_signals(supervisor: Controller) -> None:
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGINT, supervisor.interrupt)
+    loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
+    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        loop.add_signal_handler(signal.SIGHUP, supervisor.stop)

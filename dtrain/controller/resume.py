@@ -1,0 +1,190 @@
+"""Compares a job that resumes a run with the run so far, and finds the job that was launched."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dtrain.config.differences import differences
+from dtrain.config.files import input_paths, with_paths
+from dtrain.config.load import Conf, make_job, read_conf
+from dtrain.config.syntax import parse_into
+from dtrain.controller.input_guard import Fingerprint, InputGuard
+from dtrain.data.csv_columns import plain_name
+from dtrain.data.store import reading_from
+from dtrain.data.survey import DatasetInfo
+from dtrain.errors import InputError, located
+from dtrain.layers.inputs import Input, same_columns
+from dtrain.layers.store_input import StoreInput
+from dtrain.net.build.order import layers_of
+from dtrain.net.model import Model
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.user.code import Sources
+from dtrain.workspace.description import StoredRun, read_stored_run, staged_copy
+from dtrain.workspace.folder import Workspace
+
+INSTEAD = "Undo that change, or start a new run from this one's params with checkpoint_path."
+MOST_NAMED = 5
+
+
+class LaunchedJob(NamedTuple):
+    job: JobProto
+    code: Sources
+    folder: Path  # Where its relative paths start.
+
+
+def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
+    """The job of a workspace's latest launch, with these further settings."""
+    stored, launches = read_stored_run(workspace), workspace.launch_lines()
+    # job.conf has what the data settled, such as train_steps in place of train_epochs.
+    conf = Conf(launches[-1]["job"], str(workspace.launches)) if launches else None
+    job = make_job(conf or read_conf(workspace.job), read_conf(workspace.cluster), settings)
+    with reading_from(str(workspace.root)):
+        code = {path: copy.read_bytes() for path, copy in stored.code.items()}
+
+    def missing_from(folder: Path) -> int:
+        return sum(not (folder / path).exists() for path in input_paths(job))
+
+    folder = min(filter(Path.is_dir, (stored.launched_in, Path.cwd())), key=missing_from)
+
+    def find(path: str) -> str:
+        copy = None if (folder / path).exists() else staged_copy(workspace.root, path)
+        return os.path.relpath(copy.resolve(), folder.resolve()) if copy else path
+
+    return LaunchedJob(with_paths(job, find), code, folder)
+
+
+def compare_with_run(
+    job: JobProto,
+    model: Model,
+    workspace: Workspace,
+    guard: InputGuard,
+    allows_changed_files: bool,
+    notify: Callable[[str], None],
+) -> list[str]:
+    """A line for each difference. Data that the params were not trained for is refused.
+
+    A table whose columns have moved is read in the order that the run began with.
+    """
+    try:
+        stored = read_stored_run(workspace)
+        parse_into(stored.job.cluster, *read_conf(workspace.cluster))
+        with reading_from(str(workspace.root)):
+            code = {path: copy.read_bytes() for path, copy in stored.code.items()}
+    except InputError as error:
+        notify(f"Warning: the job and its data cannot be compared with the run so far: {error}")
+        return []
+    with located(f"cannot resume {workspace.root}"):
+        reordered = _match_inputs(model, stored)
+        changed = guard.changed_since(_read_fingerprints(workspace))
+        for path in () if allows_changed_files else (p for p in changed if p not in reordered):
+            raise InputError(
+                f"{path} has changed since the last launch. Restore it, or use `dtrain launch "
+                "--resume` to go on with the change."
+            )
+    changed += [p for p, source in model.user_code.sources.items() if code.get(p, source) != source]
+    for path, source in code.items() if not allows_changed_files else ():
+        if Path(path).is_file() and Path(path).read_bytes() != source:
+            notify(
+                f"{path} has changed, but the run keeps the code that it began with. To go on "
+                "with the new code, use `dtrain launch --resume`."
+            )
+    stored.job.cluster.workspace = job.cluster.workspace
+    if not job.cluster.HasField("workspace"):
+        stored.job.cluster.ClearField("workspace")
+    return [
+        *differences(stored.job, job),
+        *(f"{path}: its content has changed" for path in changed),
+        *(f"{path}: its columns have moved, and are matched by name" for path in reordered),
+    ]
+
+
+def _read_fingerprints(workspace: Workspace) -> dict[str, Fingerprint]:
+    with suppress(TypeError):
+        return {path: Fingerprint(*each) for path, each in workspace.read_digests().items()}
+    return {}
+
+
+def _match_inputs(model: Model, stored: StoredRun) -> list[str]:
+    """Give each input of training its earlier survey. Gives the tables whose columns have moved."""
+    trained = {name: survey for phase, name, survey in stored.surveys if phase == "train"}
+    layers = model.graphs["train"].inputs
+    confs, reordered = layers_of(stored.job.neuralnet.layer, "train"), []
+    unclaimed = [name for name in trained if name not in {layer.name for layer in layers}]
+    for layer in layers:
+        if layer.name not in trained and not unclaimed:
+            continue
+        name = layer.name if layer.name in trained else unclaimed.pop(0)  # It was renamed.
+        old, new = trained[name], layer.survey
+        listed = tuple(confs[name].store_conf.class_name) if name in confs else ()
+        path = next((file.path for file in layer.files()), layer.name)
+        has_moved = bool(old.columns) and (old.roles, old.columns) != (new.roles, new.columns)
+        has_moved |= old.id_columns != new.id_columns
+        changes = _changes_of_data(old, new) + _changes_of_classes(old, listed, layer)
+        if not changes and _has_other_statistics(layer, stored, name, has_moved):
+            changes = ["its mean or std has changed"]
+        if changes:
+            raise InputError(
+                f"{path} differs from the data so far: {'; '.join(changes)}. {INSTEAD}"
+            )
+        if has_moved:
+            layer.survey = old._replace(records=new.records, class_names=new.class_names)
+            reordered.append(path)
+    return reordered
+
+
+def _changes_of_data(old: DatasetInfo, new: DatasetInfo) -> list[str]:
+    if old.columns and not new.columns:
+        return ["it has no header now"]
+    changes = []
+    if old.columns and not same_columns(old, new):
+        changes += _changes_of_names("column", old.columns, new.columns)
+    old_labels, new_labels = (list(map(plain_name, each.label_columns)) for each in (old, new))
+    if old_labels and old_labels != new_labels:
+        changes += _changes_of_names("label column", old.label_columns, new.label_columns)
+    old_ids, new_ids = (_id_headers(each) for each in (old, new))
+    if old_ids != new_ids and (old.id_headers or old_ids.keys() != new_ids.keys()):
+        changes += _changes_of_names("id column", [*old_ids.values()], [*new_ids.values()])
+    old_roles, new_roles = (each.roles.replace("-", "") for each in (old, new))
+    if not (old.columns or old.id_headers) and old_roles and new_roles not in ("", old_roles):
+        changes.append("its values, labels and ids are in other columns")
+    if old.shape != new.shape and not changes:
+        changes.append(f"its records are {list(new.shape)}, not {list(old.shape)}")
+    if old.bgr != new.bgr:
+        changes.append("its colours are in another order")
+    return changes
+
+
+def _id_headers(survey: DatasetInfo) -> dict[str, str]:
+    """By what the job calls each id column, which may be its position."""
+    headers = map(plain_name, survey.id_headers or survey.id_columns)
+    return dict(zip(survey.id_columns, headers, strict=True))
+
+
+def _changes_of_classes(old: DatasetInfo, listed: tuple[str, ...], layer: Input) -> list[str]:
+    """`listed` is the class_name field of the run so far."""
+    classes = listed or old.class_names
+    if classes != layer.class_names:
+        return _changes_of_names("class", classes, layer.class_names)
+    if set(layer.survey.class_names) - {*classes, *old.class_names}:
+        return _changes_of_names("class", old.class_names, layer.survey.class_names)
+    return []
+
+
+def _changes_of_names(kind: str, old: Sequence[str], new: Sequence[str]) -> list[str]:
+    missing, added = sorted({*old} - {*new}), sorted({*new} - {*old})
+    changes = [f'the {kind} "{name}" is missing' for name in missing[:MOST_NAMED]]
+    changes += [f'the {kind} "{name}" is new' for name in added[:MOST_NAMED]]
+    return changes or [f"the {kind} names are in another order"]
+
+
+def _has_other_statistics(layer: Input, stored: StoredRun, name: str, has_moved: bool) -> bool:
+    """A change of mean_value or std_value is the user's to make, unless its order is in doubt."""
+    conf = layer.conf.store_conf
+    if not isinstance(layer, StoreInput) or not (has_moved or conf.mean_file or conf.std_file):
+        return False
+    mean, scale = (stored.statistics.get(f"train/{name}/{kind}", ()) for kind in ("mean", "scale"))
+    return not np.array_equal((mean, scale), layer.statistics)

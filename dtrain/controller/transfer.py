@@ -1,0 +1,73 @@
+"""Moves params between files and servers, a few chunks at a time."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from dtrain.checkpoint.format import CheckpointWriter
+from dtrain.checkpoint.restore import RestorePoint
+from dtrain.comm.pipe import Message
+from dtrain.controller.process_group import ProcessGroup
+from dtrain.hosts.agent_link import answers
+from dtrain.optim.updaters import state_names
+from dtrain.plan.plan import Plan
+from dtrain.proto.control_pb2 import Envelope, Fetch
+from dtrain.ps.chunks import Chunk
+from dtrain.ps.topology import SERVER, Process
+from dtrain.workspace.io_queue import IOQueue
+
+
+async def load_params(crew: ProcessGroup, plan: Plan, origin: RestorePoint) -> None:
+    async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+        for number, chunk, stripe, wanted in _pieces(plan):
+            if chunk.param in origin.files:
+                arrays = await asyncio.to_thread(origin.read, chunk.param, wanted)
+                data = b"".join(rows.tobytes() for rows in arrays)
+                for group in range(plan.topology.server_groups):
+                    server = Process(SERVER, plan.topology.servers_of(group)[chunk.server])
+                    yield crew.ask(server, Envelope(load=number, stripe=stripe), data)
+
+    await asyncio.to_thread(origin.require_unchanged)
+    async for _ in answers(requests()):
+        pass
+
+
+async def save_checkpoint(
+    crew: ProcessGroup,
+    plan: Plan,
+    step: int,
+    folder: Path,
+    disk: IOQueue,
+    before_publishing: Callable[[], Awaitable[None]],
+) -> None:
+    """Write a step that every server has reached. Training goes on meanwhile."""
+
+    async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+        for number, chunk, stripe, _ in _pieces(plan):
+            fetch = Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
+            yield crew.ask(plan.keeper_of(chunk), fetch)
+
+    shapes = {name: spec.shape for name, spec in plan.model.params.items()}
+    chunks = (chunk for _, chunk, _, _ in _pieces(plan))
+    writer = CheckpointWriter(folder, step, state_names(plan.job.updater))
+    try:
+        await disk.run(partial(writer.open, shapes))
+        async for reply in answers(requests()):
+            await disk.run(partial(writer.append, next(chunks).param, reply.payload))
+        await before_publishing()
+        await disk.run(writer.publish)
+    finally:
+        disk.put(writer.close)
+
+
+def _pieces(plan: Plan) -> Iterator[tuple[int, Chunk, int, range]]:
+    """In a file's order: a chunk's number, the chunk, a sparse table's stripe, and the rows."""
+    for number, chunk in enumerate(plan.chunks):
+        if chunk.share is None:
+            yield number, chunk, 0, chunk.rows
+        elif chunk.share == 0:
+            stripes = plan.layout.stripes[chunk.param]
+            for stripe in stripes.numbers():
+                holder = number + stripe % stripes.shares
+                yield holder, plan.chunks[holder], stripe, stripes.rows_of(stripe)

@@ -1,0 +1,1 @@
+"""Agents, and how they are started, supplied with files, installed and checked."""

@@ -1,0 +1,68 @@
+"""The copies of users' files that a host keeps, each in a folder named after its content."""
+
+import contextlib
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from dtrain.config.cache import cache_folder
+from dtrain.errors import RunError
+from dtrain.proto.control_pb2 import Offer, Piece
+from dtrain.workspace.contents import digest_of, files_of
+
+ABANDONED_SECONDS = 24 * 3600
+
+
+class FileCache:
+    def __init__(self, on_progress: Callable[[], None]) -> None:
+        self.on_progress = on_progress
+        self.root = cache_folder() / "copies"
+        # Hosts that share a home folder may be sent the same content at once.
+        self.draft = self.root / f".partial-{secrets.token_hex(8)}"
+
+    def find(self, offer: Offer) -> str:
+        """Where the host has this content: where the launcher has it, or in an earlier copy."""
+        copy = self._place(offer)
+        had_copy = copy.parent.exists()  # One that appears meanwhile is another host's, and whole.
+        for path in (Path(offer.path), copy):
+            with contextlib.suppress(OSError):
+                if path.exists() and digest_of(files_of(path), self.on_progress) == offer.digest:
+                    return str(path)
+        if had_copy:
+            shutil.rmtree(copy.parent, ignore_errors=True)  # It was tampered with.
+        for draft in self.root.glob(".partial-*"):
+            with contextlib.suppress(OSError):  # Its host may have just finished it.
+                if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
+                    shutil.rmtree(draft, ignore_errors=True)
+        return ""
+
+    def write(self, piece: Piece, data: bytes) -> None:
+        path = self.draft / os.fsdecode(piece.name)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("r+b" if piece.offset else "wb") as file:
+                file.truncate(piece.file_bytes)
+                file.seek(piece.offset)
+                file.write(data)
+        except OSError as error:
+            shutil.rmtree(self.draft, ignore_errors=True)
+            raise RunError(
+                f"it cannot write to {self.root} ({error.strerror}). Make room, or set "
+                "DTRAIN_CACHE_DIR there"
+            ) from None
+
+    def seal(self, offer: Offer) -> str:
+        with contextlib.suppress(OSError):  # Another host may have been first.
+            self.draft.rename(self._place(offer).parent)
+        shutil.rmtree(self.draft, ignore_errors=True)
+        if not (path := self.find(offer)):
+            raise RunError(f"{offer.path} changed while it was copied. Launch again")
+        return path
+
+    def _place(self, offer: Offer) -> Path:
+        # The name stays, since a format may be told from it.
+        name = Path(offer.path).name
+        return self.root / f"{offer.digest[:32]}-{name}"[:100] / name

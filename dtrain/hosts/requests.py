@@ -1,0 +1,115 @@
+"""What an agent finds out and does on its host, besides running processes."""
+
+import contextlib
+import hashlib
+import os
+import platform
+import signal
+import socket
+from functools import cache
+from pathlib import Path
+
+from dtrain.comm.pipe import Message
+from dtrain.errors import RunError
+from dtrain.hosts.file_cache import FileCache
+from dtrain.machine import physical_cores, swap_bytes, usable_cores, usable_memory_bytes
+from dtrain.proto.control_pb2 import Endpoint, Gauge, Hello, Locate
+from dtrain.version import VERSION
+
+PROBE_SECONDS = 4
+
+
+@cache
+def exact_version() -> str:
+    """The version, with a hash of the source: every process must derive the same plan."""
+    package, source = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        source.update(path.read_bytes())
+    return f"{VERSION}+{source.hexdigest()[:8]}"
+
+
+def introduce() -> Hello:
+    cores = physical_cores(os.sched_getaffinity(0))
+    return Hello(
+        version=exact_version(),
+        pid=os.getpid(),
+        birth=_birth(os.getpid()),
+        cores=[cpu for core in cores for cpu in core],
+        physical_cores=[number for number, core in enumerate(cores) for _ in core],
+        usable_cores=usable_cores(),
+        memory_bytes=usable_memory_bytes(),
+        python=platform.python_version(),
+        swap_bytes=swap_bytes(),
+        address="".join(os.environ.get("SSH_CONNECTION", "").split()[2:3]),
+    )
+
+
+class HostRequests:
+    def __init__(self) -> None:
+        self.progress = 0
+        self.depot = FileCache(self._progressed)
+
+    def run(self, message: Message) -> str:
+        match (request := message.envelope).WhichOneof("body"):
+            case "locate":
+                return _locate(request.locate)
+            case "probe":
+                return _probe(request.probe.endpoint)
+            case "gauge":
+                return _gauge(request.gauge)
+            case "offer":
+                return self.depot.find(request.offer)
+            case "seal":
+                return self.depot.seal(request.seal)
+            case "piece":
+                self.depot.write(request.piece, message.payload)
+            case "evict":
+                _evict(request.evict)
+        return ""
+
+    def _progressed(self) -> None:
+        self.progress += 1
+
+
+def _birth(pid: int) -> str:
+    start_tick = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+    return Path("/proc/sys/kernel/random/boot_id").read_text() + start_tick.decode()
+
+
+def _evict(agent: Hello) -> None:
+    """End this job's earlier agent, which a freeze may have left here with its processes."""
+    with contextlib.suppress(OSError):
+        if _birth(agent.pid) == agent.birth:
+            os.kill(agent.pid, signal.SIGKILL)
+
+
+def _locate(request: Locate) -> str:
+    try:
+        family, kind, _, _, place = socket.getaddrinfo(request.address, 0, type=socket.SOCK_DGRAM)[
+            0
+        ]
+        with socket.socket(family, kind) as probe:
+            if request.is_peer:
+                probe.connect((place[0], 9))  # Picks a route, and sends nothing.
+            else:
+                probe.bind(place)
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        what = "reach" if request.is_peer else "listen on"
+        raise RunError(f"it cannot {what} {request.address} ({error.strerror})") from None
+
+
+def _probe(endpoint: Endpoint) -> str:
+    try:
+        socket.create_connection((endpoint.address, endpoint.port), PROBE_SECONDS).close()
+    except OSError as error:
+        return error.strerror or "no answer"
+    return ""
+
+
+def _gauge(request: Gauge) -> str:
+    from dtrain.comm import gauge
+
+    if request.HasField("peer"):
+        return str(gauge.bytes_per_second(request.network, request.peer))
+    return str(gauge.start_sink(request.network))

@@ -1,0 +1,122 @@
+"""The command that runs something on a host, and what its failures mean."""
+
+import hashlib
+import math
+import os
+import shlex
+import subprocess
+import sys
+from functools import cache
+
+from dtrain.errors import InputError
+from dtrain.hosts.agent import SCHEDULED
+from dtrain.hosts.requests import exact_version
+from dtrain.hosts.slurm import allocated_hosts, srun_command
+from dtrain.proto.cluster_pb2 import ClusterProto, HostProto, kSlurm
+
+LOCALHOST = "localhost"
+NO_PYTHON = "there is no Python at"
+SETUP = "Run `dtrain hosts setup` with this cluster file"
+# These undo what an SSH config may set for interactive logins.
+PLAIN_SESSION = ("ClearAllForwardings=yes", "ForwardX11=no", "PermitLocalCommand=no")
+PLAIN_SESSION_IF_KNOWN = (
+    "RemoteCommand=none",  # Since OpenSSH 7.6; the others since 8.7.
+    "SessionType=default",
+    "StdinNull=no",
+    "ForkAfterAuthentication=no",
+)
+
+# By a phrase of what ssh, the shell or Python printed.
+MENDS = {
+    "Permission denied (": "Load a key that it accepts, or name one in your SSH config",
+    "exec: ": "Set the host's `python` to the interpreter itself, such as venv/bin/python",
+    "Host key verification failed": "Check its key, by logging in once with ssh",
+    "Could not resolve": "Check its name",
+    "connect to host": "Check that it is up and runs sshd, or take it out of the cluster",
+    NO_PYTHON: "Install Python 3.11 or later there, or correct the host's `python`",
+    "No module named": f"{SETUP}, or set the host's `python` to one that has dtrain",
+    "for more information": f"Its Python is older than 3.11. Set the host's `python`. {SETUP}",
+}
+
+
+def listed_hosts(cluster: ClusterProto) -> dict[int, HostProto]:
+    """Copies of the hosts that compute, by number."""
+    hosts = allocated_hosts(cluster) if cluster.scheduler == kSlurm else cluster.host
+    listed = [HostProto.FromString(host.SerializeToString()) for host in hosts]
+    return dict(enumerate(listed or [HostProto(name=LOCALHOST)]))
+
+
+def is_local(cluster: ClusterProto, host: HostProto) -> bool:
+    return host.name == LOCALHOST and cluster.scheduler != kSlurm
+
+
+def shell_command(cluster: ClusterProto, host: HostProto, script: str) -> list[str]:
+    """The words that run a line of sh on the host, with our standard input and output."""
+    shell = ["sh", "-c", script]
+    if is_local(cluster, host):
+        return shell
+    if cluster.scheduler == kSlurm:
+        return [*srun_command(host), *shell]
+    seconds = min(max(math.ceil(cluster.heartbeat_timeout), 3), 3600)
+    options = (
+        "BatchMode=yes",  # There is no terminal to ask on. Host keys are checked as ever.
+        f"ConnectTimeout={min(seconds, 8)}",
+        # So that ssh itself ends if both the launcher and the link do.
+        f"ServerAliveInterval={math.ceil(seconds / 3)}",
+        "ServerAliveCountMax=3",
+        "ControlMaster=no",  # Use a shared connection if there is one, but never own it.
+        "LogLevel=ERROR",  # A refusal is recognised by its message.
+        *PLAIN_SESSION,
+        *filter(_ssh_knows, PLAIN_SESSION_IF_KNOWN),
+    )
+    config = ["-F", cluster.ssh_config] if cluster.ssh_config else []
+    flags = [f"-o{option}" for option in options]
+    return ["ssh", "-T", *config, *flags, "--", host.name, f"exec {shlex.join(shell)}"]
+
+
+@cache
+def _ssh_knows(option: str) -> bool:
+    """ssh refuses unknown options, and passing IgnoreUnknown would hide the user's own list."""
+    try:
+        return not subprocess.run(["ssh", f"-o{option}", "-V"], capture_output=True).returncode
+    except FileNotFoundError:
+        raise InputError("ssh is not on the PATH. Install it.") from None
+
+
+def agent_command(cluster: ClusterProto, host: HostProto) -> list[str]:
+    words = ["-P", "-m", "dtrain.hosts.agent", str(cluster.heartbeat_timeout)]
+    words += [SCHEDULED] * (cluster.scheduler == kSlurm)
+    if is_local(cluster, host):
+        return [sys.executable, *words]
+    # Where the home folder is shared, so is the launcher's own interpreter.
+    pythons = [host.python] if host.python else [sys.executable, "python3"]
+    return shell_command(
+        cluster, host, python_script([f"{venv_of(host)}/bin/python", *pythons], words)
+    )
+
+
+def python_script(pythons: list[str], words: list[str]) -> str:
+    """A line of sh that becomes the first of these interpreters that exists."""
+    quoted = [
+        f'"$HOME"/{shlex.quote(path[2:])}' if path.startswith("~/") else shlex.quote(path)
+        for path in pythons
+    ]
+    return (
+        f'for p in {" ".join(quoted)}; do command -v "$p" >/dev/null && '
+        f'exec "$p" {shlex.join(words)}; done; echo "{NO_PYTHON} $p" >&2; exit 127'
+    )
+
+
+def venv_of(host: HostProto) -> str:
+    """Where `hosts setup` puts this very version."""
+    base = hashlib.sha256(os.fsencode(host.python)).hexdigest()[:6]
+    return f"~/.local/share/dtrain/{exact_version()}-{base}"
+
+
+def explain(printed: list[str]) -> str:
+    """The line of a failed command's output that matters, and the mend if we know one."""
+    for line in reversed(printed):
+        for phrase, mend in MENDS.items():
+            if phrase in line:
+                return f"{line.rstrip('.')}. {mend}"
+    return printed[-1].rstrip(".") if printed else ""

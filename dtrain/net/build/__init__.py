@@ -1,0 +1,1 @@
+"""From a job's conf to a graph of layers for each phase."""

@@ -1,0 +1,132 @@
+"""The params of a job: their names, which layers share them, and how they are trained."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import zip_longest
+
+from dtrain.errors import InputError, located, suggest
+from dtrain.layers.rbm import RBMLayer
+from dtrain.net.graph import Graph, Node
+from dtrain.optim.initialisers import check_init
+from dtrain.proto import updater_pb2
+from dtrain.proto.job_pb2 import JobProto, kUserAlg
+from dtrain.proto.updater_pb2 import ParamProto
+from dtrain.ps.params import ParamSpec
+
+MAKE_DENSE = "Set sparse: false in the embedding_conf."
+
+
+def assign_params(job: JobProto, graphs: Mapping[str, Graph]) -> dict[str, ParamSpec]:
+    """The train net's params by name. Each node of every net gets the names of those it uses."""
+    train = graphs["train"]
+    params = _own_params(train)
+    for spec in params.values():
+        if spec.is_sparse:
+            _require_sparse_support(job, spec.name)
+    aliases = {
+        conf.name: conf.share_from
+        for node in train.nodes.values()
+        for conf in node.layer.conf.param
+        if conf.name and conf.share_from
+    }
+    twins = train.written_layers
+    for phase, graph in graphs.items():
+        for node in graph.nodes.values():
+            name = node.layer.written_name
+            with located(f'layer "{name}" of the {phase} net'):
+                node.params = _resolve(node, twins.get(name, node), params, aliases)
+    for node in train.nodes.values():
+        for name in node.params:
+            if node.layer.measures and params[name].is_statistic:
+                params[name] = replace(params[name], measurers=params[name].measurers + 1)
+    if rbms := [node for node in train.nodes.values() if isinstance(node.layer, RBMLayer)]:
+        below = params.keys() - {name for node in rbms for name in node.params}
+        params |= {name: replace(params[name], lr_scale=0) for name in below}
+    return params
+
+
+def _require_sparse_support(job: JobProto, table: str) -> None:
+    if job.train_one_batch.alg == kUserAlg:
+        raise InputError(f'a user_alg needs all of the table "{table}". {MAKE_DENSE}')
+    if job.cluster.nserver_groups > 1:
+        raise InputError(
+            f'the sparse table "{table}" needs one server group, since several reconcile '
+            "whole params. Set nserver_groups to 1, or sparse: false in the embedding_conf."
+        )
+
+
+def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
+    """Each param's role, name and conf."""
+    confs = node.layer.conf.param
+    if len(confs) > len(node.param_shapes):
+        roles = ", ".join(node.param_shapes) or "none"
+        raise InputError(f"it lists {len(confs)} params, but has {roles}. Remove the others.")
+    pairs = zip_longest(node.param_shapes, confs, fillvalue=None)
+    return [
+        (role, (conf and conf.name) or f"{node.layer.written_name}.{role}", conf or ParamProto())
+        for role, conf in pairs
+        if role
+    ]
+
+
+def _own_params(train: Graph) -> dict[str, ParamSpec]:
+    params: dict[str, ParamSpec] = {}
+    for layer, node in train.written_layers.items():
+        with located(f'layer "{layer}"'):
+            for role, name, conf in _param_confs(node):
+                if conf.share_from:
+                    continue
+                if name in params:
+                    raise InputError(
+                        f'another param is named "{name}". Rename one, or tie them with '
+                        f'share_from: "{name}".'
+                    )
+                with located(f'param "{name}"'):
+                    params[name] = _spec(name, role, node, conf)
+    return params
+
+
+def _spec(name: str, role: str, node: Node, conf: ParamProto) -> ParamSpec:
+    if conf.HasField("user_type") or conf.type == updater_pb2.kUser:
+        raise InputError("dtrain has no user types of params. Give its init a user_type instead.")
+    if name == "__metadata__":
+        raise InputError("safetensors files reserve that name. Choose another.")
+    init, shape = conf.init, node.param_shapes[role]
+    if not init.ListFields():
+        init = node.layer.default_init(role)
+    elif not init.HasField("type"):
+        raise InputError(f"init has no type. {suggest('', updater_pb2.InitMethod.keys())}")
+    check_init(init, shape)
+    if not (0 <= conf.lr_scale < math.inf and 0 <= conf.wd_scale < math.inf):
+        raise InputError("lr_scale or wd_scale is out of range. Set both to 0 or more.")
+    is_statistic, is_sparse = role in node.layer.statistic_roles, node.layer.is_sparse
+    if is_sparse and init.type == updater_pb2.kUserInit:
+        raise InputError(f"a user's init makes the whole table at once. {MAKE_DENSE}")
+    return ParamSpec(
+        name, shape, init, conf.lr_scale, conf.wd_scale, is_statistic, is_sparse=is_sparse
+    )
+
+
+def _resolve(
+    node: Node, trained: Node, params: dict[str, ParamSpec], aliases: dict[str, str]
+) -> tuple[str, ...]:
+    """The names of a node's params. One that lists none takes those of its twin in training."""
+    borrows = not node.layer.conf.param and node.param_shapes.keys() == trained.param_shapes.keys()
+    names = []
+    for role, name, conf in _param_confs(trained if borrows else node):
+        name = conf.share_from or name
+        name = aliases.get(name, name)
+        if name not in params:
+            raise InputError(f'the train net has no param "{name}". {suggest(name, params)}')
+        if params[name].shape != node.param_shapes[role]:
+            raise InputError(
+                f'its {role} has shape {list(node.param_shapes[role])}, but param "{name}" has '
+                f"{list(params[name].shape)}. Give both layers the same sizes and inputs."
+            )
+        if params[name].is_statistic != (role in node.layer.statistic_roles):
+            raise InputError(f'its {role} cannot be param "{name}": only one is a statistic.')
+        if params[name].is_sparse != node.layer.is_sparse:
+            raise InputError(f'param "{name}" is a sparse table in only one layer. {MAKE_DENSE}')
+        names.append(name)
+    return tuple(names)

@@ -1,0 +1,1 @@
+"""From a graph to the parts that each worker runs."""

@@ -1,0 +1,134 @@
+"""A partitioned net: what one worker computes of one layer, and on which block of its tensors."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dtrain.even_split import even_share
+from dtrain.kernels.protocol import Array
+from dtrain.layers.base import Layer
+from dtrain.layers.connection import SendToAll
+from dtrain.layers.shapes import Rows, Shape
+from dtrain.net.graph import Graph, Tensor
+from dtrain.ps.params import FLOAT_BYTES
+
+LABEL_BYTES = 8
+
+
+class Region(NamedTuple):
+    """A block of a tensor. None stands for all rows, or all features."""
+
+    share: int | None = None  # The rows are this worker's even share of each micro-batch.
+    features: range | None = None
+    statistics: int = 0  # If not 0, it holds no values, but this many figures on each feature.
+
+
+class Block(NamedTuple):
+    tensor: Tensor
+    region: Region
+
+
+class Port(NamedTuple):
+    """An output of a part."""
+
+    part: "Part"
+    output: int = 0
+
+    @property
+    def block(self) -> Block:
+        return self.part.outputs[self.output]
+
+
+class Bridge(NamedTuple):
+    number: int  # Within the phase.
+    block: Block
+    sender: int
+    receiver: int
+    returns_gradient: bool
+    slot: int = 0  # Its place among the bridges of an AllGather, which share a number.
+
+
+class AllGather(NamedTuple):
+    """A bridge from every worker to every other. A plan does not list them: they are too many."""
+
+    number: int
+    block: Block
+    workers: int
+    returns_gradient: bool
+
+    def bridge(self, sender: int, receiver: int) -> Bridge:
+        slot = sender * self.workers + receiver
+        return Bridge(self.number, self.block, sender, receiver, self.returns_gradient, slot)
+
+
+@dataclass(eq=False)
+class Part:
+    name: str
+    layer: Layer
+    worker: int
+    sources: list[Port]  # All on the same worker.
+    outputs: list[Block]
+    node: str | None = None  # The layer that it is a part of; None if partitioning inserted it.
+    params: tuple[tuple[str, range], ...] = ()  # Each one's name, and the rows that it uses.
+    has_backward: bool = False  # Whether it, or a part that it depends on, has params to train.
+    stage: int = 0  # Its depth in a pipeline; never less than that of a part it depends on.
+    bridge: Bridge | AllGather | None = None
+
+    @property
+    def bridges(self) -> list[Bridge]:
+        """Those that it is an end of, in the order of its peers."""
+        if not isinstance(gather := self.bridge, AllGather):
+            return [gather] if gather else []
+        peers = (peer for peer in range(gather.workers) if peer != self.worker)
+        if isinstance(self.layer, SendToAll):
+            return [gather.bridge(self.worker, peer) for peer in peers]
+        return [gather.bridge(peer, self.worker) for peer in peers]
+
+
+@dataclass(frozen=True)
+class PartitionedNet:
+    graph: Graph
+    workers: int
+    micro_batches: int
+    parts: list[Part]  # Of all workers. Sources come before readers, and sends before receives.
+
+    @property
+    def bridges(self) -> list[Bridge]:
+        return sorted({bridge for part in self.parts for bridge in part.bridges})
+
+    @cached_property
+    def parts_by_worker(self) -> list[list[Part]]:
+        found: list[list[Part]] = [[] for _ in range(self.workers)]
+        for part in self.parts:
+            found[part.worker].append(part)
+        return found
+
+    @cached_property
+    def last_stage(self) -> int:
+        return max(part.stage for part in self.parts)
+
+    def indices(self, block: Block, rows: Mapping[Tensor, Rows]) -> Array:
+        """A block's rows, in the micro-batch that has these rows of each tensor."""
+        if block.region.statistics:
+            return np.arange(block.region.statistics)
+        indices = rows[block.tensor].indices
+        if block.region.share is None:
+            return indices
+        return indices[even_share(len(indices), self.workers, block.region.share)]
+
+    def nbytes(self, block: Block, rows: Mapping[Tensor, Rows]) -> int:
+        return len(self.indices(block, rows)) * self.row_bytes(block)
+
+    def row_bytes(self, block: Block) -> int:
+        shape = block_shape(self.graph, block)
+        return math.prod(shape) * FLOAT_BYTES if shape else LABEL_BYTES
+
+
+def block_shape(graph: Graph, block: Block) -> Shape:
+    shape, features = graph.shape(block.tensor), block.region.features
+    shape = shape[-1:] if block.region.statistics else shape
+    return shape if features is None else (*shape[:-1], len(features))

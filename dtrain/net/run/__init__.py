@@ -1,0 +1,1 @@
+"""Runs one worker's parts of a net."""

@@ -1,0 +1,198 @@
+"""Runs one worker's parts of one phase's net."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dtrain.errors import RunError
+from dtrain.kernels.protocol import Array, Kernels
+from dtrain.layers.base import Context, Layer, Link, Param, SparseTable
+from dtrain.layers.inputs import Input
+from dtrain.layers.output import Output
+from dtrain.net.graph import BatchSizes
+from dtrain.net.partition.parts import Bridge, Part, PartitionedNet, Port
+from dtrain.net.run.prefetch import Prefetcher
+from dtrain.net.run.schedule import schedule
+from dtrain.net.run.transfers import DeviceLink, DeviceParams
+from dtrain.ps.params import Params, ParamSpec
+from dtrain.score import Score
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    """One part in one micro-batch, and what it holds while a pass is under way."""
+
+    part: Part
+    context: Context
+    sources: list[tuple["_Call", int]]
+    outputs: list[Array | None] = field(default_factory=list)
+    gradients: list[Array | None] = field(default_factory=list)
+    saved: Any = None
+
+
+class NeuralNet:
+    def __init__(
+        self,
+        net: PartitionedNet,
+        worker: int,
+        specs: Mapping[str, ParamSpec],
+        params: Params,
+        link: Callable[[Bridge, int], Link],
+        kernels: Kernels,
+        seed: int,
+        sparse_tables: Mapping[str, SparseTable] | None = None,
+    ) -> None:
+        """`params` still says when a sparse table is ready, and hears when it is finished."""
+        self.sparse_tables = sparse_tables or {}
+        self.net, self.specs, self.params = net, specs, params
+        self.link, self.kernels, self.seed = link, kernels, seed
+        self.tasks = schedule(net, worker)
+        self.prefetcher = Prefetcher()
+        self.calls: dict[BatchSizes, list[_Call]] = {}
+        self.rows_used: dict[str, set[range]] = {}
+        self.last_writer: dict[str, int] = {}
+        self.writers: dict[Output, list[int]] = {}
+        for number, task in enumerate(self.tasks):
+            if isinstance(task.part.layer, Output) and not task.is_backward:
+                self.writers.setdefault(task.part.layer, []).append(number)
+            for name, rows in task.part.params:
+                if task.is_backward and not specs[name].frozen:
+                    self.rows_used.setdefault(name, set()).add(rows)
+                    self.last_writer[name] = number
+        self.written: set[str] = set()
+        self.on_device = None
+        if not kernels.uses_numpy:
+            self.on_device = DeviceParams(kernels, specs, self.rows_used)
+            self.link = lambda bridge, micro_batch: DeviceLink(kernels, link(bridge, micro_batch))
+        self.watchers: Mapping[Layer, Callable[..., None]] = {}  # They see the layer's sources.
+
+    def run(
+        self, step: int, sizes: BatchSizes, only_backward: bool | None = None
+    ) -> dict[str, Score]:
+        """One pass, with its backward half in training. Gives this worker's score in each loss.
+
+        With one micro-batch the halves can run apart: `only_backward` False, and then True.
+        """
+        scores: dict[str, Score] = {}
+        self.written.clear()
+        if self.on_device and (self.net.graph.phase == "train" or step == 0):  # Or a test begins.
+            self.on_device.refresh(self.params)
+        for number, (task, call) in enumerate(zip(self.tasks, self._calls(sizes), strict=True)):
+            if only_backward not in (None, task.is_backward):
+                continue
+            call.context.step = step
+            if task.is_backward:
+                self.backward(call, number)
+                continue
+            self.forward(call)
+            if score := call.context.score:
+                name = call.part.layer.written_name
+                if not math.isfinite(score.loss):
+                    raise RunError(
+                        f'the {self.net.graph.phase} loss in layer "{name}" is {score.loss}. '
+                        "Lower base_lr, or check the data and its mean and std."
+                    )
+                scores[name] = scores.get(name, Score()).plus(score)
+        return scores
+
+    def tables(self, sizes: BatchSizes) -> dict[Output, list[Context]]:
+        """This worker's output layers, with their contexts in the last pass of these sizes."""
+        calls = self._calls(sizes)
+        return {
+            layer: [calls[number].context for number in numbers]
+            for layer, numbers in self.writers.items()
+        }
+
+    def prefetch(self, step: int, sizes: BatchSizes) -> None:
+        """Begin to read the records of a pass that will be run."""
+        for task, call in zip(self.tasks, self._calls(sizes), strict=True):
+            if isinstance(layer := task.part.layer, Input):
+                self.prefetcher.request(layer, call.context, step)
+
+    def forward(self, call: _Call) -> None:
+        part, context = call.part, call.context
+        if part.params:
+            context.params = [Param(self._holder(n).value(n, rows)) for n, rows in part.params]
+        xs = [_take(source.outputs, output) for source, output in call.sources]
+        if not isinstance(part.layer, Input):
+            outputs, saved = part.layer.forward(context, *xs)
+        else:
+            outputs, saved = self.read(part.layer, context), None
+        if part.layer in self.watchers:
+            self.watchers[part.layer](*xs)
+        call.outputs = list(outputs)
+        if part.has_backward:
+            call.saved, call.gradients = saved, [None] * len(outputs)
+
+    def read(self, layer: Input, context: Context) -> Sequence[Array]:
+        """All waiting for records happens here."""
+        return self.prefetcher.take(context) or layer.forward(context)[0]
+
+    def backward(self, call: _Call, number: int) -> None:
+        part, context = call.part, call.context
+        if part.params:
+            context.params = [
+                self._with_gradient(param.value, name, rows)
+                for param, (name, rows) in zip(context.params, part.params, strict=True)
+            ]
+        gradients = part.layer.backward(context, call.saved, *call.gradients)
+        call.saved, call.outputs, call.gradients = None, [], []
+        for (source, output), gradient in zip(call.sources, gradients, strict=True):
+            if source.part.has_backward:
+                source.gradients[output] = gradient
+        for name, _ in part.params:
+            if self.last_writer.get(name) == number:
+                if context.sparse_table:
+                    context.sparse_table.finish()
+                self._holder(name).finish_gradient(name)
+
+    def _holder(self, name: str) -> Params:
+        """A sparse table never goes to the device whole."""
+        return self.on_device if self.on_device and name not in self.sparse_tables else self.params
+
+    def _with_gradient(self, value: Array, name: str, rows: range) -> Param:
+        if name not in self.rows_used:
+            return Param(value)
+        params, accumulate = self._holder(name), name in self.written
+        self.written.add(name)
+        if not accumulate and len(self.rows_used[name]) > 1:
+            # Tied layers that are cut differently: no single write covers all the rows.
+            for used in self.rows_used[name]:
+                params.gradient(name, used)[...] = 0
+        return Param(value, params.gradient(name, rows), accumulate)
+
+    def _calls(self, sizes: BatchSizes) -> list[_Call]:
+        """The call of each task, for batches of these sizes."""
+        if sizes not in self.calls:
+            self.calls[sizes] = self._make_calls(sizes)
+        return self.calls[sizes]
+
+    def _make_calls(self, sizes: BatchSizes) -> list[_Call]:
+        net, calls = self.net, dict[tuple[Part, int], _Call]()
+        pieces = [net.graph.rows(sizes, m, net.micro_batches) for m in range(net.micro_batches)]
+        for part, micro_batch, is_backward in self.tasks:
+            if is_backward:
+                continue
+            rows, first = pieces[micro_batch], (part.sources or [Port(part)])[0].block
+            features = part.outputs[0].region.features if part.outputs else None
+            context = Context(
+                self.kernels,
+                self.seed,
+                training=net.graph.phase == "train",
+                rows=[net.indices(block, rows) for block in part.outputs or [first]],
+                total_rows=rows[first.tensor].total,
+                first_feature=features.start if features else 0,
+                wants_gradient=[source.part.has_backward for source in part.sources],
+                links=[self.link(bridge, micro_batch) for bridge in part.bridges],
+                sparse_table=self.sparse_tables.get(part.params[0][0]) if part.params else None,
+            )
+            sources = [(calls[port.part, micro_batch], port.output) for port in part.sources]
+            calls[part, micro_batch] = _Call(part, context, sources)
+        return [calls[task.part, task.micro_batch] for task in self.tasks]
+
+
+def _take(outputs: list[Array | None], index: int) -> Array | None:
+    """Each output has one reader, so its memory is free as soon as that one lets go."""
+    value, outputs[index] = outputs[index], None
+    return value

@@ -1,0 +1,54 @@
+"""Decides how many workers and servers run on each host."""
+
+from collections.abc import Mapping, Sequence
+
+from dtrain.proto.cluster_pb2 import ClusterProto, HostProto
+from dtrain.ps.topology import SERVER, WORKER, Topology
+
+
+def place_processes(cluster: ClusterProto, hosts: Mapping[int, HostProto]) -> Topology:
+    """Place the processes on these hosts, given by number: as they say, or else by their cores."""
+    numbers = list(hosts)
+    for_workers = for_servers = numbers
+    if cluster.server_worker_separate and len(numbers) > 1:
+        workers, servers = (_total(cluster, role) or len(numbers) for role in (WORKER, SERVER))
+        serving = round(len(numbers) * servers / (workers + servers))
+        serving = max(1, min(serving, servers, len(numbers) - 1))
+        # Hosts that ask for workers go first, and those that ask for servers last.
+        numbers = sorted(numbers, key=lambda n: bool(hosts[n].servers) - bool(hosts[n].workers))
+        for_workers, for_servers = numbers[:-serving], numbers[-serving:]
+    return Topology(
+        _deal(WORKER, cluster, hosts, for_workers),
+        _deal(SERVER, cluster, hosts, for_servers),
+        cluster.nworker_groups,
+        cluster.nserver_groups,
+    )
+
+
+def _total(cluster: ClusterProto, role: str) -> int | None:
+    size = {field.name: value for field, value in cluster.ListFields()}.get(f"n{role}s_per_group")
+    return None if size is None else int(size * getattr(cluster, f"n{role}_groups"))
+
+
+def _deal(
+    role: str, cluster: ClusterProto, hosts: Mapping[int, HostProto], allowed: Sequence[int]
+) -> tuple[int, ...]:
+    total, groups = _total(cluster, role), getattr(cluster, f"n{role}_groups")
+    stated = {
+        number: count
+        for number, host in hosts.items()
+        for field, count in host.ListFields()
+        if field.name == f"{role}s"
+    }
+    free = [number for number in allowed if number not in stated]
+    counts = dict.fromkeys(hosts, 0) | stated
+    if total is None:
+        counts |= dict.fromkeys(free, 1)
+
+    def crowding(number: int) -> tuple[float, int]:
+        return (counts[number] + 1) / max(hosts[number].cores, 1), counts[number]
+
+    # Once a host is lost, the others take its processes even if they had stated their own.
+    while (placed := sum(counts.values())) < (total or 1) or placed % groups:
+        counts[min(free or allowed, key=crowding)] += 1
+    return tuple(number for number, count in counts.items() for _ in range(count))

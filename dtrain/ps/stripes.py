@@ -1,0 +1,50 @@
+"""How a sparse table's rows lie on the servers."""
+
+from typing import NamedTuple
+
+from dtrain.kernels.protocol import Array
+from dtrain.ps.params import FLOAT_BYTES, ParamSpec
+
+# A stripe is also what a checkpoint moves at once.
+MAX_STRIPE_BYTES = 1 << 20
+# Below this, another server costs a step more in messages than it saves.
+MIN_STRIPE_BYTES = 128 << 10
+
+
+class Stripes(NamedTuple):
+    """Runs of rows, dealt in turn to shares, since popular ids tend to be neighbours.
+
+    A share holds its stripes end to end. A row's place is its index there.
+    """
+
+    rows: int
+    height: int  # The rows of each stripe but the last.
+    shares: int
+
+    @classmethod
+    def of(cls, spec: ParamSpec, servers: int) -> "Stripes":
+        rows, row_bytes = spec.shape[0], spec.row_size * FLOAT_BYTES
+        height = min(max(-(-rows // servers), MIN_STRIPE_BYTES // row_bytes), rows)
+        height = max(min(height, MAX_STRIPE_BYTES // row_bytes), 1)
+        return cls(rows, height, min(servers, -(-rows // height)))
+
+    def numbers(self, share: int | None = None) -> range:
+        """Those of a share's stripes, or of all."""
+        every = range(-(-self.rows // self.height))
+        return every if share is None else every[share :: self.shares]
+
+    def rows_of(self, stripe: int) -> range:
+        return range(self.rows)[stripe * self.height : (stripe + 1) * self.height]
+
+    def places_of(self, stripe: int) -> slice:
+        start = stripe // self.shares * self.height
+        return slice(start, start + len(self.rows_of(stripe)))
+
+    def size(self, share: int) -> int:
+        return int(self.places_of(self.numbers(share)[-1]).stop)
+
+    def locate(self, ids: Array) -> tuple[Array, Array]:
+        """Each row's share, and its place."""
+        stripes, offsets = divmod(ids, self.height)
+        turns, shares = divmod(stripes, self.shares)
+        return shares, turns * self.height + offsets

@@ -1,0 +1,1 @@
+"""The folder of a run: its status, metrics, outputs and statistics."""

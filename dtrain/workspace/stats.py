@@ -1,0 +1,119 @@
+"""Keeps what `dtrain report` needs besides the metrics, in the workspace's activity.json."""
+
+import json
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from dtrain.data.replacing import drafted
+from dtrain.net.graph import Graph
+from dtrain.net.partition.picture import draw
+from dtrain.net.run.confusion import MOST_CLASSES, judges
+from dtrain.plan.plan import Plan
+from dtrain.plan.summary import layer_summaries
+from dtrain.proto.control_pb2 import MetricsReport
+from dtrain.workspace.activity import Activity
+from dtrain.workspace.folder import Line
+from dtrain.workspace.writer import WorkspaceWriter
+
+FORMAT_VERSION = 1
+WRITE_SECONDS = 2
+MOST_CELLS = 20_000  # Of a confusion matrix. The fullest are kept.
+MOST_DRAWN_PARTS = 600
+
+
+class RunStats:
+    """Times and traffic are those of the latest plan that trained."""
+
+    def __init__(self, journal: WorkspaceWriter, first_step: int, launched_at: float) -> None:
+        self.journal, self.launched_at = journal, launched_at
+        self.workspace = workspace = journal.workspace
+        self.activity = Activity()
+        self.plan: Plan | None = None
+        self.hosts: Mapping[int, dict[str, Any]] = {}
+        self.is_described = True
+        self.description: dict[str, Any] = {}  # Of the plan. Only the disk's thread uses it.
+        self.written_at = time.monotonic()
+        self.confusions: dict[tuple[str, int], Counter[int]] = defaultdict(Counter)
+        self.kept: dict[str, Any] = {"launches": [], "confusion": {}}
+        earlier = workspace.read_activity() if first_step else {}  # A resumed run adds to it.
+        if all(isinstance(earlier.get(key), type(empty)) for key, empty in self.kept.items()):
+            self.kept = earlier
+        recoveries = workspace.recoveries.read_bytes() if workspace.recoveries.exists() else b""
+        self.launch = {
+            "step": first_step,
+            "date": round(time.time() - (time.monotonic() - launched_at), 3),
+            "earlier_recoveries": recoveries.count(b"\n"),
+        }
+        self.kept["launches"].append(self.launch)
+
+    def begin(self, plan: Plan, step: int, hosts: Mapping[int, dict[str, Any]]) -> None:
+        """A generation starts. `hosts` has each one's name and cores."""
+        self.launch.setdefault("trained_from", round(time.monotonic() - self.launched_at, 4))
+        if plan is not self.plan and (step < plan.job.train_steps or "processes" not in self.kept):
+            self.activity, self.hosts, self.is_described = Activity(), hosts, False
+            self.kept["processes"] = []
+        self.plan = plan
+        self.activity.begin(step)
+        self.confusions.clear()
+
+    def add_tally(self, tally: MetricsReport) -> None:
+        if tally.confusion:
+            self.confusions[tally.phase, tally.step].update(dict(tally.confusion))
+
+    def add_line(self, line: Line) -> None:
+        """All tallies of this line have come."""
+        phase, step = line["phase"], line["step"]
+        if self.plan and (counts := self.confusions.pop((phase, step), None)):
+            self.kept["confusion"][phase] = {
+                "step": step,
+                "classes": _class_names(self.plan.model.graphs[phase]),
+                "cells": [[*divmod(c, MOST_CLASSES), n] for c, n in counts.most_common(MOST_CELLS)],
+            }
+
+    def tick(self) -> None:
+        if time.monotonic() > self.written_at + WRITE_SECONDS:
+            self.write()
+
+    def write(self) -> None:
+        self.written_at = time.monotonic()
+        if self.plan and not self.is_described:
+            self.is_described = True
+            self.journal.try_to_write(partial(self._describe, self.plan))
+        if self.plan and self.hosts:
+            self.kept["processes"] = self._processes(self.plan)
+        self.journal.try_to_write(partial(self._write, deepcopy(self.kept)))
+
+    def _write(self, kept: dict[str, Any]) -> None:
+        text = json.dumps(kept | self.description | {"format_version": FORMAT_VERSION})
+        with drafted(self.workspace.activity) as draft:
+            draft.write_text(text + "\n")
+
+    def _describe(self, plan: Plan) -> None:
+        layout = {"layers": layer_summaries(plan), "micro_batches": plan.job.micro_batches}
+        self.description = {"name": plan.job.name, "plan": layout}
+        self.workspace.picture.unlink(missing_ok=True)
+        if len((net := plan.nets["train"]).parts) <= MOST_DRAWN_PARTS:
+            with drafted(self.workspace.picture) as draft:
+                draft.write_text(draw(net), "utf-8")
+
+    def _processes(self, plan: Plan) -> list[dict[str, Any]]:
+        return [
+            {
+                "role": process.role,
+                "index": process.number,
+                **self.hosts[plan.topology.of(process)],
+                **vars(self.activity.usage[process]),
+            }
+            for process in plan.topology.processes
+        ]
+
+
+def _class_names(graph: Graph) -> list[str]:
+    judge = judges(graph)[0]
+    above = graph.ancestry(graph.nodes[judge.name].sources[1].node)
+    names = next((layer.class_names for layer in graph.inputs if layer.name in above), ())
+    return [names[n] if n < len(names) else str(n) for n in range(judge.classes)]

@@ -1,0 +1,380 @@
+"""The real conductor, ledger and shards, around toy processes that run in a random order.
+
+Values are hashes, so any gradient that is lost, repeated or made from a wrong version shows.
+They lie in memory that all processes share, as on one host, so a slot reused too early shows too.
+Messages between workers and servers are delayed, repeated and reordered. Those on the control
+lines, which are pipes, keep their order within a line and are delayed; reports are repeated.
+"""
+
+import random
+from collections import defaultdict, deque
+from copy import deepcopy
+from functools import partial
+
+from dtrain.config.event_schedule import EventSchedule
+from dtrain.controller import events
+from dtrain.controller.metrics import MetricsAggregator
+from dtrain.controller.state import ControllerState, Phase
+from dtrain.proto.control_pb2 import MetricsReport
+from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps import shard
+from dtrain.ps.topology import SERVER, WORKER, Process
+
+STEPS = 6
+
+
+class Layout:
+    def __init__(self, seed):
+        rng = random.Random(seed)
+        self.workers, self.servers = range(rng.randint(1, 3)), range(rng.randint(1, 3))
+        self.chunks = range(rng.randint(1, 4))
+        self.home = [rng.choice(self.servers) for _ in self.chunks]
+        self.contributors = [
+            sorted(rng.sample(self.workers, rng.randint(1, len(self.workers)))) for _ in self.chunks
+        ]
+        self.reads = [
+            [c for c in self.chunks if w in self.contributors[c]] or [0] for w in self.workers
+        ]
+        self.job = JobProto(
+            train_steps=STEPS,
+            disp_freq=rng.choice([1, 2]),
+            checkpoint_freq=rng.choice([0, 1, 4]),
+            validate_freq=3,
+            validate_steps=rng.choice([0, 1]),
+            test_steps=1,
+        )
+        self.job.cluster.max_restarts = 100
+        self.processes = [Process(WORKER, w) for w in self.workers]
+        self.processes += [Process(SERVER, s) for s in self.servers]
+
+    def undisturbed(self):
+        """Each step's values, from a plain loop."""
+        history = [list(self.chunks)]
+        for step in range(STEPS):
+            old = history[-1]
+            seen = [tuple(old[c] for c in self.reads[w]) for w in self.workers]
+            history.append(
+                [
+                    hash((old[c], *(hash((w, c, step, seen[w])) for w in self.contributors[c])))
+                    for c in self.chunks
+                ]
+            )
+        return history
+
+
+class ToyLedger(MetricsAggregator):
+    def _line(self, step, window, time):
+        return {"phase": window[0][0].phase, "step": step}
+
+
+class Member:
+    def __init__(self, world, process):
+        self.world, self.layout, self.process = world, world.layout, process
+        self.orders, self.is_frozen = deque(), False
+        self.generation = self.step = 0
+        self.is_running = False
+
+    def report(self, message):
+        self.world.reports[self.process].append(message)
+
+    def obey(self):
+        match order := self.orders.popleft():
+            case events.Join():
+                self.generation, self.step = order.generation, order.step
+                self.job = self.world.jobs[order.generation]
+                self.join(order)
+                self.report(events.Joined(self.process, order.generation))
+            case events.Halt():
+                self.is_running = False
+                self.report(events.Halted(self.process, order.generation, self.halt()))
+            case events.Start():
+                self.is_running = True
+                self.start()
+            case _:
+                self.obey_more(order)
+
+
+class Worker(Member):
+    def join(self, order):
+        self.versions = dict.fromkeys(self.layout.reads[self.process.number], -1)
+
+    def start(self):
+        self.work = self._work()
+        self.can_go = next(self.work)
+
+    def halt(self):
+        return self.step
+
+    def receive(self, message):
+        self.versions[message.chunk] = max(self.versions[message.chunk], message.turn)
+
+    def advance(self):
+        self.can_go = next(self.work, lambda: False)
+
+    def _work(self):
+        """Yields what it waits for, at every point at which it may die."""
+        layout, world, number = self.layout, self.world, self.process.number
+        while True:
+            step, seen = self.step, []
+            for chunk in self.versions:
+                yield lambda chunk=chunk, step=step: self.versions[chunk] >= step
+                seen.append(world.values[chunk, step % 2])
+            assert seen == [world.expected[step][chunk] for chunk in self.versions]
+            for phase in EventSchedule(self.job, self.job.train_steps).evaluations_at(step):
+                self.report(MetricsReport(phase=phase, step=step))
+                yield lambda: True
+            if step == self.job.train_steps:
+                return
+            for server in layout.servers:
+                self.push(server, [])
+            for chunk in layout.chunks:
+                if number in layout.contributors[chunk]:
+                    yield lambda: True
+                    world.gradients[chunk, number] = hash((number, chunk, step, tuple(seen)))
+                    self.push(layout.home[chunk], [chunk])
+            yield lambda: True
+            self.step += 1
+            if EventSchedule(layout.job, layout.job.train_steps).is_display(self.step):
+                self.report(MetricsReport(phase="train", step=self.step))
+
+    def push(self, server, chunks):
+        pushed = shard.Pushed(self.process.number, self.step, chunks)
+        self.world.in_flight.append((Process(SERVER, server), self.generation, pushed))
+
+
+class Server(Member):
+    shard = None
+
+    def join(self, order):
+        if not order.keep:
+            layout = self.layout
+            own = [c for c in layout.chunks if layout.home[c] == self.process.number]
+            contributors, cuts = (
+                {c: layout.contributors[c] for c in own},
+                EventSchedule(self.job, self.job.train_steps).is_snapshot,
+            )
+            self.shard = shard.Shard(
+                contributors, len(layout.workers), order.step, self.job.train_steps, cuts
+            )
+            self.preserved, self.applied = {}, set()
+            for chunk in own:
+                self.world.values[chunk, order.step % 2] = self.world.disk[order.step][chunk]
+
+    def start(self):
+        self.receive(shard.Started(self.step))
+
+    def halt(self):
+        if not self.shard:
+            return 0
+        self.receive(shard.Halted())
+        return self.shard.oldest
+
+    def obey_more(self, order):
+        match order:
+            case events.Hold():
+                self.receive(shard.Limited(self.shard.newest, self.shard.cut))
+                self.report(events.Held(self.process, self.shard.newest))
+            case events.Go(_, last_step, cut):
+                self.receive(shard.Limited(last_step, cut))
+            case (chunk, step, into):
+                into[chunk] = self.preserved.pop((chunk, step), self.world.values[chunk, step % 2])
+                self.receive(shard.Fetched([chunk], step))
+
+    def receive(self, event):
+        world, layout = self.world, self.layout
+        for action in self.shard.handle(event):
+            match action:
+                case shard.Preserve(chunk, step):
+                    self.preserved[chunk, step] = world.values[chunk, step % 2]
+                case shard.Apply(chunk, step):
+                    assert action not in self.applied  # The updater's state would move twice.
+                    self.applied.add(action)
+                    gradients = [world.gradients[chunk, w] for w in layout.contributors[chunk]]
+                    new = hash((world.values[chunk, step % 2], *gradients))
+                    world.values[chunk, 1 - step % 2] = new
+                    world.newest = max(world.newest, step + 1)
+                case shard.Publish(chunk):
+                    for worker in layout.workers:
+                        if chunk in layout.reads[worker]:
+                            world.in_flight.append(
+                                (Process(WORKER, worker), self.generation, action)
+                            )
+                case shard.Reached(step):
+                    self.report(events.Reached(self.process, step))
+
+
+class World:
+    """`mishaps` maps the number of a move to the name of a method here, and a process."""
+
+    def __init__(self, seed, mishaps=None, ends_early_at=None):
+        self.layout, self.rng, self.mishaps = Layout(seed), random.Random(seed), dict(mishaps or {})
+        self.ends_early_at, self.jobs = ends_early_at, {}  # The job that each generation gets.
+        self.expected = self.layout.undisturbed()
+        self.ledger = ToyLedger(self.layout.job, {}, 0)
+        self.conductor = ControllerState(self.layout.job, self.ledger.progress, None)
+        self.members, self.reports = {}, defaultdict(deque)
+        self.values, self.gradients = defaultdict(int), {}
+        self.disk = {0: self.expected[0]}
+        self.in_flight, self.chores = [], []
+        self.saving = self.end = None
+        self.lines, self.moves, self.newest, self.has_plan = [], 0, 0, False
+
+    def run(self):
+        self.do(self.conductor.begin())
+        while not self.end:
+            if mishap := self.mishaps.pop(self.moves, None):
+                getattr(self, mishap[0])(mishap[1])
+            self.moves += 1
+            moves = self.possible_moves()
+            assert self.end or moves, "the job hangs"
+            assert self.moves < 100_000
+            if moves:
+                self.rng.choice(moves)()
+        return self
+
+    def possible_moves(self):
+        moves = [partial(self.hear, process) for process, line in self.reports.items() if line]
+        moves += [partial(self.finish_chore, chore) for chore in self.chores if chore[0]()]
+        for member in self.members.values():
+            if member.orders and not member.is_frozen:
+                moves.append(member.obey)
+            if isinstance(member, Worker) and self.listens(member.process) and member.can_go():
+                moves.append(member.advance)
+        arrivals = [n for n, (to, at, _) in enumerate(self.in_flight) if self.listens(to, at)]
+        return moves + [partial(self.arrive, self.rng.choice(arrivals)) for _ in arrivals[:3]]
+
+    def listens(self, process, generation=None):
+        member = self.members.get(process)
+        is_live = member and member.is_running and not member.is_frozen
+        return is_live and generation in (None, member.generation)
+
+    def arrive(self, index):
+        to, _, message = (
+            self.in_flight[index] if self.rng.random() < 0.1 else self.in_flight.pop(index)
+        )
+        self.members[to].receive(message)
+
+    def hear(self, process):
+        line = self.reports[process]
+        is_repeated = self.rng.random() < 0.1 and not isinstance(line[0], events.Held)
+        if not isinstance(report := line[0] if is_repeated else line.popleft(), MetricsReport):
+            if is_repeated and isinstance(report, events.Gone):
+                line.popleft()
+            self.tell(report)
+            return
+        for found in self.ledger.add(process.number, report, 0):
+            self.lines.append((found["phase"], found["step"]))
+            if self.lines[-1] == ("validate", self.ends_early_at):
+                self.layout.job.train_steps = self.ends_early_at
+                self.ledger.shorten()
+                self.tell(events.Shortened())
+            self.tell(self.ledger.progress)
+
+    def finish_chore(self, chore):
+        self.chores.remove(chore)
+        chore[1]()
+
+    def tell(self, event):
+        self.do(self.conductor.handle(event))
+
+    def do(self, actions):
+        for action in actions:
+            match action:
+                case events.Muster(restore):
+                    self.chores.append(
+                        (lambda r=restore: not (r and self.saving), partial(self.muster, restore))
+                    )
+                case events.Spawn(process):
+                    assert process not in self.members, "its predecessor can still write"
+                    self.members[process] = (Worker if process.role == WORKER else Server)(
+                        self, process
+                    )
+                case events.Kill(process):
+                    self.chores.append(
+                        (lambda: True, partial(self.reap, self.members.get(process)))
+                    )
+                case events.Prepare(generation):
+                    self.chores.append(
+                        (lambda: True, partial(self.tell, events.Prepared(generation)))
+                    )
+                case events.Join() | events.Start():
+                    if isinstance(action, events.Join):
+                        assert not action.keep or action.step >= self.newest - 1
+                        self.newest = self.newest if action.keep else action.step
+                        self.jobs[action.generation] = deepcopy(self.layout.job)
+                        self.ledger.begin(len(self.layout.workers), action.step)
+                    for member in self.members.values():
+                        member.orders.append(action)
+                case events.Halt(process) | events.Hold(process) | events.Go(process):
+                    if process in self.members:
+                        self.members[process].orders.append(action)
+                case events.Save(step):
+                    self.save(step)
+                case events.End():
+                    self.end = action
+
+    def muster(self, restore):
+        layout, roster, step = self.layout, None, max(self.disk)
+        if not self.has_plan:
+            keepers = sorted({Process(SERVER, server) for server in layout.home})
+            roster, self.has_plan = events.Roster(tuple(layout.processes), tuple(keepers)), True
+        self.tell(events.Mustered(roster, step if restore else None, step > 0))
+
+    def save(self, step):
+        assert not self.saving
+        self.saving, fetched = True, {}
+        servers = [self.members.get(Process(SERVER, server)) for server in self.layout.home]
+        for chunk, server in enumerate(servers):
+            if server:
+                server.orders.append((chunk, step, fetched))
+
+        def has_settled():
+            alive = self.members.values()
+            return all(c in fetched or server not in alive for c, server in enumerate(servers))
+
+        def settle():
+            self.saving = None
+            if len(fetched) == len(servers):
+                self.disk[step] = [fetched[chunk] for chunk in self.layout.chunks]
+                self.tell(events.Saved(step, True))
+
+        self.chores.append((has_settled, settle))
+
+    def reap(self, member):
+        if member and self.members.get(member.process) is member:
+            self.kill(member.process)
+
+    def kill(self, process):
+        if self.members.pop(process, None):
+            self.reports[process] += [events.Fault("killed", [process]), events.Gone(process)]
+
+    def freeze(self, process):
+        if member := self.members.get(process):
+            member.is_frozen = True
+            self.reports[process].append(events.Fault("silent", [process]))
+
+    def accuse(self, process):
+        """It is taken for dead, but goes on until it is killed."""
+        if process in self.members:
+            self.reports[process].append(events.Fault("silent", [process]))
+
+    def lose_host(self, process):
+        """The process and the next one go, with whatever they had reported."""
+        processes = self.layout.processes
+        lost = processes[processes.index(process) :][:2]
+        for process in lost:
+            self.members.pop(process, None)
+            self.reports[process].clear()
+        self.tell(events.Fault("host", lost, loses_reports=True))
+        for process in lost:
+            self.tell(events.Gone(process))
+
+    def stall(self, process):
+        if self.conductor.phase is Phase.TRAINING:
+            self.tell(events.Fault("stall"))
+
+    def checkpoint(self, process):
+        self.tell(events.CheckpointWanted())
+
+    def stop(self, process):
+        self.tell(events.StopWanted())
