@@ -34,7 +34,7 @@ FORMS = {
     "BOM and CRLF": "\ufeff" + BODY.replace("\n", "\r\n"),
     "CR, no last end": CLEAN.replace("\n", "\r")[:-1],
     "blank rows": "\n" + CLEAN.replace("\n", "\n \n,,\n"),
-    "title": "DatasetInfo of 2024,,\nExported on,2024-05-01\n\n" + CLEAN,
+    "title": "Survey of 2024,,\nExported on,2024-05-01\n\n" + CLEAN,
     "title, no header": "Sizes\n" + BODY,
     "quotes": each_line(CLEAN.replace(",", '","'), '"{}"'),
     "name on two lines": 'label,"width\n(cm, net)",height\n' + BODY,
