@@ -9,11 +9,11 @@ from functools import partial
 from dtrain.comm.pipe import Message
 from dtrain.errors import InputError, located
 from dtrain.hosts.agent_link import AgentLink
-from dtrain.hosts.requests import exact_version
 from dtrain.hosts.slurm import node_address
 from dtrain.hosts.starters import SETUP, agent_command, is_local, listed_hosts
 from dtrain.proto.cluster_pb2 import ClusterProto, kSlurm
 from dtrain.proto.control_pb2 import Envelope, Hello, Locate
+from dtrain.version import exact_version
 
 # A jump host's sshd begins to drop logins when ten are under way.
 LOGINS_AT_ONCE = 8

@@ -1,12 +1,10 @@
 """What an agent finds out and does on its host, besides running processes."""
 
 import contextlib
-import hashlib
 import os
 import platform
 import signal
 import socket
-from functools import cache
 from pathlib import Path
 
 from dtrain.comm.pipe import Message
@@ -14,18 +12,9 @@ from dtrain.errors import RunError
 from dtrain.hosts.file_cache import FileCache
 from dtrain.machine import physical_cores, swap_bytes, usable_cores, usable_memory_bytes
 from dtrain.proto.control_pb2 import Endpoint, Gauge, Hello, Locate
-from dtrain.version import VERSION
+from dtrain.version import exact_version
 
 PROBE_SECONDS = 4
-
-
-@cache
-def exact_version() -> str:
-    """The version, with a hash of the source: every process must derive the same plan."""
-    package, source = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        source.update(path.read_bytes())
-    return f"{VERSION}+{source.hexdigest()[:8]}"
 
 
 def introduce() -> Hello:

@@ -17,7 +17,6 @@ from dtrain.errors import InputError
 from dtrain.hosts import installer
 from dtrain.hosts.packages import Files, Packages
 from dtrain.hosts.pool import LOGINS_AT_ONCE
-from dtrain.hosts.requests import exact_version
 from dtrain.hosts.starters import (
     explain,
     is_local,
@@ -27,6 +26,7 @@ from dtrain.hosts.starters import (
     venv_of,
 )
 from dtrain.proto.cluster_pb2 import ClusterProto, HostProto
+from dtrain.version import exact_version
 
 SECONDS = 1800
 

@@ -10,9 +10,9 @@ from functools import cache
 
 from dtrain.errors import InputError
 from dtrain.hosts.agent import SCHEDULED
-from dtrain.hosts.requests import exact_version
 from dtrain.hosts.slurm import allocated_hosts, srun_command
 from dtrain.proto.cluster_pb2 import ClusterProto, HostProto, kSlurm
+from dtrain.version import exact_version
 
 LOCALHOST = "localhost"
 NO_PYTHON = "there is no Python at"
