@@ -41,13 +41,13 @@ def array_store(values: ArrayLike, labels: ArrayLike | None = None) -> ArrayStor
         )
     numbers, class_names = (None, ()) if labels is None else _labels(labels, len(records))
     store = ArrayStore(records, numbers, "row {} of the arrays".format)
-    store.survey = store.survey._replace(class_names=class_names)
+    store.info = store.info._replace(class_names=class_names)
     return store
 
 
 def record_shape(store: ArrayStore, known: tuple[int, ...]) -> tuple[int, ...]:
     """The shape that the records stand for in a net that was built for `known`."""
-    given = store.survey.shape
+    given = store.info.shape
     is_flat = len(given) == 1 or len(known) == 1
     if given == known or (is_flat and math.prod(given) == math.prod(known)):
         return known

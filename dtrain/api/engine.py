@@ -11,7 +11,7 @@ import numpy as np
 from dtrain.api.heads import Head, head_of, inference_graph, inputs_behind, label_sources
 from dtrain.api.inputs import own_store, require_labels
 from dtrain.api.runner import Runner, local_kernels
-from dtrain.data.survey import Store
+from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
 from dtrain.layers.channels import outer_shape, to_outer
@@ -137,11 +137,9 @@ class Engine:
         for conf in job.neuralnet.layer:
             if conf.name in shapes:
                 conf.store_conf.ClearField("shape")
-        surveys = (
-            old.survey._replace(shape=shapes.get(old.name, old.survey.shape)) for old in olds
-        )
+        infos = (old.info._replace(shape=shapes.get(old.name, old.info.shape)) for old in olds)
         with own_scope(self.user_code):
-            model = build_model(job, lambda layer: next(surveys, None) or layer.take_survey())
+            model = build_model(job, lambda layer: next(infos, None) or layer.read_info())
         for name, spec in model.params.items():
             if spec.shape != (shape := self.model.params[name].shape):
                 raise InputError(
@@ -162,7 +160,7 @@ def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
     for layer in inputs:
         if layer.name not in stores:
             raise InputError(f'there are no records for the input layer "{layer.name}". Give some.')
-    counts = {layer.name: stores[layer.name].survey.records for layer in inputs}
+    counts = {layer.name: stores[layer.name].info.records for layer in inputs}
     if len(set(counts.values())) > 1:
         raise InputError(f"the inputs have {counts} records. Give each the same number.")
     return max(counts.values())

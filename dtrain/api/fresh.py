@@ -12,8 +12,8 @@ from dtrain.api.engine import Engine
 from dtrain.api.runner import local_kernels
 from dtrain.checkpoint.restore import fresh_origin
 from dtrain.data.array_store import ArrayStore
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import check_shape
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -28,7 +28,7 @@ from dtrain.user.code import own_scope
 
 def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
     with own_scope(user_code):
-        model = build_model(job, _survey)
+        model = build_model(job, _read_info)
         return Engine(job, model, _first_values(job, model), user_code)
 
 
@@ -46,11 +46,11 @@ def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
     return {name: make_param(s, partial(make_rows, s)) for name, s in model.params.items()}
 
 
-def _survey(layer: Input) -> DatasetInfo:
+def _read_info(layer: Input) -> DatasetInfo:
     """A kMemoryData that has no arrays yet is built on one record of the shape that it states."""
     conf, label_count = layer.conf.store_conf, layer.conf.label_count
     if not isinstance(layer, MemoryData) or conf.path:
-        return layer.take_survey()
+        return layer.read_info()
     if not 1 <= len(conf.shape) <= 3 or min(*conf.shape, label_count) < 1:
         raise InputError(
             "it needs the shape of one record, and a label_count of 1 or more. Add "
@@ -59,6 +59,6 @@ def _survey(layer: Input) -> DatasetInfo:
     check_shape(tuple(conf.shape))
     values, labels = np.zeros((1, *conf.shape), np.uint8), np.zeros((1, label_count), int)
     layer.store = ArrayStore(values, labels, str)
-    survey = layer.take_survey()
+    info = layer.read_info()
     del layer.store
-    return survey
+    return info

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dtrain.api.arrays import array_store
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.ids import id_of
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 
@@ -31,7 +31,7 @@ class IdArrayStore:
         self._ids = np.array(ids, np.int64).reshape(len(cells), is_id.sum())
         values = cells[:, ~is_id] if trained.value_count else np.zeros((len(cells), 1))
         store = array_store(values if len(cells) else values.astype(float), labels)
-        self.survey = store.survey._replace(id_columns=trained.id_columns)
+        self.info = store.info._replace(id_columns=trained.id_columns)
         self.read, self.describe = store.read, store.describe
 
     def read_ids(self, indices: Array) -> Array:

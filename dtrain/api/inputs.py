@@ -7,9 +7,9 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from dtrain.data.dataset_info import Store
 from dtrain.data.reading import Reading
 from dtrain.data.store import open_like
-from dtrain.data.survey import Store
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
@@ -33,7 +33,7 @@ def open_input(layers: Sequence[Input], path: str, needs_labels: bool) -> dict[s
         )
     layer = reads_stores(layers[0])
     reading = Reading(needs_labels=needs_labels, notify=partial(print, file=sys.stderr))
-    return {layer.name: open_like(path, layer.survey._replace(shape=layer.record_shape), reading)}
+    return {layer.name: open_like(path, layer.info._replace(shape=layer.record_shape), reading)}
 
 
 def own_store(layer: Input) -> Store | None:
@@ -46,16 +46,16 @@ def own_store(layer: Input) -> Store | None:
         raise InputError(
             f'layer "{layer.name}": {error} Or name the records to evaluate.'
         ) from None
-    if math.prod(store.survey.shape) != math.prod(layer.record_shape):
+    if math.prod(store.info.shape) != math.prod(layer.record_shape):
         raise InputError(
-            f'the records of layer "{layer.name}" have changed to {list(store.survey.shape)}. '
+            f'the records of layer "{layer.name}" have changed to {list(store.info.shape)}. '
             f"Name records of {list(layer.record_shape)} to evaluate."
         )
     return store
 
 
 def require_labels(store: Store, layer: Input) -> None:
-    given, needed = store.survey.label_count, layer.survey.label_count
+    given, needed = store.info.label_count, layer.info.label_count
     if not given:
         raise InputError("the records have no labels to be scored by. Add them, or use predict.")
     if given != needed:
@@ -66,7 +66,7 @@ def require_labels(store: Store, layer: Input) -> None:
 
 def file_names(store: Store) -> Sequence[str]:
     """Of each record, if it has a file of its own: that is then how messages name it."""
-    count = store.survey.records
+    count = store.info.records
     if not count or not os.path.isfile(store.describe(0)):  # noqa: PTH113 - it may be no path
         return ()
     return [store.describe(index) for index in range(count)]

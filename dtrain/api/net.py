@@ -20,7 +20,7 @@ from dtrain.api.id_arrays import IdArrayStore
 from dtrain.api.inputs import open_input, reads_stores, require_labels
 from dtrain.api.runner import Runner, local_kernels
 from dtrain.api.saved import read_workspace
-from dtrain.data.survey import Store
+from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError
 from dtrain.layers.channels import outer_shape, to_inner, to_outer
 from dtrain.layers.inputs import Input
@@ -95,7 +95,7 @@ class Net:
         graph = engine.model.graphs["train"]
         output = tensor_of(find_node(engine.job, graph, self._name(layer)))
         fed = stores.keys() or {layer.name for layer in graph.inputs}
-        labelled = {name for name in fed if name not in stores or stores[name].survey.label_count}
+        labelled = {name for name in fed if name not in stores or stores[name].info.label_count}
         losses = [
             loss
             for loss in graph.losses
@@ -107,9 +107,9 @@ class Net:
         runner = engine.runner(graph, output, losses, training=True, taps_inputs=input_gradients)
         for name, feed in runner.feeds.items():
             store = stores.get(name)
-            if store and store.survey.label_count and losses:
+            if store and store.info.label_count and losses:
                 require_labels(store, feed.original)
-            feed.use(store, store.survey.records if store else 0, name in labelled)
+            feed.use(store, store.info.records if store else 0, name in labelled)
         scores = runner.forward(engine.values(), self._passes, runner.graph.full_batch)
         result = np.array(to_outer(local_kernels(), runner.probe.value))
         self._passes += 1
@@ -198,13 +198,13 @@ class Net:
             if isinstance(values, str | os.PathLike):
                 stores |= open_input([layer], os.fspath(values), needs_labels)
                 continue
-            trained = layer.survey._replace(columns=layer.columns)
+            trained = layer.info._replace(columns=layer.columns)
             values, own_labels = as_trained(values, labels_of.get(name), trained, needs_labels)
-            if layer.survey.id_columns:
-                stores[name] = IdArrayStore(values, own_labels, layer.survey)
+            if layer.info.id_columns:
+                stores[name] = IdArrayStore(values, own_labels, layer.info)
                 continue
             stores[name] = store = array_store(values, own_labels)
-            if store.survey.class_names and not layer.class_names:
+            if store.info.class_names and not layer.class_names:
                 raise InputError(
                     f'the labels are names, but layer "{name}" knows none. Give numbers, or list '
                     "the classes in its store_conf.class_name."

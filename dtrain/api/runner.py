@@ -11,8 +11,8 @@ import numpy as np
 
 from dtrain.api.big_tables import take_rows
 from dtrain.api.inputs import reads_stores
+from dtrain.data.dataset_info import Store
 from dtrain.data.ids import IdStore
-from dtrain.data.survey import Store
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, End, Forward, Gradients, Layer
@@ -85,7 +85,7 @@ class Feed(Input):
             reader.store = store if labelled else _Unlabelled(store)
             reader.batch_size = batch_size or reader.batch_size
             reader.classes = reader.classes if labelled else sys.maxsize
-        self.survey = self.reader.survey if store is None else store.survey
+        self.info = self.reader.info if store is None else store.info
         self.batch_size = self.reader.batch_size
 
     def read(self, context: Context, step: int) -> list[Array]:
@@ -97,7 +97,7 @@ class _Unlabelled:
 
     def __init__(self, store: Store) -> None:
         self.store, self.describe = store, store.describe
-        self.survey = store.survey._replace(label_count=0, class_names=())
+        self.info = store.info._replace(label_count=0, class_names=())
 
     def read(self, indices: Array) -> tuple[Array, Array]:
         return self.store.read(indices)[0], np.empty((len(indices), 0), np.int64)

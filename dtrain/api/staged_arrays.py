@@ -15,8 +15,8 @@ from dtrain.config.event_schedule import evaluation_steps
 from dtrain.config.fields import excerpt
 from dtrain.data.array_files import NAME_ARRAYS
 from dtrain.data.array_store import ArrayStore
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.replacing import replacing
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.net.build.order import PHASES, layers_of
 from dtrain.proto.job_pb2 import JobProto
@@ -44,7 +44,7 @@ def staged_arrays(
         waiting = {conf.name: conf for conf in confs if _awaits_arrays(conf)}
         with located(_ARGUMENTS[phase]):
             for name, store in _stores(arrays[phase], waiting, trained).items():
-                trained.setdefault(name, store.survey)
+                trained.setdefault(name, store.info)
                 stores[path := workspace.root / ARRAYS / f"{phase}-{_digest(store)}.npz"] = store
                 added.append(_reader(waiting[name], phase, path, store))
     kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _awaits_arrays(conf)]
@@ -82,7 +82,7 @@ def _stores(
         if name not in values:
             raise InputError(f'the kMemoryData "{name}" needs arrays. Give (records, labels).')
         stores[name] = store = _named_store(values[name], labels_of.get(name), trained.get(name))
-        if not store.survey.records:
+        if not store.info.records:
             raise InputError("there are no records. Give at least one.")
         if shape := tuple(conf.store_conf.shape):
             record_shape(store, (1, *shape) if len(shape) == 2 else shape)
@@ -93,7 +93,7 @@ def _named_store(records: Any, labels: Any, trained: DatasetInfo | None) -> Arra
     """It keeps the names of a frame's columns. Those of test data take the training order."""
     if trained:
         store = array_store(*as_trained(records, labels, trained, needs_labels=True))
-        columns = trained.columns if store.survey.shape == trained.shape else ()
+        columns = trained.columns if store.info.shape == trained.shape else ()
         label_columns = trained.label_columns
     else:
         store = array_store(records, labels)
@@ -101,9 +101,9 @@ def _named_store(records: Any, labels: Any, trained: DatasetInfo | None) -> Arra
     if len(set(columns)) < len(columns):
         twice = next(name for name in columns if columns.count(name) > 1)
         raise InputError(f"several columns are named {excerpt(twice)}. Rename all but one.")
-    if len(label_columns) != store.survey.label_count:
+    if len(label_columns) != store.info.label_count:
         label_columns = ()
-    store.survey = store.survey._replace(columns=columns, label_columns=label_columns)
+    store.info = store.info._replace(columns=columns, label_columns=label_columns)
     return store
 
 
@@ -113,13 +113,13 @@ def _reader(conf: LayerProto, phase: str, path: Path, store: ArrayStore) -> Laye
     reader.include[:] = [PHASES[phase]]
     reader.store_conf.path, reader.store_conf.backend = str(path), "numpy"
     if not reader.store_conf.shape:  # Or else the file might be taken for channels-last images.
-        reader.store_conf.shape.extend(store.survey.shape)
+        reader.store_conf.shape.extend(store.info.shape)
     return reader
 
 
 def _digest(store: ArrayStore) -> str:
     """Files are named by content, so that other arrays never replace those of an earlier run."""
-    digest = hashlib.sha256(f"{store.survey} {store.values.dtype} {store.labels.dtype}".encode())
+    digest = hashlib.sha256(f"{store.info} {store.values.dtype} {store.labels.dtype}".encode())
     for array in store.values, store.labels:
         for start in range(0, len(array), 1024):
             digest.update(array[np.arange(start, min(start + 1024, len(array)))].tobytes())
@@ -127,12 +127,12 @@ def _digest(store: ArrayStore) -> str:
 
 
 def _write(path: Path, store: ArrayStore) -> None:
-    names, labels = store.survey.class_names, store.labels
+    names, labels = store.info.class_names, store.labels
     arrays: dict[str, Any] = {"x": store.values}
-    if store.survey.label_count:
+    if store.info.label_count:
         arrays["y"] = np.array(names)[np.asarray(labels)] if names else labels
     for field, array in NAME_ARRAYS.items():
-        if column_titles := getattr(store.survey, field):
+        if column_titles := getattr(store.info, field):
             arrays[array] = np.array(column_titles)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, **arrays)

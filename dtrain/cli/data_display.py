@@ -37,26 +37,26 @@ def progress_display() -> Iterator[Progress]:
 
 
 def description(tally: MetricsReport) -> Iterator[str]:
-    survey = tally.survey
-    yield f"records  {survey.records:,}"
+    info = tally.info
+    yield f"records  {info.records:,}"
     kind = "uint8" if tally.all_bytes else "float32"
-    yield f"shape    {' x '.join(map(str, survey.shape))}, {kind}"
+    yield f"shape    {' x '.join(map(str, info.shape))}, {kind}"
     for name, values in zip(("mean", "std"), tally.by_channel(), strict=True):
         yield f"{name:8} {_numbers(values.tolist())}"
-    named = f" ({', '.join(survey.label_columns)})" if survey.label_columns else ""
+    named = f" ({', '.join(info.label_columns)})" if info.label_columns else ""
     counts = tally.classes
-    if not survey.label_count:
+    if not info.label_count:
         yield "labels   none"
-    elif counts is None or not (survey.class_names or 2 * len(counts) <= survey.records):
+    elif counts is None or not (info.class_names or 2 * len(counts) <= info.records):
         std = _numbers((tally.labels.variance**0.5).tolist())
         yield f"labels   numbers{named} with mean {_numbers(tally.labels.mean.tolist())}, std {std}"
     else:
         yield f"classes  {len(counts):,}{named}"
-        names = dict(enumerate(survey.class_names))
+        names = dict(enumerate(info.class_names))
         shown = {label: names.get(label, spell(label)) for label in sorted(counts)}
         width, most = min(max(map(len, shown.values())), 30), max(counts.values())
         for label, name in list(shown.items())[:_MOST_CLASSES_SHOWN]:
-            share, bar = counts[label] / survey.records, "#" * round(_BAR * counts[label] / most)
+            share, bar = counts[label] / info.records, "#" * round(_BAR * counts[label] / most)
             yield f"  {name:{width}} {counts[label]:{len(f'{most:,}')},} {share:6.1%}  {bar}"
         if len(shown) > _MOST_CLASSES_SHOWN:
             yield f"  ... each has from {min(counts.values()):,} to {most:,} records"

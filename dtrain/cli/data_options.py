@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from dtrain.data.survey import Store
+    from dtrain.data.dataset_info import Store
 
 
 def _parse_shape(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from dtrain.data.classes import spell
 from dtrain.data.convert import MEAN_FILE, STD_FILE
+from dtrain.data.dataset_info import Store
 from dtrain.data.statistics import MetricsReport
-from dtrain.data.survey import Store
 from dtrain.errors import InputError
 
 LONGEST_SIDE = 64
@@ -19,7 +19,7 @@ _WIDTHS = (32, 64, 128, 128)
 
 def net_shape(store: Store) -> tuple[int, ...]:
     """Photos are scaled down, and a row of pixels is folded into its square."""
-    shape, names = store.survey.shape, store.survey.columns
+    shape, names = store.info.shape, store.info.columns
     if len(shape) == 3:
         scale = min(LONGEST_SIDE / max(shape[1:]), 1)
         return shape[0], *(max(round(side * scale), 1) for side in shape[1:])
@@ -33,7 +33,7 @@ def net_shape(store: Store) -> tuple[int, ...]:
 def classes_of(tallies: Mapping[str, MetricsReport], task: str | None) -> list[str] | None:
     """The names of the classes to tell apart, or None for regression."""
     train = next(iter(tallies.values()))
-    if names := train.survey.class_names:
+    if names := train.info.class_names:
         if task == "regress":
             raise InputError("the labels are names, so they cannot be regressed. Leave --task out.")
         return list(names)
@@ -43,7 +43,7 @@ def classes_of(tallies: Mapping[str, MetricsReport], task: str | None) -> list[s
         return None
     labels = sorted({int(label) for tally in tallies.values() for label in tally.classes or ()})
     is_range = labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1
-    repeat = 3 * len(labels) <= train.survey.records
+    repeat = 3 * len(labels) <= train.info.records
     if task == "regress" or not (task or (repeat and (is_range or len(labels) <= _FEW_CLASSES))):
         return None
     return list(map(spell, labels))
@@ -56,8 +56,8 @@ class FirstJob:
 
     def __post_init__(self) -> None:
         self.train = next(iter(self.tallies.values()))
-        self.is_image = len(shape := self.train.survey.shape) == 3 and min(shape[1:]) >= 8
-        self.batch = min(64 if self.is_image else 32, self.train.survey.records)
+        self.is_image = len(shape := self.train.info.shape) == 3 and min(shape[1:]) >= 8
+        self.batch = min(64 if self.is_image else 32, self.train.info.records)
         self.last = "data"
         if self.classes is not None and len(self.classes) < 2:
             raise InputError(
@@ -66,7 +66,7 @@ class FirstJob:
             )
 
     def text(self) -> str:
-        epoch = self.train.survey.records / self.batch
+        epoch = self.train.info.records / self.batch
         wanted, least, most = (8, 300, 6000) if self.is_image else (40, 1000, 20_000)
         steps = int(round(min(max(wanted * epoch, least), most), -2))
         layers = [*self._inputs(), *(self._cnn() if self.is_image else self._mlp()), *self._head()]
@@ -94,7 +94,7 @@ neuralnet {{
     @property
     def summary(self) -> str:
         net = "A convolutional net" if self.is_image else "A fully connected net"
-        count = self.train.survey.label_count
+        count = self.train.info.label_count
         if self.classes is None:
             return f"{net} that predicts {'a number' if count == 1 else f'{count} numbers'}."
         return f"{net} that tells {len(self.classes):,} classes apart."
@@ -116,11 +116,7 @@ neuralnet {{
             yield f'    path: "data/{split}" batchsize: {self.batch}'
             yield f"    {statistics}"
             is_plain = self.classes == list(map(str, range(len(self.classes or ()))))
-            if (
-                phase == "kTrain"
-                and self.classes
-                and not (is_plain or self.train.survey.class_names)
-            ):
+            if phase == "kTrain" and self.classes and not (is_plain or self.train.info.class_names):
                 names = ", ".join(f'"{name}"' for name in self.classes)
                 yield f"    class_name: [{names}]"
             yield "  }"
@@ -135,7 +131,7 @@ neuralnet {{
         return self._layer(name, "kInnerProduct", conf)
 
     def _cnn(self) -> Iterable[str]:
-        side = min(self.train.survey.shape[1:])
+        side = min(self.train.info.shape[1:])
         for number, width in enumerate(_WIDTHS, 1):
             if side < 8:
                 break
@@ -151,7 +147,7 @@ neuralnet {{
 
     def _mlp(self) -> Iterable[str]:
         for number in (1, 2):
-            yield self._dense(f"hidden{number}", 64 if self.train.survey.records < 5000 else 256)
+            yield self._dense(f"hidden{number}", 64 if self.train.info.records < 5000 else 256)
             yield self._layer(f"relu{number}", "kReLU")
 
     def _head(self) -> Iterable[str]:
@@ -160,7 +156,7 @@ neuralnet {{
             yield self._dense("scores", len(self.classes), small)
             yield self._layer("loss", "kSoftmaxLoss", 'srclayers: "data"')
             return
-        yield self._dense("standard", self.train.survey.label_count, small)
+        yield self._dense("standard", self.train.info.label_count, small)
         labels = self.train.labels
         mean, std = labels.mean.mean(), math.sqrt(labels.variance.mean() + labels.mean.var()) or 1
         yield "# From a mean of 0 and a std of 1 to the units of the label."

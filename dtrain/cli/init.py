@@ -12,7 +12,7 @@ from dtrain.cli.data_options import notify, open_data, reads_data
 from dtrain.errors import InputError
 
 if TYPE_CHECKING:
-    from dtrain.data.survey import Store
+    from dtrain.data.dataset_info import Store
 
 HELD_OUT = 0.15
 
@@ -76,25 +76,23 @@ def _start_from(
     from dtrain.data.convert import converted, reshaped
 
     first = next(iter(stores.values()))
-    if not first.survey.label_count:
+    if not first.info.label_count:
         raise InputError(
             "the data has no labels. Put images in a folder for each class, or name the labels "
             "with --label or --label-file."
         )
-    if (shape := shape or net_shape(first)) != first.survey.shape:
+    if (shape := shape or net_shape(first)) != first.info.shape:
         notify(f"Records take the shape {','.join(map(str, shape))}. Choose another with --shape.")
     for name, store in stores.items():
-        if not store.survey.label_count:
-            notify(
-                f"Leaving out the split {name}: its {store.survey.records:,} records lack labels."
-            )
-    stores = {name: reshaped(s, shape) for name, s in stores.items() if s.survey.label_count}
-    held_out = min(HELD_OUT, 10_000 / first.survey.records) if len(stores) == 1 else 0
+        if not store.info.label_count:
+            notify(f"Leaving out the split {name}: its {store.info.records:,} records lack labels.")
+    stores = {name: reshaped(s, shape) for name, s in stores.items() if s.info.label_count}
+    held_out = min(HELD_OUT, 10_000 / first.info.records) if len(stores) == 1 else 0
     with (
         progress_display() as progress,
         converted(stores, folder / "data", "lmdb", held_out, progress) as tallies,
     ):
         job = FirstJob(tallies, classes_of(tallies, task))
-    is_guess = not (task or first.survey.class_names) and job.train.classes is not None
+    is_guess = not (task or first.info.class_names) and job.train.classes is not None
     notify(job.summary + " If that is wrong, start again with --task." * is_guess)
     return job.text()

@@ -103,7 +103,7 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
             return
         with replacing(output) as draft, draft.open("wb") as file:
             file.writelines(lines)
-    click.echo(f"Wrote {store.survey.records:,} rows to {output}.", err=True)
+    click.echo(f"Wrote {store.info.records:,} rows to {output}.", err=True)
 
 
 @click.command()

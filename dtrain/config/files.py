@@ -12,7 +12,7 @@ INPUT_PATHS = {
     "StoreProto": ("path", "mean_file", "std_file", "label_file", "image_folder"),
     "DataProto": ("path",),
     "RGBImageProto": ("meanfile",),
-    "CharRNNProto": ("path",),  # The vocabulary travels in the survey.
+    "CharRNNProto": ("path",),  # The vocabulary travels in the dataset info.
 }
 
 

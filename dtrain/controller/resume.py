@@ -14,8 +14,8 @@ from dtrain.config.load import Conf, make_job, read_conf
 from dtrain.config.syntax import parse_into
 from dtrain.controller.input_guard import Fingerprint, InputGuard
 from dtrain.data.csv_columns import plain_name
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.store import reading_from
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input, same_columns
 from dtrain.layers.store_input import StoreInput
@@ -109,8 +109,8 @@ def _read_fingerprints(workspace: Workspace) -> dict[str, Fingerprint]:
 
 
 def _match_inputs(model: Model, stored: StoredRun) -> list[str]:
-    """Give each input of training its earlier survey. Gives the tables whose columns have moved."""
-    trained = {name: survey for phase, name, survey in stored.surveys if phase == "train"}
+    """Give each training input its stored dataset info. Returns the tables whose columns moved."""
+    trained = {name: info for phase, name, info in stored.infos if phase == "train"}
     layers = model.graphs["train"].inputs
     confs, reordered = layers_of(stored.job.neuralnet.layer, "train"), []
     unclaimed = [name for name in trained if name not in {layer.name for layer in layers}]
@@ -118,7 +118,7 @@ def _match_inputs(model: Model, stored: StoredRun) -> list[str]:
         if layer.name not in trained and not unclaimed:
             continue
         name = layer.name if layer.name in trained else unclaimed.pop(0)  # It was renamed.
-        old, new = trained[name], layer.survey
+        old, new = trained[name], layer.info
         listed = tuple(confs[name].store_conf.class_name) if name in confs else ()
         path = next((file.path for file in layer.files()), layer.name)
         has_moved = bool(old.columns) and (old.roles, old.columns) != (new.roles, new.columns)
@@ -131,7 +131,7 @@ def _match_inputs(model: Model, stored: StoredRun) -> list[str]:
                 f"{path} differs from the data so far: {'; '.join(changes)}. {INSTEAD}"
             )
         if has_moved:
-            layer.survey = old._replace(records=new.records, class_names=new.class_names)
+            layer.info = old._replace(records=new.records, class_names=new.class_names)
             reordered.append(path)
     return reordered
 
@@ -158,10 +158,10 @@ def _changes_of_data(old: DatasetInfo, new: DatasetInfo) -> list[str]:
     return changes
 
 
-def _id_headers(survey: DatasetInfo) -> dict[str, str]:
+def _id_headers(info: DatasetInfo) -> dict[str, str]:
     """By what the job calls each id column, which may be its position."""
-    headers = map(plain_name, survey.id_headers or survey.id_columns)
-    return dict(zip(survey.id_columns, headers, strict=True))
+    headers = map(plain_name, info.id_headers or info.id_columns)
+    return dict(zip(info.id_columns, headers, strict=True))
 
 
 def _changes_of_classes(old: DatasetInfo, listed: tuple[str, ...], layer: Input) -> list[str]:
@@ -169,8 +169,8 @@ def _changes_of_classes(old: DatasetInfo, listed: tuple[str, ...], layer: Input)
     classes = listed or old.class_names
     if classes != layer.class_names:
         return _changes_of_names("class", classes, layer.class_names)
-    if set(layer.survey.class_names) - {*classes, *old.class_names}:
-        return _changes_of_names("class", old.class_names, layer.survey.class_names)
+    if set(layer.info.class_names) - {*classes, *old.class_names}:
+        return _changes_of_names("class", old.class_names, layer.info.class_names)
     return []
 
 

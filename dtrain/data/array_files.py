@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from dtrain.config.paths import missing_path
 from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.classes import numbered
+from dtrain.data.dataset_info import Store
 from dtrain.data.idx import idx_array
 from dtrain.data.npy import npy_array, npz_array, npz_names
 from dtrain.data.reading import Reading
 from dtrain.data.splits import split_named
-from dtrain.data.survey import Store
 from dtrain.errors import InputError
 
 _VALUE_WORD = re.compile(r"(?<![a-z])(x|images?|imgs|data|features|inputs)(?![a-z])", re.IGNORECASE)
@@ -71,7 +71,7 @@ def open_numpy(path: Path, reading: Reading) -> Store:
         if array in npz_names(path):
             titles = npz_array(path, array)
             named: dict[str, Any] = {field: tuple(map(str, titles[np.arange(len(titles))]))}
-            store.survey = store.survey._replace(**named)
+            store.info = store.info._replace(**named)
     return store
 
 
@@ -114,7 +114,7 @@ def _store(
     channels_last = len(shape) == 3 and shape != reading.shape and shape[2] in (1, 3, 4)
     channels_last &= shape[:1] not in ((1,), (3,)) or shape[-1:] + shape[:-1] == reading.shape
     store = ArrayStore(values, labels, lambda index: f"record {index} of {path}", channels_last)
-    store.survey = store.survey._replace(class_names=names)
+    store.info = store.info._replace(class_names=names)
     return store
 
 

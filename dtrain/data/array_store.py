@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dtrain.data.cache import Entry
+from dtrain.data.dataset_info import Batch, DatasetInfo
 from dtrain.data.reading import with_channels
-from dtrain.data.survey import Batch, DatasetInfo
 from dtrain.errors import InputError
 
 
@@ -65,7 +65,7 @@ class ArrayStore:
         self.labels = np.empty((len(values), 0), np.int64) if labels is None else labels
         shape = values.shape[1:]
         shape = shape[-1:] + shape[:-1] if channels_last else with_channels(shape)
-        self.survey = DatasetInfo(len(values), shape, math.prod(self.labels.shape[1:]))
+        self.info = DatasetInfo(len(values), shape, math.prod(self.labels.shape[1:]))
 
     def describe(self, index: int) -> str:
         return self._describe(index)
@@ -78,8 +78,8 @@ class ArrayStore:
             if values.dtype != np.uint8:
                 values = values.astype(np.float32, copy=False)
             labels = labels.astype(np.float32 if labels.dtype.kind == "f" else np.int64, copy=False)
-        count = self.survey.label_count
+        count = self.info.label_count
         return (
-            values.reshape(len(indices), math.prod(self.survey.shape)),
+            values.reshape(len(indices), math.prod(self.info.shape)),
             labels.ravel() if count == 1 else labels.reshape(len(indices), count),
         )

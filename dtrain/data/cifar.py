@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from dtrain.data.array_store import FileArray
 from dtrain.data.classes import in_order
+from dtrain.data.dataset_info import Batch, DatasetInfo
 from dtrain.data.lines import numbered_lines
 from dtrain.data.reading import Reading
-from dtrain.data.survey import Batch, DatasetInfo
 from dtrain.errors import InputError
 
 SHAPE, RECORD_BYTES, CLASSES = (3, 32, 32), 3073, 10
@@ -30,7 +30,7 @@ class CifarStore:
                 names = [line.strip() for _, line in numbered_lines(meta) if line.strip()]
         self._batches = [_batch(file) for file in self._paths]
         self._starts = np.cumsum([0, *map(len, self._batches)])
-        self.survey = DatasetInfo(int(self._starts[-1]), SHAPE, class_names=tuple(names))
+        self.info = DatasetInfo(int(self._starts[-1]), SHAPE, class_names=tuple(names))
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         rows = np.empty((len(indices), RECORD_BYTES), np.uint8)

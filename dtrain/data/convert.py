@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.data.classes import UNKNOWN, Numbering, spell
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks
 from dtrain.data.detect import splits_of
 from dtrain.data.kvfile import kvfile_writer
 from dtrain.data.lmdb_writer import lmdb_writer
@@ -19,14 +20,13 @@ from dtrain.data.records import Label
 from dtrain.data.staging import staged
 from dtrain.data.statistics import MetricsReport, write_statistic
 from dtrain.data.store import (
-    SURVEY_FILE,
+    INFO_FILE,
     open_like,
     open_store,
     read_finite,
     reading_from,
     with_shape,
 )
-from dtrain.data.survey import Batch, DatasetInfo, Store, blocks
 from dtrain.errors import InputError
 
 # Hears what is being done, and how many of how many records are through.
@@ -47,15 +47,15 @@ def open_splits(backend: str, path: str, reading: Reading) -> dict[str, Store]:
     store = reshaped(open_store(backend, path, replace(reading, split=first)), reading.shape)
     stores = {first if others else "train": store}
     for split in others:
-        stores[split] = open_like(path, store.survey, replace(reading, split=split))
+        stores[split] = open_like(path, store.info, replace(reading, split=split))
     return stores
 
 
 def reshaped(store: Store, shape: tuple[int, ...]) -> Store:
-    if fitted := with_shape(store, shape or store.survey.shape):
+    if fitted := with_shape(store, shape or store.info.shape):
         return fitted
     raise InputError(
-        f"records of shape {list(store.survey.shape)} cannot take the shape {list(shape)}. Give "
+        f"records of shape {list(store.info.shape)} cannot take the shape {list(shape)}. Give "
         "one with as many values or, for images, any [C, H, W] with 1 or 3 channels."
     )
 
@@ -76,51 +76,51 @@ def converted(
     with staged(folder, [*names, MEAN_FILE, STD_FILE]) as scratch:
         for name, store in stores.items():
             parts = [name, "val"] if validation and name == first else [name]
-            survey = _numbered_as(store.survey, stores[first].survey)
-            tallies |= {part: MetricsReport(survey) for part in parts}
-            holdout = _Holdout(validation, bool(survey.class_names))
+            info = _numbered_as(store.info, stores[first].info)
+            tallies |= {part: MetricsReport(info) for part in parts}
+            holdout = _Holdout(validation, bool(info.class_names))
             with ExitStack() as stack:
                 adds = {part: stack.enter_context(WRITERS[to](scratch / part)) for part in parts}
-                for values, labels in _batches(store, survey, f"Writing {folder / name}", progress):
+                for values, labels in _batches(store, info, f"Writing {folder / name}", progress):
                     destinations = holdout(labels) if parts[1:] else np.zeros(len(values), bool)
                     for number, part in enumerate(parts):
                         batch = values[destinations == number], labels[destinations == number]
                         tallies[part].add(*batch)
-                        for record in _records(batch, survey):
+                        for record in _records(batch, info):
                             adds[part](*record)
         for name, tally in tallies.items():
-            if not tally.survey.records:
+            if not tally.info.records:
                 raise InputError(
-                    f"{stores[first].survey.records} records leave none for {folder / name}. "
+                    f"{stores[first].info.records} records leave none for {folder / name}. "
                     "Bring more records, or change --validation."
                 )
-            (scratch / name / SURVEY_FILE).write_text(tally.survey.to_json())
+            (scratch / name / INFO_FILE).write_text(tally.info.to_json())
         _write_statistics(scratch, tallies[first])
         yield tallies
 
 
 def tally_of(store: Store, title: str, progress: Progress) -> MetricsReport:
-    tally = MetricsReport(store.survey)
-    for batch in _batches(store, store.survey, title, progress):
+    tally = MetricsReport(store.info)
+    for batch in _batches(store, store.info, title, progress):
         tally.add(*batch)
     return tally
 
 
 def records_of(store: Store) -> Iterator[tuple[NDArray[Any], Label]]:
-    for indices in blocks(store.survey):
-        yield from _records(read_finite(store, indices), store.survey)
+    for indices in blocks(store.info):
+        yield from _records(read_finite(store, indices), store.info)
 
 
-def _numbered_as(survey: DatasetInfo, first: DatasetInfo) -> DatasetInfo:
-    return survey._replace(class_names=first.class_names) if survey.label_count else survey
+def _numbered_as(info: DatasetInfo, first: DatasetInfo) -> DatasetInfo:
+    return info._replace(class_names=first.class_names) if info.label_count else info
 
 
 def _batches(store: Store, wanted: DatasetInfo, title: str, progress: Progress) -> Iterator[Batch]:
     """All records, with their classes numbered as `wanted` has them."""
-    names, total = store.survey.class_names, store.survey.records
+    names, total = store.info.class_names, store.info.records
     numbering = Numbering(names, wanted.class_names)
     progress(title, 0, total)
-    for indices in blocks(store.survey):
+    for indices in blocks(store.info):
         values, labels = read_finite(store, indices)
         if names != wanted.class_names:
             classes = numbering(labels) if wanted.class_names else np.full(len(labels), UNKNOWN)
@@ -136,12 +136,12 @@ def _batches(store: Store, wanted: DatasetInfo, title: str, progress: Progress) 
         progress(title, int(indices[-1]) + 1, total)
 
 
-def _records(batch: Batch, survey: DatasetInfo) -> Iterator[tuple[NDArray[Any], Label]]:
+def _records(batch: Batch, info: DatasetInfo) -> Iterator[tuple[NDArray[Any], Label]]:
     values, labels = batch
     found = labels.tolist()
     if labels.ndim > 1 or labels.dtype.kind == "f":
-        found = list(map(tuple, labels.reshape(len(labels), survey.label_count).tolist()))
-    return zip(values.reshape(len(values), *survey.shape), found, strict=True)
+        found = list(map(tuple, labels.reshape(len(labels), info.label_count).tolist()))
+    return zip(values.reshape(len(values), *info.shape), found, strict=True)
 
 
 class _Holdout:
@@ -165,6 +165,6 @@ class _Holdout:
 
 def _write_statistics(folder: Path, tally: MetricsReport) -> None:
     """The mean of each element. The std is each channel's, since a corner's may be next to 0."""
-    shape = tally.survey.shape
+    shape = tally.info.shape
     write_statistic(folder / MEAN_FILE, tally.values.mean.reshape(shape))
     write_statistic(folder / STD_FILE, tally.divisors())

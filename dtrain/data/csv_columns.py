@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from dtrain.config.fields import excerpt
 from dtrain.data.csv_dialect import LABEL_NAMES, Table
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import Reading
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, suggest
 
 TRUTHS = {"true": 1.0, "false": 0.0}

@@ -24,10 +24,10 @@ from dtrain.data.csv_columns import (
     name_for_flag,
 )
 from dtrain.data.csv_dialect import read_start
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store
 from dtrain.data.ids import id_of
 from dtrain.data.lines import NUMBER
 from dtrain.data.reading import Reading
-from dtrain.data.survey import Batch, DatasetInfo, Store
 from dtrain.errors import InputError, located
 
 MAX_CLASSES = 1_000_000
@@ -42,7 +42,7 @@ def open_csv(path: Path, reading: Reading) -> Store:
         raise InputError(f"{path} is a folder. Name a CSV file, or leave backend out.")
     parser = _Parser(path, reading)
     with cached(path, parser.variant, stamp_of(path), parser.write) as (file, about):
-        return _CsvStore(path, parser.survey, file, **about)
+        return _CsvStore(path, parser.info, file, **about)
 
 
 class _CsvStore(ArrayStore):
@@ -51,36 +51,36 @@ class _CsvStore(ArrayStore):
     def __init__(
         self,
         path: Path,
-        survey: DatasetInfo,
+        info: DatasetInfo,
         file: BinaryIO,
         records: int,
         names: list[str],
         all_bytes: bool,
         all_whole: bool,
     ) -> None:
-        values = FileArray(file, 0, np.float32, (records, *survey.shape))
-        tails = FileArray(file, values.end, np.float64, (records, survey.label_count + 1))
+        values = FileArray(file, 0, np.float32, (records, *info.shape))
+        tails = FileArray(file, values.end, np.float64, (records, info.label_count + 1))
 
         def describe(index: int) -> str:
             return f"{path}, line {int(tails[np.array([index])][0, -1])}"
 
         super().__init__(values, None, describe)
         self._classes, class_names = numbered(names)
-        self.survey = survey._replace(records=records, class_names=class_names)
+        self.info = info._replace(records=records, class_names=class_names)
         self._tails, self._all_bytes, self._all_whole = tails, all_bytes, all_whole
-        self._ids = FileArray(file, tails.end, np.int64, (records, len(survey.id_columns)))
+        self._ids = FileArray(file, tails.end, np.int64, (records, len(info.id_columns)))
 
     def read_ids(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         return self._ids[indices]
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values, labels = self.values[indices], self._tails[indices][:, :-1]
-        is_class = self._all_whole and self.survey.label_count < 2
+        is_class = self._all_whole and self.info.label_count < 2
         labels = labels.astype(np.int64 if is_class else np.float32)
         return (
             values.astype(np.uint8) if self._all_bytes else values,
             (self._classes[labels] if self._classes.size else labels).reshape(
-                -1 if self.survey.label_count == 1 else labels.shape
+                -1 if self.info.label_count == 1 else labels.shape
             ),
         )
 
@@ -103,7 +103,7 @@ class _Parser:
         roles = dict.fromkeys(self.values, "v") | dict.fromkeys(self.labels, "l")
         self.left_out = {c for c in range(table.width) if c not in roles} - {*self.margins}
         header, roles = table.header, roles | dict.fromkeys(self.ids, "i")
-        self.survey = DatasetInfo(
+        self.info = DatasetInfo(
             0,
             (len(self.values) or 1,),
             len(self.labels),

@@ -18,7 +18,7 @@ _TOP_BIT = 1 << 63
 
 
 class IdStore(Protocol):
-    """A store whose survey has `id_columns`."""
+    """A store whose info has `id_columns`."""
 
     def read_ids(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """A row for each index, in the order of `id_columns`."""

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from dtrain.config.fields import excerpt
 from dtrain.config.paths import missing_path
 from dtrain.data.classes import numbered, whole_or_float
+from dtrain.data.dataset_info import Store
 from dtrain.data.image_files import IMAGE_SUFFIXES
 from dtrain.data.image_store import open_files
 from dtrain.data.lines import NUMBER, numbered_lines
 from dtrain.data.reading import Reading
-from dtrain.data.survey import Store
 from dtrain.errors import InputError
 
 _MAX_LINE = 8192

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached
 from dtrain.data.classes import in_order, numbered
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks
 from dtrain.data.image_files import counted_files, files_in, is_image, report_left_out
 from dtrain.data.reading import Reading, check_shape, with_channels
-from dtrain.data.survey import Batch, DatasetInfo, Store, blocks
 from dtrain.errors import InputError, located
 from dtrain.machine import usable_cores
 
@@ -68,7 +68,7 @@ def open_files(
     def decode(out: BinaryIO) -> tuple[str, list[str]]:
         reading.notify(f"Decoding the {len(files):,} images of {source}, once for this host.")
         notices = store.read_headers()
-        for indices in blocks(store.survey):
+        for indices in blocks(store.info):
             out.write(store.read(indices)[0].data)
         return store.dtype, notices
 
@@ -77,13 +77,13 @@ def open_files(
         status = os.stat(name)  # noqa: PTH116 - a Path for each file would double the time
         facts = name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         stamp.update(ascii(facts).encode())
-    variant = store.survey.shape, bool(reading.shape), reading.bgr
+    variant = store.info.shape, bool(reading.shape), reading.bgr
     with cached(source, variant, stamp.hexdigest(), decode) as (file, (dtype, notices)):
-        pixels = FileArray(file, 0, dtype, (len(files), *store.survey.shape))
+        pixels = FileArray(file, 0, dtype, (len(files), *store.info.shape))
     for text in notices:
         reading.notify(f"{source}: {text}")
     decoded = ArrayStore(pixels, labels, store.describe)
-    decoded.survey = store.survey
+    decoded.info = store.info
     return decoded
 
 
@@ -110,7 +110,7 @@ class _FileStore:
         given = self._resizes or self.holds_tensors
         shape = with_channels(reading.shape) if given else self._common_shape()
         check_shape(shape)
-        self.survey = DatasetInfo(len(files), shape, int(labels is not None), class_names)
+        self.info = DatasetInfo(len(files), shape, int(labels is not None), class_names)
 
     def read_headers(self) -> list[str]:
         """Choose the type of the values, and give notices of files that are not read in full."""
@@ -155,7 +155,7 @@ class _FileStore:
         return self._files[index]
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
-        values = np.empty((len(indices), *self.survey.shape), self.dtype)
+        values = np.empty((len(indices), *self.info.shape), self.dtype)
         decode = self._tensor if self.holds_tensors else self._image
 
         def fill(row: int) -> None:
@@ -164,12 +164,12 @@ class _FileStore:
 
         with ThreadPoolExecutor(self._threads) as pool:
             list((pool.map if self._threads > 1 else map)(fill, range(len(indices))))
-        return values.reshape(len(indices), math.prod(self.survey.shape)), self._labels[indices]
+        return values.reshape(len(indices), math.prod(self.info.shape)), self._labels[indices]
 
     def _image(self, path: Path) -> NDArray[Any]:
         from dtrain.data.images import decode_image
 
-        shape = self.survey.shape
+        shape = self.info.shape
         pixels = decode_image(path, shape if self._resizes else (), self._reading.bgr)
         if pixels.shape[1:] != shape[1:] or len(pixels) > shape[0]:
             raise InputError(
@@ -179,7 +179,7 @@ class _FileStore:
         return pixels
 
     def _tensor(self, path: Path) -> NDArray[Any]:
-        shape = self.survey.shape
+        shape = self.info.shape
         try:
             if (size := path.stat().st_size) != 4 * math.prod(shape):
                 raise InputError(

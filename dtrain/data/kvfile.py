@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from dtrain.data.array_store import FileArray
 from dtrain.data.cache import cached, stamp_of
+from dtrain.data.dataset_info import Batch, DatasetInfo
 from dtrain.data.reading import MAX_VALUES, Reading
 from dtrain.data.records import BatchDecoder, Label, decode_record, encode_record
-from dtrain.data.survey import Batch, DatasetInfo
 from dtrain.errors import InputError, located
 
 SHARD = "shard.dat"
@@ -40,7 +40,7 @@ class KvfileStore:
         weakref.finalize(self, os.close, self._descriptor)
         with located(self.describe(0)):
             self._decoder = BatchDecoder(self._fetch(np.zeros(1, np.int64))[0], decode_record)
-        self.survey = DatasetInfo(count, self._decoder.shape, self._decoder.label_count)
+        self.info = DatasetInfo(count, self._decoder.shape, self._decoder.label_count)
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         return self._decoder.batch(self._fetch(indices), lambda row: self.describe(indices[row]))

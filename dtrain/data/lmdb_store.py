@@ -11,9 +11,9 @@ import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.data.dataset_info import Batch, DatasetInfo
 from dtrain.data.reading import Reading
 from dtrain.data.records import DatumDecoder
-from dtrain.data.survey import Batch, DatasetInfo
 from dtrain.errors import InputError, located
 
 _KEYS_AT_ONCE = 4096
@@ -25,7 +25,7 @@ class LmdbStore:
         [first] = self._file.fetch([0])
         with located(self.describe(0)):
             self._decoder = DatumDecoder(first, reading)
-        self.survey = DatasetInfo(len(self._file), self._decoder.shape, self._decoder.label_count)
+        self.info = DatasetInfo(len(self._file), self._decoder.shape, self._decoder.label_count)
         # Entries that are not records, such as "__len__", usually sort last.
         self.read(np.array([len(self._file) - 1]))
 

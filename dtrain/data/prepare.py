@@ -68,7 +68,7 @@ def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[st
                 for stem in stems
             )
             store = open_store("idx", str(images), Reading(label_file=str(labels)))
-            progress(f"Writing {store.survey.records:,} records to {folder / name_of_store}")
+            progress(f"Writing {store.info.records:,} records to {folder / name_of_store}")
             write_lmdb(scratch / name_of_store, records_of(store))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dtrain.data.survey import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.proto.input_pb2 import StoreProto
 

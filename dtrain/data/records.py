@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from dtrain.data.dataset_info import Batch
 from dtrain.data.reading import Reading, check_shape, with_channels
-from dtrain.data.survey import Batch
 from dtrain.errors import InputError
 from dtrain.proto.records_pb2 import CaffeBlob, Datum, RecordProto
 

@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.npy import npy_array
 from dtrain.data.reading import MAX_VALUES, Reading
 from dtrain.data.records import blob_array, decode_record
 from dtrain.data.store import open_store, reading_from
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.proto.records_pb2 import CaffeBlob
 
@@ -50,17 +50,17 @@ class Moments:
 class MetricsReport:
     """What the records of a store come to."""
 
-    def __init__(self, survey: DatasetInfo) -> None:
-        self.survey = survey._replace(records=0)
-        self.values, self.labels = Moments(math.prod(survey.shape)), Moments(survey.label_count)
+    def __init__(self, info: DatasetInfo) -> None:
+        self.info = info._replace(records=0)
+        self.values, self.labels = Moments(math.prod(info.shape)), Moments(info.label_count)
         self.all_bytes = True
         # The records with each label, while those are whole numbers and few enough to be classes.
-        self.classes: Counter[int] | None = Counter() if survey.label_count == 1 else None
+        self.classes: Counter[int] | None = Counter() if info.label_count == 1 else None
 
     def add(self, values: NDArray[Any], labels: NDArray[Any]) -> None:
-        self.survey = self.survey._replace(records=self.survey.records + len(values))
+        self.info = self.info._replace(records=self.info.records + len(values))
         self.values.add(values)
-        self.labels.add(labels.reshape(len(labels), self.survey.label_count))
+        self.labels.add(labels.reshape(len(labels), self.info.label_count))
         self.all_bytes &= values.dtype == np.uint8
         if self.classes is not None:
             self.classes.update(labels.tolist())
@@ -69,7 +69,7 @@ class MetricsReport:
 
     def by_channel(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The mean and std of each channel of images, or column of a table."""
-        channels = self.survey.shape[0]
+        channels = self.info.shape[0]
         means = self.values.mean.reshape(channels, -1)
         std = np.sqrt(self.values.variance.reshape(channels, -1).mean(1) + means.var(1))
         return means.mean(1), std

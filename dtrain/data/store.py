@@ -14,17 +14,17 @@ from dtrain.data.array_files import open_idx, open_numpy
 from dtrain.data.cifar import CifarStore
 from dtrain.data.classes import lookalikes
 from dtrain.data.csv_store import open_csv
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store
 from dtrain.data.detect import backend_of, report_outside_splits, splits_of
 from dtrain.data.image_list import open_image_list
 from dtrain.data.image_store import open_image_folder
 from dtrain.data.kvfile import KvfileStore
 from dtrain.data.lmdb_store import LmdbStore
 from dtrain.data.reading import Reading, with_channels
-from dtrain.data.survey import Batch, DatasetInfo, Store
 from dtrain.errors import InputError, suggest
 
 # In the folder of a converted store: what its records have no room for, such as class names.
-SURVEY_FILE = "survey.json"
+INFO_FILE = "survey.json"
 
 BACKENDS: dict[str, Callable[[Path, Reading], Store]] = {
     "lmdb": LmdbStore,
@@ -49,11 +49,11 @@ def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
             report_outside_splits(Path(path), reading)
         store = BACKENDS[backend](place, reading)
         if backend in ("lmdb", "kvfile"):
-            store = _with_kept_survey(store, place / SURVEY_FILE)
-        if pair := lookalikes(store.survey.class_names):
+            store = _with_stored_info(store, place / INFO_FILE)
+        if pair := lookalikes(store.info.class_names):
             reading.notify(f'{place}: "{pair[0]}" and "{pair[1]}" count as two classes.')
         if reading.bgr:
-            store.survey = store.survey._replace(bgr=True)
+            store.info = store.info._replace(bgr=True)
         return store
 
 
@@ -110,21 +110,21 @@ def open_like(path: str, trained: DatasetInfo, reading: Reading = AS_IT_IS) -> S
     if fitted := with_shape(store, trained.shape):
         return fitted
     raise InputError(
-        f"the records of {path} are {list(store.survey.shape)}, but the net was trained on "
+        f"the records of {path} are {list(store.info.shape)}, but the net was trained on "
         f"{list(trained.shape)}. Give it records of that shape."
     )
 
 
 def with_shape(store: Store, shape: tuple[int, ...]) -> Store | None:
     """Its records laid out in this shape, or resized to it if they are images; None if neither."""
-    shape, found = with_channels(shape), store.survey.shape
+    shape, found = with_channels(shape), store.info.shape
     if shape == found:
         return store
     if len(shape) == len(found) == 3:
         fits = shape[0] == found[0] or {shape[0], found[0]} == {1, 3}
     else:
         fits = math.prod(shape) == math.prod(found)
-    return _View(store, store.survey._replace(shape=shape)) if fits else None
+    return _View(store, store.info._replace(shape=shape)) if fits else None
 
 
 def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
@@ -143,27 +143,27 @@ def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
 class _View:
     """A store's records with another shape, other names, or without their labels."""
 
-    def __init__(self, store: Store, survey: DatasetInfo) -> None:
-        self._store, self.survey = store, survey
+    def __init__(self, store: Store, info: DatasetInfo) -> None:
+        self._store, self.info = store, info
 
     def describe(self, index: int) -> str:
         return self._store.describe(index)
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values, labels = self._store.read(indices)
-        shape, found = self.survey.shape, self._store.survey.shape
+        shape, found = self.info.shape, self._store.info.shape
         if len(shape) == len(found) == 3 and shape != found:
             from dtrain.data.images import resize
 
             resized = [resize(record.reshape(found), shape) for record in values]
             values = np.array(resized, values.dtype).reshape(len(indices), math.prod(shape))
-        return values, labels if self.survey.label_count else np.empty((len(indices), 0), np.int64)
+        return values, labels if self.info.label_count else np.empty((len(indices), 0), np.int64)
 
 
-def _with_kept_survey(store: Store, path: Path) -> Store:
+def _with_stored_info(store: Store, path: Path) -> Store:
     if not path.is_file():
         return store
-    found = store.survey
+    found = store.info
     try:
         kept = DatasetInfo.from_json(path.read_bytes())
         names = [*kept.class_names, *kept.columns, *kept.label_columns, kept.roles]

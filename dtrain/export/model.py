@@ -52,10 +52,10 @@ def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array])
         if not (exporter := exporter_of(type(node.layer))):
             raise _refusal(node)
         if isinstance(node.layer, Input):
-            if node.layer.survey.id_columns:
+            if node.layer.info.id_columns:
                 ids = names[Tensor(node.name, IDS)] = f"{node.name}/ids"
                 inputs.append(_batch_of(ids, graph, Tensor(node.name, IDS), TensorProto.INT64))
-                if not node.layer.survey.value_count:
+                if not node.layer.info.value_count:
                     continue
             inputs.append(_batch_of(node.name, graph, Tensor(node.name)))
             sources, shape = [node.name], node.shapes[0]

@@ -73,7 +73,7 @@ class Context:
     params: Sequence[Param] = field(default_factory=list)
     sparse_table: SparseTable | None = None  # If given, it stands in for the layer's param.
     score: Score | None = None  # Set by a loss.
-    table: tuple[Array, Array | None] | None = None  # Values and labels, set by an output layer.
+    output: tuple[Array, Array | None] | None = None  # Values and labels, of an output layer.
 
 
 def written_name(conf: LayerProto) -> str:

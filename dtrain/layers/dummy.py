@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import with_channels
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -51,7 +51,7 @@ class Dummy(Layer):
 class DummyInput(Input):
     conf_field = "dummy_conf"
 
-    def take_survey(self) -> DatasetInfo:
+    def read_info(self) -> DatasetInfo:
         shape = tuple(self.conf.dummy_conf.shape)
         if not 2 <= len(shape) <= 4 or min(shape) < 1:
             raise InputError(
@@ -61,11 +61,11 @@ class DummyInput(Input):
         return DatasetInfo(shape[0], with_channels(shape[1:]))
 
     def setup(self) -> dict[str, tuple[int, ...]]:
-        self.batch_size = self.survey.records
+        self.batch_size = self.info.records
         return {}
 
     def reshape(self) -> list[Shape]:
-        return [inner_shape(self.survey.shape), (), (1,)]
+        return [inner_shape(self.info.shape), (), (1,)]
 
     def read(self, context: Context, step: int) -> list[Array]:
         rows = len(context.rows[0])

@@ -4,8 +4,8 @@ import sys
 from collections.abc import Sequence
 
 from dtrain.data.csv_columns import plain_name
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.files import InputFile
-from dtrain.data.survey import DatasetInfo
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Layer
 
@@ -16,15 +16,15 @@ VALUES, LABELS, TARGETS, IDS = 0, 1, 2, 3
 
 
 class Input(Layer):
-    """A subclass has `take_survey`, `setup`, `reshape` and `read`. It may leave out TARGETS."""
+    """A subclass has `read_info`, `setup`, `reshape` and `read`. It may leave out TARGETS."""
 
     source_counts = range(1)
-    survey: DatasetInfo  # Set before `setup`.
+    info: DatasetInfo  # Set before `setup`.
     batch_size: int  # Set by `setup`.
     classes = sys.maxsize  # Lowered to that of the losses that read the labels.
     class_names: tuple[str, ...] = ()  # What the values of LABELS stand for, if that is known.
 
-    def take_survey(self) -> DatasetInfo:
+    def read_info(self) -> DatasetInfo:
         """Look at the data and refuse what is wrong. Nothing else reads it before training."""
         raise NotImplementedError
 
@@ -66,9 +66,9 @@ def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
         if trained and (names := by_name.get(layer.name, trained[0]).class_names):
             layer.adopt_classes(names)
         if layer.name in by_name:
-            layer.adopt_columns(by_name[layer.name].survey.columns)
-        elif twins := [each for each in trained if same_columns(each.survey, layer.survey)]:
-            layer.adopt_columns(twins[0].survey.columns)
+            layer.adopt_columns(by_name[layer.name].info.columns)
+        elif twins := [each for each in trained if same_columns(each.info, layer.info)]:
+            layer.adopt_columns(twins[0].info.columns)
 
 
 def same_columns(one: DatasetInfo, other: DatasetInfo) -> bool:

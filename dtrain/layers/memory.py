@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from dtrain.data.survey import Store
+from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError
 from dtrain.layers.base import register
 from dtrain.layers.store_input import StoreInput

@@ -29,7 +29,7 @@ class ArgSort(Layer):
 
 
 class Output(End):
-    """Reads values and perhaps labels, and sets `context.table`. One worker gets all the rows."""
+    """Reads values and perhaps labels, and sets `context.output`. One worker gets all the rows."""
 
     conf_field = "store_conf"
     source_counts = range(1, 3)
@@ -56,7 +56,7 @@ class Output(End):
     def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
         kernels = context.kernels
         values = kernels.download(kernels.flatten(x))
-        context.table = values, None if labels is None else kernels.download(labels)
+        context.output = values, None if labels is None else kernels.download(labels)
         return [], x.shape
 
     def backward(self, context: Context, shape: Shape) -> Gradients:

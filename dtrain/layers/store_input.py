@@ -11,13 +11,13 @@ import numpy as np
 
 from dtrain.data.classes import UNKNOWN, Numbering, spell
 from dtrain.data.csv_columns import column_order
+from dtrain.data.dataset_info import DatasetInfo, Store
 from dtrain.data.files import InputFile, store_files
 from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
 from dtrain.data.reading import Reading, with_channels
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import locate, open_store, read_finite
-from dtrain.data.survey import DatasetInfo, Store
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -44,18 +44,18 @@ class StoreInput(Input):
     conf_field = "store_conf"
     _backend = ""  # Known only where the store was opened, and only if a notice depends on it.
 
-    def take_survey(self) -> DatasetInfo:
+    def read_info(self) -> DatasetInfo:
         self.statistics  # noqa: B018 - a bad mean or std file is refused before training
-        return self.store.survey._replace(shape=self._shape_of(self.store.survey))
+        return self.store.info._replace(shape=self._shape_of(self.store.info))
 
-    def _shape_of(self, survey: DatasetInfo) -> Shape:
+    def _shape_of(self, info: DatasetInfo) -> Shape:
         conf = self.conf.store_conf
-        shape = tuple(conf.shape) or survey.shape
-        if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(survey.shape):
-            hint = " Check has_label and label_column, too." if survey.roles else ""
+        shape = tuple(conf.shape) or info.shape
+        if len(shape) > 3 or min(shape) < 1 or math.prod(shape) != math.prod(info.shape):
+            hint = " Check has_label and label_column, too." if info.roles else ""
             raise InputError(
                 f"shape is {list(shape)}, but the records of {conf.path} are "
-                f"{list(survey.shape)}. Correct shape, or leave it out.{hint}"
+                f"{list(info.shape)}. Correct shape, or leave it out.{hint}"
             )
         return with_channels(shape)
 
@@ -66,8 +66,8 @@ class StoreInput(Input):
         require_at_least(0, random_skip=conf.random_skip)
         if len(set(conf.class_name)) < len(conf.class_name):
             raise InputError("class_name lists a class twice. Remove one.")
-        self.record_shape, self.columns = self._shape_of(self.survey), self.survey.columns
-        self.class_names = tuple(conf.class_name) or self.survey.class_names
+        self.record_shape, self.columns = self._shape_of(self.info), self.info.columns
+        self.class_names = tuple(conf.class_name) or self.info.class_names
         self.id_limits: list[tuple[int, int, str]] = []  # A column, a table's rows, its layer.
         return {}
 
@@ -82,7 +82,7 @@ class StoreInput(Input):
         return notices
 
     def choose_ids(self, names: Sequence[str], rows: int | None, reader: str) -> list[int]:
-        known = self.survey.id_columns
+        known = self.info.id_columns
         for name in set(names) - set(known):
             raise InputError(
                 f'layer "{self.name}" has no id_column "{name}". {suggest(name, known)}'
@@ -92,7 +92,7 @@ class StoreInput(Input):
         return columns
 
     def require_classes(self, count: int) -> None:
-        path, found = self.conf.store_conf.path or self.name, self.survey.label_count
+        path, found = self.conf.store_conf.path or self.name, self.info.label_count
         if not found:
             raise InputError(
                 f"it needs labels, but {path} has none. Put images in a folder for each class, or "
@@ -110,12 +110,12 @@ class StoreInput(Input):
             )
 
     def adopt_columns(self, names: tuple[str, ...]) -> None:
-        column_order(self.survey.columns, names)
+        column_order(self.info.columns, names)
         self.columns = names
 
     def reshape(self) -> list[Shape]:
-        shapes = [inner_shape(self.record_shape), (), (self.survey.label_count,)]
-        return [*shapes, (len(ids),)] if (ids := self.survey.id_columns) else shapes
+        shapes = [inner_shape(self.record_shape), (), (self.info.label_count,)]
+        return [*shapes, (len(ids),)] if (ids := self.info.id_columns) else shapes
 
     def files(self) -> list[InputFile]:
         conf = self.conf.store_conf
@@ -133,31 +133,31 @@ class StoreInput(Input):
         positions = step * self.batch_size + context.rows[VALUES]
         if conf.random_skip and context.training:
             positions += random_key(context.seed, "skip") % (conf.random_skip + 1)
-        indices = record_indices(positions, self.store.survey.records, key)
+        indices = record_indices(positions, self.store.info.records, key)
         values, labels = read_finite(self.store, indices)
         if self._column_order:
             values = values.take(self._column_order, 1)
         records = values.reshape(len(indices), *self.record_shape)
         mean, scale = (array.reshape(self.record_shape) for array in self.statistics)
-        targets = labels.astype(np.float32).reshape(len(indices), self.store.survey.label_count)
+        targets = labels.astype(np.float32).reshape(len(indices), self.store.info.label_count)
         return [
             context.kernels.normalise(records, mean, scale),
             context.kernels.upload(self._classes_of(indices, labels)),
             context.kernels.upload(targets),
-            *([self._ids_of(indices)] if self.survey.id_columns else []),
+            *([self._ids_of(indices)] if self.info.id_columns else []),
         ]
 
     def _ids_of(self, indices: Array) -> Array:
         ids = cast("IdStore", self.store).read_ids(indices)
-        if (found := self.store.survey.id_columns) != self.survey.id_columns:
-            ids = ids.take([found.index(name) for name in self.survey.id_columns], 1)
+        if (found := self.store.info.id_columns) != self.info.id_columns:
+            ids = ids.take([found.index(name) for name in self.info.id_columns], 1)
         for column, rows, reader in self.id_limits:
             if (outside := np.flatnonzero(ids[:, column].view(np.uint64) >= rows)).size:
                 bad = ids[outside[0], column]
                 raise InputError(
                     f"{self.store.describe(int(indices[outside[0]]))} has "
                     f"{f'the id {bad}' if bad >= 0 else 'text, or no id from 0 up,'} in "
-                    f'column "{self.survey.id_columns[column]}", but layer "{reader}" has the rows '
+                    f'column "{self.info.id_columns[column]}", but layer "{reader}" has the rows '
                     f"0 to {rows - 1}. {'Raise vocab_size, or set' if bad >= 0 else 'Set'} hash: "
                     "true in its embedding_conf."
                 )
@@ -175,7 +175,7 @@ class StoreInput(Input):
         return classes
 
     def _complaint(self, label: Any, found: int) -> str:
-        names = self.store.survey.class_names
+        names = self.store.info.class_names
         if names and 0 <= label < len(names):
             mend = suggest(names[label], self.class_names)
             return f'is of class "{names[label]}", which the net does not have. {mend}'
@@ -192,11 +192,11 @@ class StoreInput(Input):
 
     @cached_property
     def _column_order(self) -> list[int] | None:
-        return column_order(self.store.survey.columns, self.columns)
+        return column_order(self.store.info.columns, self.columns)
 
     @cached_property
     def _numbering(self) -> Numbering:
-        return Numbering(self.store.survey.class_names, self.class_names)
+        return Numbering(self.store.info.class_names, self.class_names)
 
     @cached_property
     def store(self) -> Store:
@@ -220,7 +220,7 @@ class StoreInput(Input):
         return mean, 1 / std
 
     def _per_element(self, name: str, path: str, given: Sequence[float]) -> Array:
-        shape = self._shape_of(self.store.survey)
+        shape = self._shape_of(self.store.info)
         size, source = math.prod(shape), f"{name}_file {path}" if path else f"{name}_value"
         found = read_statistic(path, shape, self.conf.store_conf.separator) if path else given
         with np.errstate(over="ignore"):

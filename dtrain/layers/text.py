@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from dtrain.config.checks import SAMPLING_JOB
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.files import InputFile
-from dtrain.data.survey import DatasetInfo
 from dtrain.data.text import Text, distinct_bytes, numbering, open_text, show_bytes
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
@@ -25,7 +25,7 @@ class TextInput(Input):
     """
 
     conf_field = "char_rnn_conf"
-    # Known only where the text was surveyed.
+    # Known only where the text was read.
     _present = b""
     _lacks_vocabulary_file = False
 
@@ -35,7 +35,7 @@ class TextInput(Input):
         require_at_least(1, batchsize=self.batch_size, unroll_len=self.length)
         self.path, self.vocab_path = conf.char_rnn_conf.path, conf.char_rnn_conf.vocab_path
 
-    def take_survey(self) -> DatasetInfo:
+    def read_info(self) -> DatasetInfo:
         stream = len(self._text) // self.batch_size
         if stream <= self.length:
             raise InputError(
@@ -58,7 +58,7 @@ class TextInput(Input):
         return [derived] * self._lacks_vocabulary_file
 
     def setup(self) -> dict[str, tuple[int, ...]]:
-        self.class_names = self.survey.class_names
+        self.class_names = self.info.class_names
         return {}
 
     def adopt_classes(self, names: tuple[str, ...]) -> None:
@@ -92,7 +92,7 @@ class TextInput(Input):
         return [InputFile(self.path, is_read_in_place=True)]
 
     def read(self, context: Context, step: int) -> list[Array]:
-        text, windows = self._text, self.survey.records // self.batch_size
+        text, windows = self._text, self.info.records // self.batch_size
         starts = context.rows[0] * (len(text) // self.batch_size) + step % windows * self.length
         # A stream's last window runs on into the next stream, or round to the first.
         ids = self._ids[text[np.add.outer(np.arange(self.length + 1), starts) % len(text)]]

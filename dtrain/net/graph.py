@@ -89,7 +89,7 @@ class Graph:
         if steps >= 0:
             yield from (self.full_batch for _ in range(steps))
             return
-        left = [layer.survey.records for layer in self.inputs]
+        left = [layer.info.records for layer in self.inputs]
         while any(left):
             yield (sizes := tuple(map(min, left, self.full_batch)))
             left = [count - size for count, size in zip(left, sizes, strict=True)]

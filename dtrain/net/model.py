@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 
 from dtrain.config.event_schedule import evaluation_steps
-from dtrain.data.survey import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
-from dtrain.net.build.builder import Surveyor, build_graph
+from dtrain.net.build.builder import InfoReader, build_graph
 from dtrain.net.build.length import require_stopping_metric, settle_length
 from dtrain.net.build.notices import layer_notices
 from dtrain.net.build.params import assign_params
@@ -29,22 +29,22 @@ class Model:
         return layer_notices(self.graphs, self.params)
 
 
-def take_survey(layer: Input) -> DatasetInfo:
-    return layer.take_survey()
+def _read_info(layer: Input) -> DatasetInfo:
+    return layer.read_info()
 
 
 def build_model(
-    job: JobProto, survey: Surveyor = take_survey, code: Sources | None = None
+    job: JobProto, read_info: InfoReader = _read_info, code: Sources | None = None
 ) -> Model:
-    """Build and check every net. It reads only what `survey` does, and user code not in `code`.
+    """Build and check every net. It reads only what `read_info` does, and user code not in `code`.
 
     What the job leaves to its data is written into it: train_steps, if it gives train_epochs.
     """
     user_code = load_user_code(job, code)
-    train = build_graph(job, "train", survey, trained=())
+    train = build_graph(job, "train", read_info, trained=())
     graphs = {"train": train}
     graphs |= {
-        phase: build_graph(job, phase, survey, train.inputs) for phase in evaluation_steps(job)
+        phase: build_graph(job, phase, read_info, train.inputs) for phase in evaluation_steps(job)
     }
     settle_length(job, train)
     if job.HasField("early_stopping") and "validate" in graphs:

@@ -1,4 +1,4 @@
-"""The plan: every process derives the same one from the job, its surveys and its hosts."""
+"""The plan: every process derives the same one from the job, its dataset infos and its hosts."""
 
 import gc
 import math

@@ -126,7 +126,7 @@ class Spawn(_message.Message):
     def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "surveys", "worker_hosts", "server_hosts", "generation", "first_step", "last_step", "plan_digest", "keep", "loaded", "network", "user_code", "profile")
+    __slots__ = ("job", "dataset_infos", "worker_hosts", "server_hosts", "generation", "first_step", "last_step", "plan_digest", "keep", "loaded", "network", "user_code", "profile")
     class UserCodeEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -135,7 +135,7 @@ class Setup(_message.Message):
         value: bytes
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
-    SURVEYS_FIELD_NUMBER: _ClassVar[int]
+    DATASET_INFOS_FIELD_NUMBER: _ClassVar[int]
     WORKER_HOSTS_FIELD_NUMBER: _ClassVar[int]
     SERVER_HOSTS_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -148,7 +148,7 @@ class Setup(_message.Message):
     USER_CODE_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
-    surveys: _containers.RepeatedScalarFieldContainer[str]
+    dataset_infos: _containers.RepeatedScalarFieldContainer[str]
     worker_hosts: _containers.RepeatedScalarFieldContainer[int]
     server_hosts: _containers.RepeatedScalarFieldContainer[int]
     generation: int
@@ -160,7 +160,7 @@ class Setup(_message.Message):
     network: Network
     user_code: _containers.ScalarMap[str, bytes]
     profile: bool
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., surveys: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., generation: _Optional[int] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., plan_digest: _Optional[str] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., dataset_infos: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., generation: _Optional[int] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., plan_digest: _Optional[str] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key", "timeout_ms")

@@ -17,8 +17,8 @@ Row = tuple[int, list[float], int | None]  # Its place in the batch, its values 
 def send_outputs(control: Control, net: NeuralNet, sizes: BatchSizes, batch: int) -> None:
     """Call it after a pass. `batch` counts the passes that come before it in the file."""
     graph = net.net.graph
-    for layer, contexts in net.tables(sizes).items():
-        rows = sorted(row for c in contexts if c.table for row in _rows(c.rows[0], *c.table))
+    for layer, contexts in net.output_contexts(sizes).items():
+        rows = sorted(row for c in contexts if c.output for row in _rows(c.rows[0], *c.output))
         first = batch * graph.rows_read(layer.name)
         data = _lines(rows) if isinstance(layer, CSVOutput) else _records(rows, first)
         entries = OutputRows(phase=graph.phase, layer=layer.name, batch=batch)

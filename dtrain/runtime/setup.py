@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from dtrain.config.files import with_paths
-from dtrain.data.survey import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.net.model import build_model
 from dtrain.plan.plan import Plan, make_plan
 from dtrain.proto.control_pb2 import Setup
@@ -18,7 +18,7 @@ def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
     job.user_code[:] = code
     return Setup(
         job=job,
-        surveys=[layer.survey.to_json() for graph in graphs for layer in graph.inputs],
+        dataset_infos=[layer.info.to_json() for graph in graphs for layer in graph.inputs],
         user_code=code,
         worker_hosts=plan.topology.workers,
         server_hosts=plan.topology.servers,
@@ -26,8 +26,8 @@ def pack_plan(plan: Plan, paths: Mapping[str, str]) -> Setup:
 
 
 def unpack_plan(setup: Setup) -> Plan:
-    surveys = map(DatasetInfo.from_json, setup.surveys)
-    model = build_model(setup.job, lambda layer: next(surveys), setup.user_code)
+    infos = map(DatasetInfo.from_json, setup.dataset_infos)
+    model = build_model(setup.job, lambda layer: next(infos), setup.user_code)
     groups = setup.job.cluster.nworker_groups, setup.job.cluster.nserver_groups
     hosts = Topology(tuple(setup.worker_hosts), tuple(setup.server_hosts), *groups)
     return make_plan(setup.job, model, hosts)

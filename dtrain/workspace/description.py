@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save
 from dtrain.config.files import with_paths
 from dtrain.config.paths import as_utf8, missing_path
 from dtrain.config.syntax import parse_into
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.replacing import replacing
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
@@ -38,7 +38,7 @@ class StoredRun(NamedTuple):
     job: JobProto
     launched_in: Path
     code: dict[str, Path]  # The copy of each user_code file, by the job's path.
-    surveys: list[tuple[str, str, DatasetInfo]]  # With the phase and name of each input layer.
+    infos: list[tuple[str, str, DatasetInfo]]  # With the phase and name of each input layer.
     statistics: dict[str, Any]
 
 
@@ -57,7 +57,7 @@ def write_description(workspace: Workspace, job: JobProto, model: Model) -> None
         "launched_in": str(Path.cwd()),
         "user_code": list(code),
         "inputs": [
-            {"phase": phase, "layer": layer.name, "survey": json.loads(layer.survey.to_json())}
+            {"phase": phase, "layer": layer.name, "survey": json.loads(layer.info.to_json())}
             for phase, graph in model.graphs.items()
             for layer in graph.inputs
         ],
@@ -83,7 +83,7 @@ def read_stored_run(workspace: Workspace) -> StoredRun:
         found = json.loads((root / DESCRIPTION).read_bytes())
         if found["format_version"] > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later dtrain. Upgrade dtrain to read it.")
-        surveys = [
+        infos = [
             (entry["phase"], entry["layer"], DatasetInfo.from_json(json.dumps(entry["survey"])))
             for entry in found["inputs"]
         ]
@@ -91,9 +91,7 @@ def read_stored_run(workspace: Workspace) -> StoredRun:
         parse_into(job, workspace.job.read_text("utf-8"), str(workspace.job))
         copies = (root / CODE / Path(name).name for name in found["user_code"])
         code = dict(zip(job.user_code, copies, strict=True))
-        return StoredRun(
-            job, Path(found["launched_in"]), code, surveys, load_file(root / STATISTICS)
-        )
+        return StoredRun(job, Path(found["launched_in"]), code, infos, load_file(root / STATISTICS))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, SafetensorError) as error:
         raise InputError(f"{root} is damaged: {error}. Copy the whole workspace again.") from None
 
@@ -103,9 +101,9 @@ def read_description(workspace: Workspace) -> Description:
     stored = read_stored_run(workspace)
     job = with_paths(stored.job, partial(_located, workspace.root, stored.launched_in))
     job.user_code[:] = map(as_utf8, stored.code.values())
-    surveys = [(layer, survey) for _, layer, survey in stored.surveys]
+    infos = [(layer, info) for _, layer, info in stored.infos]
     with located(str(workspace.job)):
-        return Description(job, _rebuild(job, surveys, stored.statistics))
+        return Description(job, _rebuild(job, infos, stored.statistics))
 
 
 def staged_copy(root: Path, path: str) -> Path | None:
@@ -121,16 +119,16 @@ def _located(root: Path, launched_in: Path, path: str) -> str:
 
 
 def _rebuild(
-    job: JobProto, surveys: list[tuple[str, DatasetInfo]], statistics: dict[str, Any]
+    job: JobProto, infos: list[tuple[str, DatasetInfo]], statistics: dict[str, Any]
 ) -> Model:
     changed = InputError(f"its inputs differ from those in {DESCRIPTION}. Undo that change.")
 
-    def next_survey(layer: Input) -> DatasetInfo:
-        if not surveys or surveys[0][0] != layer.name:
+    def next_info(layer: Input) -> DatasetInfo:
+        if not infos or infos[0][0] != layer.name:
             raise changed
-        return surveys.pop(0)[1]
+        return infos.pop(0)[1]
 
-    model = build_model(job, next_survey)
+    model = build_model(job, next_info)
     for key, layer in _store_inputs(model).items():
         if f"{key}/mean" not in statistics:
             raise changed

@@ -191,5 +191,5 @@ def test_misuse_is_named_and_leaves_the_net_usable(use, message):
 
 def test_an_accent_spelt_in_two_ways_is_one_class_as_it_is_in_files():
     store = array_store(np.zeros((3, 2)), ["caf\u00e9", "tea", "cafe\u0301"])
-    assert store.survey.class_names == ("caf\u00e9", "tea")
+    assert store.info.class_names == ("caf\u00e9", "tea")
     assert store.read(np.arange(3))[1].tolist() == [0, 1, 0]

@@ -22,7 +22,7 @@ def table():
 
 
 def values_of(store):
-    return store.read(np.arange(store.survey.records))[0]
+    return store.read(np.arange(store.info.records))[0]
 
 
 def entries():

@@ -27,7 +27,7 @@ def run(line):
 
 def contents(path):
     store = open_store("", path)
-    return *store.read(np.arange(store.survey.records)), store.survey
+    return *store.read(np.arange(store.info.records)), store.info
 
 
 def table(header, *columns):
@@ -39,8 +39,8 @@ def table(header, *columns):
 @pytest.mark.parametrize("to", ["lmdb", "kvfile"])
 def test_a_folder_is_split_by_class_and_measured(to):
     run(f"data convert {forms.image_folder(X, Y)} out --to {to} --validation 0.25")
-    (train, labels, survey), (held, held_labels, _) = contents("out/train"), contents("out/val")
-    assert survey.class_names == ("class 0", "class 1", "class 2")
+    (train, labels, info), (held, held_labels, _) = contents("out/train"), contents("out/val")
+    assert info.class_names == ("class 0", "class 1", "class 2")
     assert set(np.bincount(held_labels)) <= {4, 5, 6}
     found = zip([*train, *held], [*labels, *held_labels], strict=True)
     assert sorted((x.tobytes(), y) for x, y in found) == sorted(zip(map(bytes, X), Y, strict=True))
@@ -116,7 +116,7 @@ def test_init_tells_the_task_from_the_labels(monkeypatch, labels, flags, loss, n
     path = table("Id,size,age,worth", range(60), range(60), [2.5] * 60, labels)
     data, nodes = first_net(monkeypatch, f"--data {path} {flags}")
     assert (nodes[-1].layer.type_name, data.class_names) == (loss, names)
-    assert data.survey.columns == ("size", "age")
+    assert data.info.columns == ("size", "age")
 
 
 def test_init_folds_rows_of_pixels_into_images(monkeypatch):

@@ -17,7 +17,7 @@ VALUES, LABELS = [[0.5, -2], [1500, 3.25], [7, 0]], [1, 0, 1]
 
 
 def contents(store):
-    return [part.tolist() for part in store.read(np.arange(store.survey.records))]
+    return [part.tolist() for part in store.read(np.arange(store.info.records))]
 
 
 def opened(text, **fields):
@@ -143,16 +143,16 @@ def test_a_table_is_parsed_again_only_when_it_changes(monkeypatch):
     ],
 )
 def test_new_data_is_matched_to_the_training_columns(text, labels):
-    assert contents(open_like(put("new.csv", text), opened(CLEAN).survey)) == [[[0.5, -2]], labels]
+    assert contents(open_like(put("new.csv", text), opened(CLEAN).info)) == [[[0.5, -2]], labels]
 
 
 def test_new_data_without_a_training_column_is_refused():
     with pytest.raises(InputError, match='lacks the column "height"'):
-        open_like(put("new.csv", "width,depth\n1,2\n"), opened(CLEAN).survey)
+        open_like(put("new.csv", "width,depth\n1,2\n"), opened(CLEAN).info)
 
 
 def test_a_trained_column_is_not_offered_to_be_left_out():
-    trained = opened(CLEAN).survey
+    trained = opened(CLEAN).info
     with pytest.raises(InputError, match=r'"wide" is not a plain number\. Correct it: the net'):
         open_like(put("new.csv", "width,height\nwide,2\n"), trained)
 
@@ -168,4 +168,4 @@ def test_a_trained_column_is_not_offered_to_be_left_out():
 )
 def test_a_guess_leaves_out_the_column_that_names_the_rows(header, row, kept):
     text = "\n".join([header, *(row.format(n=n) for n in range(1, 11))])
-    assert opened(text, guess=True).survey.columns == kept
+    assert opened(text, guess=True).info.columns == kept

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dtrain.data.dataset_info import DatasetInfo, blocks
 from dtrain.data.reading import Reading
 from dtrain.data.records import BatchDecoder, DatumDecoder, encode_datum
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import open_like, open_store, read_finite
-from dtrain.data.survey import DatasetInfo, blocks
 from dtrain.data.weights import caffe_layers, singa_params
 from dtrain.errors import InputError
 from tests.data import forms
@@ -47,10 +47,10 @@ def damaged(content, rng):
 
 
 def read_all(store):
-    for indices in blocks(store.survey):
+    for indices in blocks(store.info):
         values, labels = read_finite(store, indices)
-        assert values.shape == (len(indices), np.prod(store.survey.shape))
-        assert labels.size == len(indices) * store.survey.label_count
+        assert values.shape == (len(indices), np.prod(store.info.shape))
+        assert labels.size == len(indices) * store.info.label_count
 
 
 def as_store(path, **fields):

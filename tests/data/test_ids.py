@@ -15,7 +15,7 @@ NAMES = Reading(id_column=("site", "user"), label_column=("clicked",))
 
 def opened(folder, text, reading=NAMES, like=None):
     (path := folder / f"{abs(hash(text))}.csv").write_text(text)
-    return open_like(str(path), like.survey) if like else open_store("", str(path), reading)
+    return open_like(str(path), like.info) if like else open_store("", str(path), reading)
 
 
 def table(columns=(0, 1, 2, 3), separator=",", header=True):
@@ -25,7 +25,7 @@ def table(columns=(0, 1, 2, 3), separator=",", header=True):
 
 
 def ids_in(store):
-    return store.read_ids(np.arange(store.survey.records)).tolist()
+    return store.read_ids(np.arange(store.info.records)).tolist()
 
 
 def test_whole_numbers_keep_all_64_bits():

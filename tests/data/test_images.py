@@ -21,7 +21,7 @@ PIXELS = np.arange(3 * 16 * 16).reshape(3, 16, 16).astype("u1")
 
 
 def values_of(store):
-    return store.read(np.arange(store.survey.records))[0]
+    return store.read(np.arange(store.info.records))[0]
 
 
 def opened(path, **fields):
@@ -60,8 +60,8 @@ def tiff(plane, compressed=False, orientation=1, white_is_zero=False):
 def test_classes_may_be_named_like_splits(classes):
     images(*(f"f/{name}/1.png" for name in classes))
     (store,) = open_splits("", "f", Reading()).values()
-    assert store.survey.class_names == tuple(name.split("/")[0] for name in classes)
-    assert open_like("f", store.survey).survey.records == len(classes)
+    assert store.info.class_names == tuple(name.split("/")[0] for name in classes)
+    assert open_like("f", store.info).info.records == len(classes)
 
 
 @pytest.mark.parametrize(
@@ -71,13 +71,13 @@ def test_classes_may_be_named_like_splits(classes):
 def test_splits_are_still_splits(train, test):
     images(f"f/{train}/1.png", f"f/{train}/2.png", f"f/{test}/1.png")
     stores = open_splits("", "f", Reading())
-    assert {name: s.survey.records for name, s in stores.items()} == {"train": 2, "test": 1}
+    assert {name: s.info.records for name, s in stores.items()} == {"train": 2, "test": 1}
 
 
 def test_a_job_that_names_a_split_gets_it():
     images("f/train/1.png", "f/train/2.png", "f/test/1.png", "f/unlabelled/1.png")
     store, notices = opened("f", split="train")
-    assert store.survey.records == 2
+    assert store.info.records == 2
     assert notices == [
         "f: leaving out 1 file (f/unlabelled/1.png): in none of the splits test, train."
     ]
@@ -86,7 +86,7 @@ def test_a_job_that_names_a_split_gets_it():
 def test_the_splits_that_a_prediction_leaves_out_are_named():
     images("f/train/a/1.png", "f/test/a/1.png")
     notices = []
-    open_like("f", opened("f/train")[0].survey, Reading(notify=notices.append))
+    open_like("f", opened("f/train")[0].info, Reading(notify=notices.append))
     assert notices == ["f: reading the split test, and leaving out train."]
 
 
@@ -106,7 +106,7 @@ def test_every_file_that_is_left_out_is_counted():
     Path("f/a/loop").symlink_to("..")
     os.mkfifo("f/a/pipe.png")
     store, notices = opened("f")
-    assert list(map(store.describe, range(store.survey.records))) == [
+    assert list(map(store.describe, range(store.info.records))) == [
         "f/a/1.png",
         "f/a/linked/4.png",
     ]
@@ -117,12 +117,12 @@ def test_every_file_that_is_left_out_is_counted():
         "f: leaving out 2 files (f/.cache/3.png, ...): hidden.",
         "f: leaving out 3 files (f/train.log, f/b/1.dcm, ...): not named like an image.",
     ]
-    assert open_like("f", store.survey, Reading(needs_labels=False)).survey.records == 3
+    assert open_like("f", store.info, Reading(needs_labels=False)).info.records == 3
 
 
 def test_a_listed_file_is_no_comment_and_no_title():
     images("#0.png", "#1.png", "2.png")
-    assert opened(put("l.txt", "# mine\n#0.png a\n#1.png b\n2.png a\n"))[0].survey.records == 3
+    assert opened(put("l.txt", "# mine\n#0.png a\n#1.png b\n2.png a\n"))[0].info.records == 3
 
 
 @pytest.mark.parametrize("suffix", ["avif", "jp2", "tga", "pcx", "qoi", "sgi", "ico", "dds", "pnm"])
@@ -162,7 +162,7 @@ def test_a_tiff_is_turned_once(orientation, turns, compressed, kind):
     plane = np.arange(6, dtype=kind).reshape(2, 3)
     put("1.tif", tiff(plane * (257 if kind == "u2" else 1), compressed, orientation))
     store, upright = opened("1.tif")[0], np.rot90(plane, turns)
-    assert store.survey.shape == (1, *upright.shape)
+    assert store.info.shape == (1, *upright.shape)
     assert values_of(store).tolist() == [upright.ravel().tolist()]
 
 
@@ -178,7 +178,7 @@ def test_a_16_bit_level_means_the_same_everywhere():
     for store in (
         trained,
         opened("out/train")[0],
-        open_like("f/a/7701.png", trained.survey),
+        open_like("f/a/7701.png", trained.info),
         opened(caffe_lmdb("encoded", [datum]), shape=shape)[0],
     ):
         np.testing.assert_allclose(values_of(store)[-1], 7701 / 257, 1e-6)

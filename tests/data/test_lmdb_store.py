@@ -35,7 +35,7 @@ def numbered(count: int, size: int = 4):
 
 def read_all(path: str = "store"):
     store = open_store("lmdb", path)
-    return store.read(np.arange(store.survey.records))
+    return store.read(np.arange(store.info.records))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def read_all(path: str = "store"):
 )
 def test_datums_as_caffe_writes_them(datum, shape, values, label):
     write_values({b"0": datum})
-    assert open_store("lmdb", "store").survey.shape == shape
+    assert open_store("lmdb", "store").info.shape == shape
     assert [array.tolist() for array in read_all()] == [[values], [label]]
 
 
@@ -61,7 +61,7 @@ def test_what_is_written_is_read_in_any_order(dtype, shape, indices):
     assert write_lmdb(Path("store"), zip(records, np.arange(20), strict=True)) == 20
     store = open_store("lmdb", "store")
     values, labels = store.read(np.array(indices, np.int64))
-    assert (store.survey.records, store.survey.shape) == (20, shape)
+    assert (store.info.records, store.info.shape) == (20, shape)
     np.testing.assert_array_equal(values, records.reshape(20, -1)[indices], strict=True)
     np.testing.assert_array_equal(labels, np.array(indices, np.int64), strict=True)
     assert values.flags.writeable  # Numba would compile a second time for a read-only array
@@ -108,17 +108,15 @@ def test_one_store_under_several_names_is_open_at_once():
     write_lmdb(Path("store"), numbered(3))
     Path("link").symlink_to("store")
     names = ["store", "./store/", "link", "store/data.mdb", str(Path("store").resolve())]
-    assert [store.survey.records for store in [open_store("lmdb", name) for name in names]] == [
-        3
-    ] * 5
+    assert [store.info.records for store in [open_store("lmdb", name) for name in names]] == [3] * 5
 
 
 def test_a_store_that_changed_on_disk_is_opened_again():
     write_lmdb(Path("store"), numbered(3))
-    assert open_store("lmdb", "store").survey.records == 3
+    assert open_store("lmdb", "store").info.records == 3
     shutil.rmtree("store")
     write_lmdb(Path("store"), numbered(5))
-    assert open_store("lmdb", "store").survey.records == 5
+    assert open_store("lmdb", "store").info.records == 5
     write_lmdb(Path("other"), numbered(900))
     shutil.copyfile("other/data.mdb", "store/data.mdb")
     assert read_all()[1].tolist() == list(range(900))
@@ -202,4 +200,4 @@ def test_only_an_empty_folder_is_replaced():
     write_lmdb(Path("store"), numbered(3))
     with pytest.raises(InputError, match="store already exists"):
         write_lmdb(Path("store"), numbered(5))
-    assert open_store("lmdb", "store").survey.records == 3
+    assert open_store("lmdb", "store").info.records == 3

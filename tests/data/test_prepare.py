@@ -58,8 +58,8 @@ def mirror(source, publish):
 
 def contents(path: Path):
     store = open_store("lmdb", str(path))
-    values, labels = store.read(np.arange(store.survey.records))
-    return store.survey.shape, values.ravel().tolist(), labels.tolist()
+    values, labels = store.read(np.arange(store.info.records))
+    return store.info.shape, values.ravel().tolist(), labels.tolist()
 
 
 def assert_prepared(out: Path) -> None:
@@ -141,6 +141,6 @@ def test_the_sample_is_the_start_of_fashion_mnist(out):
     write_sample(out)
     for name, count, labels in [("train", 5000, [9, 0, 0, 3, 0]), ("test", 1000, [9, 2, 1, 1, 6])]:
         store = open_store("lmdb", str(out / name))
-        assert (store.survey.records, store.survey.shape) == (count, (1, 28, 28))
+        assert (store.info.records, store.info.shape) == (count, (1, 28, 28))
         assert store.read(np.arange(5))[1].tolist() == labels
     assert "Zalando" in (out / "LICENSE.txt").read_text()

@@ -11,9 +11,9 @@ from PIL import Image
 from dtrain.config.files import input_paths, with_paths
 from dtrain.config.load import parse_job
 from dtrain.data.companions import with_companions
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import Reading
 from dtrain.data.store import open_like, open_store
-from dtrain.data.survey import DatasetInfo
 from dtrain.errors import InputError
 from tests.data import forms
 from tests.data.forms import FORMS, examples, png, put
@@ -27,7 +27,7 @@ SHAPED = Reading(shape=X.shape[1:])
 
 def read(path, reading=None, **fields):
     store = open_store("", path, reading or Reading(**fields))
-    return store.read(np.arange(store.survey.records))
+    return store.read(np.arange(store.info.records))
 
 
 def job_on(path):
@@ -86,7 +86,7 @@ def test_a_folder_as_people_have_it():
     ):
         put(stray, "stray")
     store = open_store("", "f")
-    assert store.survey == DatasetInfo(5, (3, 1, 2), class_names=("a",))
+    assert store.info == DatasetInfo(5, (3, 1, 2), class_names=("a",))
     expected = [[50] * 6, [255] * 6, [128] * 6, [9, 9, 8, 8, 7, 7], [4, 1, 5, 2, 6, 3]]
     assert read("f")[0].tolist() == expected
     assert read("f", bgr=True)[0][3].tolist() == [7, 7, 8, 8, 9, 9]
@@ -110,7 +110,7 @@ def test_a_changed_image_is_decoded_again():
 def test_processes_that_start_together_decode_once(tmp_path):
     script = (
         "from dtrain.data.store import *;"
-        f"print(open_store('', '{forms.image_folder(X, Y)}', Reading(notify=print)).survey.records)"
+        f"print(open_store('', '{forms.image_folder(X, Y)}', Reading(notify=print)).info.records)"
     )
     env = os.environ | {"DTRAIN_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", script]
@@ -132,7 +132,7 @@ def test_open_like_resizes_and_needs_no_labels():
     for path in ("new", "new/b.png", "new.npy"):
         store = open_like(path, DatasetInfo(100, (3, 2, 2)))
         assert store.read(np.array([0]))[0].tolist() == [[80] * 12]
-        assert store.survey.label_count == 0
+        assert store.info.label_count == 0
     with pytest.raises(InputError, match=r"are \[1, 5, 5\], but the net was trained on \[7\]"):
         open_like("new.npy", DatasetInfo(100, (7,)))
 
@@ -154,7 +154,7 @@ def test_a_split_is_chosen_by_name():
 def test_a_class_may_be_called_train():
     for name in ("bus", "train"):
         put(f"f/{name}/1.png", png(X[0]))
-    assert open_store("", "f").survey.class_names == ("bus", "train")
+    assert open_store("", "f").info.class_names == ("bus", "train")
 
 
 def test_lookalike_classes_are_pointed_out():

@@ -41,7 +41,7 @@ def test_a_test_writes_one_file_in_row_order_under_any_partitioning(runner, data
         assert (best[:, 0] == labels).mean() == pytest.approx(run.lines("test")[-1]["accuracy"])
 
         store = open_store("kvfile", str(runner.folder / "made/records.bin"))
-        values, written_labels = store.read(np.arange(store.survey.records))
+        values, written_labels = store.read(np.arange(store.info.records))
         assert written_labels.tolist() == labels.tolist()
         np.testing.assert_allclose(values, (images.reshape(TEST_RECORDS, -1) - 128.0) / 64)
 
@@ -64,7 +64,7 @@ def test_training_writes_each_step_once_through_a_lost_worker_and_a_resume(runne
     expected = records["train"][1][np.arange(steps * 10) % TRAIN_RECORDS].tolist()
     assert read_csv(runner, "seen.csv")[:, 0].tolist() == expected
     store = open_store("kvfile", str(runner.folder / "seen.bin"))
-    assert store.read(np.arange(store.survey.records))[1].tolist() == expected
+    assert store.read(np.arange(store.info.records))[1].tolist() == expected
 
 
 def test_a_net_without_a_loss_extracts_features(runner, data):

@@ -100,7 +100,7 @@ def test_batches_walk_the_streams_and_wrap_inside_the_text(text):
     def read(step):
         return np.transpose(reader.read(Context(EXACT, 0, True, [np.array([1, 4])], 5), step))
 
-    assert reader.survey.records == 5 * 5
+    assert reader.info.records == 5 * 5
     np.testing.assert_array_equal(read(2), [ids[40:47], ids[124:131]])
     np.testing.assert_array_equal(read(4), [ids[52:59], ids[136:143]])
     np.testing.assert_array_equal(read(5), read(0))

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from dtrain.data.survey import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.layers.base import End, Layer, class_of, require_at_least, written_name
 from dtrain.layers.binary import SigmoidLoss
@@ -25,15 +25,17 @@ from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto
 
-Surveyor = Callable[[Input], DatasetInfo]
+InfoReader = Callable[[Input], DatasetInfo]
 
 
-def build_graph(job: JobProto, phase: str, survey: Surveyor, trained: Sequence[Input]) -> Graph:
+def build_graph(
+    job: JobProto, phase: str, read_info: InfoReader, trained: Sequence[Input]
+) -> Graph:
     """`trained` are the inputs of the train net, whose classes those of other phases take."""
     confs = spelled_out(fold_parsers(layers_of(with_sublayers(job.neuralnet.layer), phase)))
     confs = unroll(open_rbms(confs, job.train_one_batch), job.neuralnet.unroll_len)
     require_few_layers(len(confs), job.micro_batches)
-    builder = _Builder(confs, Graph(phase, {}), survey)
+    builder = _Builder(confs, Graph(phase, {}), read_info)
     for conf in builder.ordered:
         with located(f'layer "{written_name(conf)}"'):
             builder.add(conf)
@@ -45,8 +47,8 @@ def build_graph(job: JobProto, phase: str, survey: Surveyor, trained: Sequence[I
 
 
 class _Builder:
-    def __init__(self, confs: dict[str, LayerProto], graph: Graph, survey: Surveyor) -> None:
-        self.confs, self.graph, self.survey = confs, graph, survey
+    def __init__(self, confs: dict[str, LayerProto], graph: Graph, read_info: InfoReader) -> None:
+        self.confs, self.graph, self.read_info = confs, graph, read_info
         self.ordered = sources_first(confs)
         # A layer's ancestors are a set of bits, since those of a long chain are quadratic in size.
         self.positions = {conf.name: position for position, conf in enumerate(self.ordered)}
@@ -93,7 +95,7 @@ class _Builder:
             if not self._only_names_labels(conf, position)
         ]
         if isinstance(layer, Input):
-            layer.survey = self.survey(layer)
+            layer.info = self.read_info(layer)
         if isinstance(layer, Slice):
             self._count_parts(layer)
         if isinstance(layer, ClassLoss) or (isinstance(layer, Output) and self._has_labels(conf)):
@@ -133,7 +135,7 @@ class _Builder:
             return Tensor(source.name, self.readers[source.name].index((conf.name, position)))
         if isinstance(source.layer, TextInput):
             return Tensor(source.name, _text_port(source.layer, layer, position))
-        if isinstance(source.layer, Input) and source.layer.survey.id_columns:
+        if isinstance(source.layer, Input) and source.layer.info.id_columns:
             return Tensor(source.name, _table_port(source.layer, layer, position))
         return Tensor(source.name)
 
@@ -149,7 +151,7 @@ class _Builder:
 
     def _has_labels(self, output: LayerProto) -> bool:
         source = self.graph.nodes[output.srclayers[0]].layer
-        is_labelled = isinstance(source, Input) and source.survey.label_count == 1
+        is_labelled = isinstance(source, Input) and source.info.label_count == 1
         return is_labelled or len(output.srclayers) > 1
 
     def _targets_labels(self, sources: Sequence[Tensor]) -> bool:
@@ -158,7 +160,7 @@ class _Builder:
             return True
         size, target = math.prod(self.graph.shape(sources[0])), self.graph.nodes[sources[1].node]
         if isinstance(target.layer, Input):
-            return target.layer.survey.label_count == size
+            return target.layer.info.label_count == size
         return not self.graph.shape(sources[1])
 
     def _labels(self, tensor: Tensor, through: str, port: int, reader: Layer) -> Tensor:
@@ -208,7 +210,7 @@ def _table_port(table: Input, reader: Layer, position: int) -> int:
     if isinstance(reader, Embedding):
         reader.id_source = table
         return IDS
-    if not table.survey.value_count and not (isinstance(reader, End) and position == 1):
+    if not table.info.value_count and not (isinstance(reader, End) and position == 1):
         raise InputError(f'"{table.name}" has only id columns. Put a kEmbedding layer in between.')
     return VALUES
 

@@ -17,7 +17,7 @@ def settle_length(job: JobProto, train: Graph) -> None:
     """Turn train_epochs into train_steps, and end a cosine there unless it says where."""
     if job.HasField("train_epochs"):
         epochs = Fraction(f"{job.train_epochs:.7g}")  # As it was typed, not as float32 holds it.
-        epoch = max(Fraction(layer.survey.records, layer.batch_size) for layer in train.inputs)
+        epoch = max(Fraction(layer.info.records, layer.batch_size) for layer in train.inputs)
         if (steps := math.ceil(epochs * epoch)) > MAX_STEPS:
             raise InputError(f"train_epochs makes over {MAX_STEPS:,} steps. Lower it.")
         if job.step > steps > 0:

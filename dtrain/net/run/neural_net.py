@@ -96,7 +96,7 @@ class NeuralNet:
                 scores[name] = scores.get(name, Score()).plus(score)
         return scores
 
-    def tables(self, sizes: BatchSizes) -> dict[Output, list[Context]]:
+    def output_contexts(self, sizes: BatchSizes) -> dict[Output, list[Context]]:
         """This worker's output layers, with their contexts in the last pass of these sizes."""
         calls = self._calls(sizes)
         return {

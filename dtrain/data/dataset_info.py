@@ -44,14 +44,14 @@ class DatasetInfo(NamedTuple):
         for name, value in fields.items():
             if isinstance(value, list):
                 fields[name] = tuple(value)
-        survey = cls(**fields)
-        return survey._replace(class_names=tuple(map(valid_text, survey.class_names)))
+        info = cls(**fields)
+        return info._replace(class_names=tuple(map(valid_text, info.class_names)))
 
 
 class Store(Protocol):
     """Random access to records, whatever the format on disk."""
 
-    survey: DatasetInfo
+    info: DatasetInfo
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         """One row of uint8 or float32 values in C,H,W order for each index, and the labels.
@@ -64,8 +64,8 @@ class Store(Protocol):
         """The record's name in messages, by which a user can find it."""
 
 
-def blocks(survey: DatasetInfo) -> Iterator[NDArray[np.int64]]:
+def blocks(info: DatasetInfo) -> Iterator[NDArray[np.int64]]:
     """The indices of all records, a few at a time."""
-    step = min(max(BLOCK_VALUES // math.prod(survey.shape), 1), 4096)
-    for start in range(0, survey.records, step):
-        yield np.arange(start, min(start + step, survey.records), dtype=np.int64)
+    step = min(max(BLOCK_VALUES // math.prod(info.shape), 1), 4096)
+    for start in range(0, info.records, step):
+        yield np.arange(start, min(start + step, info.records), dtype=np.int64)
