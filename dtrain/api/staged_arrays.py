@@ -11,12 +11,12 @@ import numpy as np
 
 from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
 from dtrain.api.frames import as_trained, column_names, label_names
+from dtrain.atomic import replacing
 from dtrain.config.event_schedule import evaluation_steps
 from dtrain.config.fields import excerpt
 from dtrain.data.array_files import NAME_ARRAYS
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.replacing import replacing
 from dtrain.errors import InputError, located
 from dtrain.net.build.order import PHASES, layers_of
 from dtrain.proto.job_pb2 import JobProto
@@ -134,5 +134,5 @@ def _write(path: Path, store: ArrayStore) -> None:
     for field, array in NAME_ARRAYS.items():
         if column_titles := getattr(store.info, field):
             arrays[array] = np.array(column_titles)
-    with replacing(path) as draft, draft.open("wb") as file:
+    with replacing(path) as temporary, temporary.open("wb") as file:
         np.savez(file, **arrays)

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from dtrain.atomic import discard, publish
 from dtrain.checkpoint.tensor_file import Shapes, TensorWriter, file_crc32
 from dtrain.errors import InputError, RunError
 
@@ -53,21 +52,21 @@ class CheckpointWriter:
 
     def __init__(self, folder: Path, step: int, state_names: Sequence[str]) -> None:
         self.folder = folder
-        self.draft = Checkpoint(folder.with_name(".partial"), step, tuple(state_names))
+        self.temporary = Checkpoint(folder.with_name(".partial"), step, tuple(state_names))
         self.writers: dict[str, TensorWriter] = {}
 
     def open(self, shapes: Shapes) -> None:
-        shutil.rmtree(self.draft.folder, ignore_errors=True)
+        discard(self.temporary.folder)
         self.folder.parent.mkdir(exist_ok=True)  # But not a workspace that has been deleted.
-        self.draft.folder.mkdir()
-        self.writers = {path.name: TensorWriter(path, shapes) for path in self.draft.files}
+        self.temporary.folder.mkdir()
+        self.writers = {path.name: TensorWriter(path, shapes) for path in self.temporary.files}
 
     def append(self, param: str, data: bytes) -> None:
         """Add a chunk's value, followed by its updater state."""
         arrays = np.frombuffer(data, np.float32).reshape(len(self.writers), -1)
         if not np.isfinite(arrays).all():
             raise RunError(
-                f'step {self.draft.step}: param "{param}" is no longer finite. Lower base_lr, '
+                f'step {self.temporary.step}: param "{param}" is no longer finite. Lower base_lr, '
                 "or check the data and its mean and std."
             )
         for writer, array in zip(self.writers.values(), arrays, strict=True):
@@ -75,30 +74,19 @@ class CheckpointWriter:
 
     def publish(self) -> None:
         for writer in self.writers.values():
-            writer.sync()
+            writer.file.flush()
         manifest = {
             "format_version": FORMAT_VERSION,
-            "step": self.draft.step,
-            "updater_state": self.draft.state_names,
+            "step": self.temporary.step,
+            "updater_state": self.temporary.state_names,
             "crc32": {name: writer.crc32 for name, writer in self.writers.items()},
         }
-        (self.draft.folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
-        sync(self.draft.folder / MANIFEST)
-        sync(self.draft.folder)
-        shutil.rmtree(self.folder, ignore_errors=True)  # Only a damaged one can be in the way.
-        self.draft.folder.rename(self.folder)
-        sync(self.folder.parent)
+        (self.temporary.folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n")
+        discard(self.folder)  # Only a damaged one can be in the way.
+        publish(self.temporary.folder, self.folder, durable=True)
 
     def close(self) -> None:
-        shutil.rmtree(self.draft.folder, ignore_errors=True)
+        discard(self.temporary.folder)
         for writer in self.writers.values():
             with contextlib.suppress(OSError):  # What is still buffered is not wanted.
                 writer.file.close()
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import struct
 import zlib
 from collections.abc import Mapping
@@ -35,10 +34,6 @@ class TensorWriter:
         """Add the next bytes of the tensors, in their order."""
         self.file.write(data)
         self.crc32 = zlib.crc32(data, self.crc32)
-
-    def sync(self) -> None:
-        self.file.flush()
-        os.fsync(self.file)
 
 
 def file_crc32(path: Path) -> int:

@@ -37,8 +37,8 @@ def init(folder: Path, path: str | None, task: str | None, **options: Any) -> No
       dtrain init pets --data photos
       dtrain init houses --data houses.csv --label price
     """
+    from dtrain.atomic import staged
     from dtrain.data.prepare import write_sample
-    from dtrain.data.staging import staged
 
     if folder.is_file():
         raise InputError(

@@ -86,7 +86,7 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
     from dtrain.api.heads import inputs_behind
     from dtrain.api.inputs import file_names, open_input
     from dtrain.api.table import csv_lines
-    from dtrain.data.replacing import replacing
+    from dtrain.atomic import replacing
 
     if output and output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the input, which would be lost. Give --output another name.")
@@ -101,7 +101,7 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
         if not output:
             stdout.buffer.writelines(lines)
             return
-        with replacing(output) as draft, draft.open("wb") as file:
+        with replacing(output) as temporary, temporary.open("wb") as file:
             file.writelines(lines)
     click.echo(f"Wrote {store.info.records:,} rows to {output}.", err=True)
 

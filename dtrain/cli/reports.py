@@ -40,13 +40,13 @@ def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
     records = [read_record(root) for root in workspaces]
     if output and output.suffix.lower() not in (".html", ".htm") and output.is_file():
         raise InputError(f"the page would overwrite {output}. Give a name that ends in .html.")
-    from dtrain.data.replacing import replacing
+    from dtrain.atomic import replacing
     from dtrain.report.page import labelled, render, verdict_of
 
     runs, output = labelled(records), output or Workspace(workspaces[0]).report
     page = render(runs)
-    with replacing(output) as draft:
-        draft.write_text(page, "utf-8")
+    with replacing(output) as temporary:
+        temporary.write_text(page, "utf-8")
     for label, record in runs.items():
         for text in record.notices:
             click.echo(printable(text), err=True)

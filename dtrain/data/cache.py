@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
+from dtrain.atomic import atomic_path
 from dtrain.config.cache import cache_folder
 from dtrain.errors import InputError
 from dtrain.version import VERSION
@@ -79,17 +80,10 @@ def _host() -> str:
 def _fill(path: Path, origin: dict[str, str], write: Callable[[BinaryIO], Any]) -> None:
     part = path.with_suffix(f".{_host()}.part")  # Some NFS mounts lock only within a host.
     path.unlink(missing_ok=True)
-    try:
-        with part.open("w+b") as file:
-            footer = json.dumps({**origin, "about": write(file)}).encode()
-            file.write(footer + len(footer).to_bytes(8, "little"))
-            file.write(_checksum(file, file.tell()))
-            file.flush()
-            os.fsync(file)
-        part.rename(path)
-    except BaseException:
-        part.unlink(missing_ok=True)
-        raise
+    with atomic_path(path, part, durable=True), part.open("w+b") as file:
+        footer = json.dumps({**origin, "about": write(file)}).encode()
+        file.write(footer + len(footer).to_bytes(8, "little"))
+        file.write(_checksum(file, file.tell()))
 
 
 def _checksum(file: BinaryIO, size: int) -> bytes:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.atomic import staged
 from dtrain.data.classes import UNKNOWN, Numbering, spell
 from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks
 from dtrain.data.detect import splits_of
@@ -17,7 +18,6 @@ from dtrain.data.kvfile import kvfile_writer
 from dtrain.data.lmdb_writer import lmdb_writer
 from dtrain.data.reading import Reading
 from dtrain.data.records import Label
-from dtrain.data.staging import staged
 from dtrain.data.statistics import MetricsReport, write_statistic
 from dtrain.data.store import (
     INFO_FILE,

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import lmdb
 from numpy.typing import NDArray
 
+from dtrain.atomic import staged
 from dtrain.data.records import Label, encode_datum
-from dtrain.data.staging import staged
 from dtrain.errors import InputError
 
 # Takes values that are uint8 or float32, of shape (C, H, W) or (D,), and their label.

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from dtrain.atomic import staged
 from dtrain.config.paths import missing_path
 from dtrain.data.convert import records_of
 from dtrain.data.lmdb_writer import write_lmdb
 from dtrain.data.reading import Reading
-from dtrain.data.staging import staged
 from dtrain.data.store import open_store
 from dtrain.errors import InputError, RunError, suggest
 

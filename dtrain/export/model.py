@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from dtrain.data.replacing import replacing
+from dtrain.atomic import replacing
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.channels import outer_shape
@@ -38,8 +38,8 @@ def write_onnx(
     model = _model(name or "dtrain", graph, output, params)
     if classes:
         helper.set_model_props(model, {"classes": json.dumps(list(classes))})
-    with replacing(path) as draft:
-        draft.write_bytes(model.SerializeToString())
+    with replacing(path) as temporary:
+        temporary.write_bytes(model.SerializeToString())
 
 
 def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array]) -> ModelProto:

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import secrets
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from dtrain.atomic import discard, publish
 from dtrain.config.cache import cache_folder
 from dtrain.errors import RunError
 from dtrain.proto.control_pb2 import Offer, Piece
@@ -21,7 +21,7 @@ class FileCache:
         self.on_progress = on_progress
         self.root = cache_folder() / "copies"
         # Hosts that share a home folder may be sent the same content at once.
-        self.draft = self.root / f".partial-{secrets.token_hex(8)}"
+        self.temporary = self.root / f".partial-{secrets.token_hex(8)}"
 
     def find(self, offer: Offer) -> str:
         """Where the host has this content: where the launcher has it, or in an earlier copy."""
@@ -32,15 +32,15 @@ class FileCache:
                 if path.exists() and digest_of(files_of(path), self.on_progress) == offer.digest:
                     return str(path)
         if had_copy:
-            shutil.rmtree(copy.parent, ignore_errors=True)  # It was tampered with.
-        for draft in self.root.glob(".partial-*"):
+            discard(copy.parent)  # It was tampered with.
+        for temporary in self.root.glob(".partial-*"):
             with contextlib.suppress(OSError):  # Its host may have just finished it.
-                if time.time() - draft.stat().st_mtime > ABANDONED_SECONDS:
-                    shutil.rmtree(draft, ignore_errors=True)
+                if time.time() - temporary.stat().st_mtime > ABANDONED_SECONDS:
+                    discard(temporary)
         return ""
 
     def write(self, piece: Piece, data: bytes) -> None:
-        path = self.draft / os.fsdecode(piece.name)
+        path = self.temporary / os.fsdecode(piece.name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("r+b" if piece.offset else "wb") as file:
@@ -48,7 +48,7 @@ class FileCache:
                 file.seek(piece.offset)
                 file.write(data)
         except OSError as error:
-            shutil.rmtree(self.draft, ignore_errors=True)
+            discard(self.temporary)
             raise RunError(
                 f"it cannot write to {self.root} ({error.strerror}). Make room, or set "
                 "DTRAIN_CACHE_DIR there"
@@ -56,8 +56,8 @@ class FileCache:
 
     def seal(self, offer: Offer) -> str:
         with contextlib.suppress(OSError):  # Another host may have been first.
-            self.draft.rename(self._place(offer).parent)
-        shutil.rmtree(self.draft, ignore_errors=True)
+            publish(self.temporary, self._place(offer).parent)
+        discard(self.temporary)
         if not (path := self.find(offer)):
             raise RunError(f"{offer.path} changed while it was copied. Launch again")
         return path

@@ -10,11 +10,11 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
+from dtrain.atomic import replacing
 from dtrain.config.files import with_paths
 from dtrain.config.paths import as_utf8, missing_path
 from dtrain.config.syntax import parse_into
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.replacing import replacing
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
@@ -66,8 +66,8 @@ def write_description(workspace: Workspace, job: JobProto, model: Model) -> None
     for name, content in (
         code | {STATISTICS: save(statistics), DESCRIPTION: text.encode()}
     ).items():
-        with replacing(workspace.root / name) as draft:
-            draft.write_bytes(content)
+        with replacing(workspace.root / name) as temporary:
+            temporary.write_bytes(content)
 
 
 def read_stored_run(workspace: Workspace) -> StoredRun:

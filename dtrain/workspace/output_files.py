@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
+from dtrain.atomic import discard, publish, temporary_path
 from dtrain.comm.pipe import Message
 from dtrain.config.files import input_paths
 from dtrain.errors import InputError, RunError, located
@@ -62,12 +63,12 @@ class OutputFiles:
 
     def _publish(self, sender: tuple[int, str]) -> None:
         for layer in [layer for layer, by in self.drafters.items() if by == sender]:
-            _draft(layer).replace(_path(layer))
+            publish(temporary_path(_path(layer)), _path(layer))
             del self.drafters[layer]
 
     def close(self) -> None:
         for layer in self.drafters:
-            _draft(layer).unlink(missing_ok=True)
+            discard(temporary_path(_path(layer)))
 
     def _add(self, worker: int, entries: OutputRows, data: bytes) -> None:
         layer = self.layers[entries.phase, entries.layer]
@@ -76,7 +77,7 @@ class OutputFiles:
             self._append(layer, entries.batch, data)
         else:
             self.drafters[layer] = worker, entries.phase
-            with _draft(layer).open("ab" if entries.batch else "wb") as file:
+            with temporary_path(_path(layer)).open("ab" if entries.batch else "wb") as file:
                 file.write(data)
 
     def _append(self, layer: Output, batch: int, data: bytes) -> None:
@@ -93,11 +94,6 @@ class OutputFiles:
 
 def _path(layer: Output) -> Path:
     return Path(layer.path).resolve()
-
-
-def _draft(layer: Output) -> Path:
-    path = _path(layer)
-    return path.with_name(f".{path.name}.partial")
 
 
 def _keep(file: BinaryIO, layer: Output, count: int) -> None:

@@ -8,7 +8,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
-from dtrain.data.replacing import drafted
+from dtrain.atomic import write_atomically
 from dtrain.net.graph import Graph
 from dtrain.net.partition.picture import draw
 from dtrain.net.run.confusion import MOST_CLASSES, judges
@@ -89,16 +89,14 @@ class RunStats:
 
     def _write(self, kept: dict[str, Any]) -> None:
         text = json.dumps(kept | self.description | {"format_version": FORMAT_VERSION})
-        with drafted(self.workspace.activity) as draft:
-            draft.write_text(text + "\n")
+        write_atomically(self.workspace.activity, f"{text}\n".encode())
 
     def _describe(self, plan: Plan) -> None:
         layout = {"layers": layer_summaries(plan), "micro_batches": plan.job.micro_batches}
         self.description = {"name": plan.job.name, "plan": layout}
         self.workspace.picture.unlink(missing_ok=True)
         if len((net := plan.nets["train"]).parts) <= MOST_DRAWN_PARTS:
-            with drafted(self.workspace.picture) as draft:
-                draft.write_text(draw(net), "utf-8")
+            write_atomically(self.workspace.picture, draw(net).encode())
 
     def _processes(self, plan: Plan) -> list[dict[str, Any]]:
         return [

@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from dtrain.checkpoint.format import MODEL, sync
+from dtrain.atomic import atomic_path, write_atomically
+from dtrain.checkpoint.format import MODEL
 from dtrain.config.load import cluster_text, job_text
 from dtrain.controller.input_guard import Fingerprint
-from dtrain.data.replacing import drafted
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.topology import Process
@@ -82,7 +82,7 @@ class WorkspaceWriter:
                 (workspace.cluster, cluster_text(self.job).encode()),
                 (workspace.metrics, b"".join(map(_encoded, self._kept))),
             ):
-                _replace(path, content)
+                write_atomically(path, content)
             write_description(workspace, self.job, model)
             self._needed = [
                 workspace.job,
@@ -124,11 +124,13 @@ class WorkspaceWriter:
     def update_digests(self, fingerprints: Mapping[str, Fingerprint]) -> None:
         if fingerprints != self._fingerprints:
             self._fingerprints = dict(fingerprints)
-            self.try_to_write(partial(_replace, self.workspace.digests, _encoded(fingerprints)))
+            self.try_to_write(
+                partial(write_atomically, self.workspace.digests, _encoded(fingerprints))
+            )
 
     def write_trace(self, trace: dict[str, Any]) -> None:
         text = json.dumps(trace, separators=(",", ":"))
-        self.write(partial(_replace, self.workspace.trace, text.encode()))
+        self.write(partial(write_atomically, self.workspace.trace, text.encode()))
 
     def publish_model(self, step: int) -> None:
         self.write(partial(self._copy_model, self.workspace.checkpoint(step) / MODEL))
@@ -139,14 +141,13 @@ class WorkspaceWriter:
 
     def _copy_model(self, saved: Path) -> None:
         self.require_intact()
-        with drafted(self.workspace.model) as draft:
-            draft.unlink(missing_ok=True)  # A killed launcher may have left a link.
+        with atomic_path(self.workspace.model, durable=True) as temporary:
+            temporary.unlink(missing_ok=True)  # A killed launcher may have left a link.
             if saved.stat().st_size > LARGEST_COPY:
                 with suppress(OSError):  # Some file systems have no hard links.
-                    draft.hardlink_to(saved)
-            if not draft.exists():
-                shutil.copyfile(saved, draft)
-            sync(draft)
+                    temporary.hardlink_to(saved)
+            if not temporary.exists():
+                shutil.copyfile(saved, temporary)
 
     def _append_metrics(self, text: bytes = b"") -> None:
         """What a full disk has refused is tried again with the next line."""
@@ -160,7 +161,7 @@ class WorkspaceWriter:
             return  # A slow disk skips to the newest.
         self._written_status = status
         try:
-            _replace(self.workspace.status_file, _encoded(status))
+            write_atomically(self.workspace.status_file, _encoded(status))
         except OSError:
             # A full disk has no room for a new file, but a short text fits the old one's block.
             short = {key: value for key, value in status.items() if key != "stall"}
@@ -174,11 +175,6 @@ class WorkspaceWriter:
 def _unless_disk_fails(work: Callable[[], object]) -> None:
     with suppress(OSError):
         work()
-
-
-def _replace(path: Path, content: bytes) -> None:
-    with drafted(path) as draft:
-        draft.write_bytes(content)
 
 
 def _append(path: Path, text: bytes) -> None:

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import llvmlite
 
+from dtrain.atomic import write_atomically
 from dtrain.errors import InputError
 from dtrain.kernels.cpu import target
 
@@ -88,9 +89,7 @@ def _read(path: Path) -> Build | None:
 
 def _write(path: Path, build: Build) -> None:
     body = json.dumps(build.signatures).encode() + b"\n" + build.object_code
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(hashlib.sha256(body).digest() + body)
-    draft.replace(path)
+    write_atomically(path, hashlib.sha256(body).digest() + body)
 
 
 @contextmanager
