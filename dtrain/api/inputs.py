@@ -2,7 +2,6 @@
 
 import copy
 import math
-import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -62,11 +61,3 @@ def require_labels(store: Store, layer: Input) -> None:
         raise InputError(
             f'a label has {given} numbers, but layer "{layer.name}" has a label_count of {needed}.'
         )
-
-
-def file_names(store: Store) -> Sequence[str]:
-    """Of each record, if it has a file of its own: that is then how messages name it."""
-    count = store.info.records
-    if not count or not os.path.isfile(store.describe(0)):  # noqa: PTH113 - it may be no path
-        return ()
-    return [store.describe(index) for index in range(count)]

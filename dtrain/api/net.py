@@ -10,20 +10,18 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dtrain.api.arrays import Arrays, array_store, by_input, record_shape
+from dtrain.api.arrays import Arrays, IdArrayStore, array_store, by_input, record_shape
 from dtrain.api.confs import JobLike, composed, job_of
-from dtrain.api.engine import Engine, require_stores
 from dtrain.api.frames import as_trained
-from dtrain.api.fresh import fresh_engine
-from dtrain.api.heads import find_node, inference_graph, inputs_behind, label_sources, tensor_of
-from dtrain.api.id_arrays import IdArrayStore
 from dtrain.api.inputs import open_input, reads_stores, require_labels
-from dtrain.api.runner import Runner, local_kernels
-from dtrain.api.saved import read_workspace
+from dtrain.api.loading import load_model, new_model
+from dtrain.api.local_model import LocalModel, require_stores
+from dtrain.api.local_worker import LocalWorker, local_kernels
+from dtrain.api.outputs import find_node, inference_graph, inputs_behind, label_sources, tensor_of
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError
-from dtrain.layers.channels import outer_shape, to_inner, to_outer
 from dtrain.layers.inputs import Input
+from dtrain.layers.shapes import outer_shape, to_inner, to_outer
 from dtrain.net.metrics import metrics_of
 from dtrain.nn.compose import Composition, Tensor
 from dtrain.user.contracts import Floats
@@ -34,7 +32,7 @@ R = TypeVar("R")
 
 
 def _in_turn(method: Callable[Concatenate["Net", P], R]) -> Callable[Concatenate["Net", P], R]:
-    """A runner holds the records of the call that is under way."""
+    """A worker holds the records of the call that is under way."""
 
     @wraps(method)
     def locked(self: "Net", /, *arguments: P.args, **keywords: P.kwargs) -> R:
@@ -56,11 +54,11 @@ class Net:
         unlaunched = {"train_steps": 0, "train_epochs": None, **(settings or {})}
         if made:
             unlaunched = {"user_code": made.named_files, **unlaunched}
-        self._adopt(fresh_engine(job_of(job, None, unlaunched), made.things if made else ()), made)
+        self._adopt(new_model(job_of(job, None, unlaunched), made.things if made else ()), made)
 
-    def _adopt(self, engine: Engine, made: Composition | None = None) -> None:
-        self._engine, self._made = engine, made
-        self._pending: tuple[Runner, tuple[int, ...]] | None = None
+    def _adopt(self, local: LocalModel, made: Composition | None = None) -> None:
+        self._local, self._made = local, made
+        self._pending: tuple[LocalWorker, tuple[int, ...]] | None = None
         self._passes, self._turn = 0, Lock()
         self.loss: float | None = None
         """That of the last `forward`, or None if it lacked the labels for one."""
@@ -70,12 +68,12 @@ class Net:
     @property
     def params(self) -> dict[str, Floats]:
         """By name, laid out as in model.safetensors. Change or replace its arrays at will."""
-        return self._engine.params
+        return self._local.params
 
     @property
     def classes(self) -> tuple[str, ...]:
         """What each column of `predict` stands for; empty if the net does not classify."""
-        return self._engine.head(None).classes
+        return self._local.output(None).classes
 
     @_in_turn
     def forward(
@@ -91,9 +89,9 @@ class Net:
         It gives the layer's output or, by default, the scores that the loss reads.
         """
         self._pending, self.loss = None, None
-        engine, stores = self._stores(self._engine.model.graphs["train"].inputs, records, labels)
-        graph = engine.model.graphs["train"]
-        output = tensor_of(find_node(engine.job, graph, self._name(layer)))
+        local, stores = self._stores(self._local.model.graphs["train"].inputs, records, labels)
+        graph = local.model.graphs["train"]
+        output = tensor_of(find_node(local.job, graph, self._name(layer)))
         fed = stores.keys() or {layer.name for layer in graph.inputs}
         labelled = {name for name in fed if name not in stores or stores[name].info.label_count}
         losses = [
@@ -104,16 +102,16 @@ class Net:
         ]
         if stores and not require_stores(inputs_behind(graph, output.node, *losses), stores):
             raise InputError("there are no records. Give a batch of at least one.")
-        runner = engine.runner(graph, output, losses, training=True, taps_inputs=input_gradients)
-        for name, feed in runner.feeds.items():
+        worker = local.worker(graph, output, losses, training=True, taps_inputs=input_gradients)
+        for name, feed in worker.feeds.items():
             store = stores.get(name)
             if store and store.info.label_count and losses:
                 require_labels(store, feed.original)
             feed.use(store, store.info.records if store else 0, name in labelled)
-        scores = runner.forward(engine.values(), self._passes, runner.graph.full_batch)
-        result = np.array(to_outer(local_kernels(), runner.probe.value))
+        scores = worker.forward(local.values(), self._passes, worker.graph.full_batch)
+        result = np.array(to_outer(local_kernels(), worker.probe.value))
         self._passes += 1
-        self._pending = runner, result.shape
+        self._pending = worker, result.shape
         self.loss = metrics_of(graph, scores).get("loss")
         return result
 
@@ -125,7 +123,7 @@ class Net:
         """
         if not self._pending:
             raise InputError("there is no pass to go back through. Call forward first.")
-        (runner, shape), kernels, dy = self._pending, local_kernels(), None
+        (worker, shape), kernels, dy = self._pending, local_kernels(), None
         if gradient is not None:
             if (dy := np.array(gradient, np.float32, order="C")).shape != shape:
                 raise InputError(
@@ -134,16 +132,16 @@ class Net:
             dy = to_inner(kernels, dy)
         elif self.loss is None:
             raise InputError("the pass had no loss. Give forward labels, or backward a gradient.")
-        self._pending, gradients = None, runner.backward(dy)
+        self._pending, gradients = None, worker.backward(dy)
         self.input_gradients = {}
-        for name, tap in runner.taps.items():
-            reader = reads_stores(runner.feeds[name].reader)
+        for name, tap in worker.taps.items():
+            reader = reads_stores(worker.feeds[name].reader)
             scale = reader.statistics[1].reshape(outer_shape(tap.gradient.shape[1:]))
             self.input_gradients[name] = to_outer(kernels, tap.gradient) * scale
-        for name, spec in self._engine.model.params.items():
+        for name, spec in self._local.model.params.items():
             if spec.is_statistic and name in gradients:
                 change: Any = gradients.pop(name) / spec.measurers
-                self.params[name] = runner.values[name] - change
+                self.params[name] = worker.values[name] - change
         return {name: gradients[name] for name in self.params if name in gradients}
 
     @_in_turn
@@ -152,23 +150,23 @@ class Net:
 
         Behind a kSoftmaxLoss the answers are probabilities.
         """
-        head = self._engine.head(name := self._name(layer))
-        engine, stores = self._stores(
-            inputs_behind(head.graph, head.tensor.node), records, None, needs_labels=False
+        output = self._local.output(name := self._name(layer))
+        local, stores = self._stores(
+            inputs_behind(output.graph, output.tensor.node), records, None, needs_labels=False
         )
-        return np.concatenate(list(engine.predictions(stores, name)))
+        return np.concatenate(list(local.predictions(stores, name)))
 
     @_in_turn
     def evaluate(
         self, records: Records | None = None, labels: Arrays | None = None
     ) -> dict[str, Any]:
         """The loss, accuracy and samples of these records, or else of the job's test data."""
-        engine, stores = self._stores(inference_graph(self._engine.model).inputs, records, labels)
-        return (engine if stores else engine.tested()).evaluate(stores)
+        local, stores = self._stores(inference_graph(self._local.model).inputs, records, labels)
+        return (local if stores else local.with_test_net()).evaluate(stores)
 
     def export(self, path: str | os.PathLike[str], *, layer: str | Tensor | None = None) -> None:
         """Write an ONNX model that gives what `predict` does. It needs the `onnx` extra."""
-        self._engine.export(Path(path), self._name(layer))
+        self._local.export(Path(path), self._name(layer))
 
     def _name(self, layer: str | Tensor | None) -> str | None:
         if not isinstance(layer, Tensor):
@@ -183,8 +181,8 @@ class Net:
         records: Records | None,
         labels: Arrays | None,
         needs_labels: bool = True,
-    ) -> tuple[Engine, dict[str, Store]]:
-        """A store for each input that is given, and the engine that suits their shapes."""
+    ) -> tuple[LocalModel, dict[str, Store]]:
+        """A store for each input that is given, and the local that suits their shapes."""
         layers = {layer.name: layer for layer in inputs}
         given = by_input(records, list(layers), "the records")
         labels_of = by_input(labels, list(layers), "the labels")
@@ -211,11 +209,11 @@ class Net:
                 )
             if (shape := record_shape(store, layer.record_shape)) != layer.record_shape:
                 shapes[name] = shape
-        return self._engine.resized(shapes), stores
+        return self._local.resized(shapes), stores
 
 
 def load(workspace: str | os.PathLike[str]) -> Net:
     """The model that a launch left in a workspace. This runs the job's `user_code`, if any."""
-    saved, net = read_workspace(Path(workspace)), Net.__new__(Net)
-    net._adopt(Engine(saved.job, saved.model, saved.params))
+    net = Net.__new__(Net)
+    net._adopt(load_model(Path(workspace)))
     return net

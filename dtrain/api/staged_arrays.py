@@ -18,7 +18,7 @@ from dtrain.data.array_files import NAME_ARRAYS
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, located
-from dtrain.net.build.order import PHASES, layers_of
+from dtrain.net.build.phases import PHASES, layers_of
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto, kMemoryData
 from dtrain.workspace.description import ARRAYS

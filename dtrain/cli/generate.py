@@ -40,19 +40,20 @@ def generate(
     Example:
       dtrain generate runs/char-rnn --prompt "The " --length 300 --temperature 0.7
     """
-    from dtrain.api.generate import Writer
-    from dtrain.api.saved import read_workspace
+    from dtrain.api.loading import load_model
     from dtrain.kernels.cpu import load_kernels
+    from dtrain.net.run.generate import Stepper, TextGenerator
 
     if not math.isfinite(temperature):
         raise click.BadParameter(f"{temperature} is not finite.", param_hint="'--temperature'")
-    saved, start = read_workspace(workspace), os.fsencode(prompt)
+    saved, start = load_model(workspace), os.fsencode(prompt)
     with located(str(workspace)):
         seed = saved.job.seed if seed is None else seed
-        writer = Writer(saved, load_kernels(), start, temperature, seed)
+        stepper = Stepper(saved.model.graphs["train"], saved.params, load_kernels())
+        generator = TextGenerator(stepper, start, temperature, seed)
     # A model of bytes can spell a character wrongly.
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     click.echo(decoder.decode(start), nl=False)
-    for byte in writer.write(length):
+    for byte in generator.write(length):
         click.echo(decoder.decode(byte), nl=False)
     click.echo(decoder.decode(b"", final=True))

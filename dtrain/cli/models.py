@@ -13,7 +13,7 @@ from dtrain.cli.workspace_argument import takes_workspace
 from dtrain.errors import InputError
 
 if TYPE_CHECKING:
-    from dtrain.api.engine import Engine
+    from dtrain.api.local_model import LocalModel
 
 takes_layer = click.option(
     "--layer", metavar="NAME", help="Give this layer's features instead of the net's answer."
@@ -21,16 +21,15 @@ takes_layer = click.option(
 
 
 @contextmanager
-def _loaded(workspace: Path) -> Iterator["Engine"]:
+def _loaded(workspace: Path) -> Iterator["LocalModel"]:
     """What user code prints meanwhile stays out of the results."""
-    from dtrain.api.engine import Engine
-    from dtrain.api.saved import read_workspace
+    from dtrain.api.loading import load_model
 
     with redirect_stdout(sys.stderr):
-        saved = read_workspace(workspace)
-        if saved.checkpoint:
-            click.echo(f"{workspace} has not finished, so this is {saved.checkpoint}.", err=True)
-        yield Engine(saved.job, saved.model, saved.params)
+        model = load_model(workspace)
+        if model.checkpoint:
+            click.echo(f"{workspace} has not finished, so this is {model.checkpoint}.", err=True)
+        yield model
 
 
 @click.command("eval")
@@ -46,18 +45,18 @@ def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
     Example:
       dtrain eval runs/lenet --json
     """
-    from dtrain.api.heads import inference_graph
     from dtrain.api.inputs import open_input
+    from dtrain.api.outputs import inference_graph
     from dtrain.display import counted, scores
 
-    with _loaded(workspace) as engine:
-        engine = engine.tested() if source is None else engine
-        graph = inference_graph(engine.model)
+    with _loaded(workspace) as model:
+        model = model.with_test_net() if source is None else model
+        graph = inference_graph(model.model)
         if source is None and graph.phase != "test":
             data = "training" if graph.phase == "train" else "validation"
             click.echo(f"The job has no test, so this is the score on its {data} data.", err=True)
         stores = {} if source is None else open_input(graph.inputs, source, needs_labels=True)
-        result = engine.evaluate(stores)
+        result = model.evaluate(stores)
     shown = {name: figure for name, figure in result.items() if figure is not None}
     text = f"{scores(shown)}  on {counted(result['samples'], 'sample')}"
     click.echo(json.dumps(result) if as_json else text)
@@ -83,20 +82,22 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
     Example:
       dtrain predict runs/digits test.csv --output predictions.csv
     """
-    from dtrain.api.heads import inputs_behind
-    from dtrain.api.inputs import file_names, open_input
-    from dtrain.api.table import csv_lines
+    from dtrain.api.inputs import open_input
+    from dtrain.api.outputs import inputs_behind
+    from dtrain.api.predictions_csv import csv_lines, file_names
     from dtrain.atomic import replacing
 
     if output and output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the input, which would be lost. Give --output another name.")
     stdout = sys.stdout
-    with _loaded(workspace) as engine:
-        head = engine.head(layer)
-        stores = open_input(inputs_behind(head.graph, head.tensor.node), source, needs_labels=False)
-        (store,), column = stores.values(), "score" if head.is_answer else "feature"
-        batches = engine.predictions(stores, layer)
-        texts = csv_lines(batches, column, head.classes, file_names(store))
+    with _loaded(workspace) as model:
+        result = model.output(layer)
+        stores = open_input(
+            inputs_behind(result.graph, result.tensor.node), source, needs_labels=False
+        )
+        (store,), column = stores.values(), "score" if result.is_answer else "feature"
+        batches = model.predictions(stores, layer)
+        texts = csv_lines(batches, column, result.classes, file_names(store))
         lines = (text.encode(errors="surrogateescape") for text in texts)  # As the files are named.
         if not output:
             stdout.buffer.writelines(lines)
@@ -117,6 +118,6 @@ def export(workspace: Path, file: Path, layer: str | None) -> None:
     Example:
       dtrain export runs/lenet lenet.onnx
     """
-    with _loaded(workspace) as engine:
-        engine.export(file, layer)
+    with _loaded(workspace) as model:
+        model.export(file, layer)
     click.echo(f"Wrote {file}.", err=True)

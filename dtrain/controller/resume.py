@@ -19,7 +19,7 @@ from dtrain.data.store import reading_from
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input, same_columns
 from dtrain.layers.store_input import StoreInput
-from dtrain.net.build.order import layers_of
+from dtrain.net.build.phases import layers_of
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.user.code import Sources

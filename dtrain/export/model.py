@@ -7,8 +7,8 @@ from pathlib import Path
 from dtrain.atomic import replacing
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.channels import outer_shape
 from dtrain.layers.inputs import IDS, Input
+from dtrain.layers.shapes import outer_shape
 from dtrain.layers.user import UserLayer
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.version import VERSION

@@ -16,12 +16,11 @@ from dtrain.layers.activation import TANH_SCALES, Activation
 from dtrain.layers.base import Layer
 from dtrain.layers.batch_norm import BatchNorm
 from dtrain.layers.connection import Concate, Slice, Split
-from dtrain.layers.convolution import Convolution
+from dtrain.layers.convolution import Convolution, Im2col
 from dtrain.layers.dropout import Dropout
 from dtrain.layers.dummy import Dummy
 from dtrain.layers.gru import GATES, GRU
 from dtrain.layers.ids import Embedding, Encoder, OneHot
-from dtrain.layers.im2col import Im2col
 from dtrain.layers.inner_product import InnerProduct
 from dtrain.layers.normalisation import LocalResponseNorm, Softmax
 from dtrain.layers.output import ArgSort

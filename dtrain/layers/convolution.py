@@ -1,3 +1,5 @@
+"""Convolution, and im2col, which gives the patches that a convolution reads."""
+
 import math
 
 from dtrain.errors import InputError
@@ -8,6 +10,7 @@ from dtrain.layers.base import (
     Forward,
     Gradients,
     Layer,
+    idle_fields,
     register,
     require_at_least,
 )
@@ -69,3 +72,27 @@ class Convolution(Layer):
         return [
             kernels.convolve_input_gradient(dy, weight.value, self.window, self.groups, x.shape)
         ]
+
+
+@register("kIm2col")
+class Im2col(Layer):
+    conf_field = "convolution_conf"
+
+    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+        require_image(shape)
+        self.window = read_window(self.conf.convolution_conf)
+        return {}
+
+    def notices(self) -> list[str]:
+        conf = self.conf.convolution_conf
+        idle = idle_fields(conf, ("num_filters", "group", "bias_term"), "on a kIm2col")
+        return idle + overridden_pairs(conf)
+
+    def reshape(self, shape: Shape) -> list[Shape]:
+        return [(*slide(self.window, shape), shape[-1] * math.prod(self.window.kernel))]
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        return [context.kernels.patches(x, self.window)], x.shape
+
+    def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
+        return [context.kernels.patches_gradient(dy, self.window, shape)]

@@ -20,9 +20,8 @@ from dtrain.layers.base import (
     idle_fields,
     register,
 )
-from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import Input
-from dtrain.layers.shapes import Shape
+from dtrain.layers.shapes import Shape, inner_shape
 from dtrain.proto.layer_pb2 import LayerProto
 
 

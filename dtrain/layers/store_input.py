@@ -22,9 +22,8 @@ from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, idle_fields, register, require_at_least
-from dtrain.layers.channels import inner_shape
 from dtrain.layers.inputs import VALUES, Input
-from dtrain.layers.shapes import Shape
+from dtrain.layers.shapes import Shape, inner_shape
 
 # The backends that read each of the fields that not all of them read.
 _BACKEND_FIELDS = {
@@ -237,3 +236,17 @@ class StoreInput(Input):
 
 def _notify(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+@register("kMemoryData")
+class MemoryData(StoreInput):
+    """A net in this process feeds it; `dtrain.launch` writes the arrays out and sets its path."""
+
+    @cached_property
+    def store(self) -> Store:
+        if not self.conf.store_conf.path:
+            raise InputError(
+                "a kMemoryData takes arrays from Python. Give them to the net, or to "
+                "dtrain.launch as data=(records, labels). To read a file, use kRecordInput."
+            )
+        return super().store

@@ -13,16 +13,14 @@ from dtrain.errors import InputError, RunError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Gradients, Layer, register
-from dtrain.layers.channels import inner_shape, outer_shape, to_inner, to_outer
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, Loss
-from dtrain.layers.shapes import Shape
+from dtrain.layers.shapes import Shape, inner_shape, outer_shape, to_inner, to_outer
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
 from dtrain.score import Score
 from dtrain.user import contracts
-from dtrain.user.callback import Callbacks
 from dtrain.user.calling import guarded, read_only, returned_array
-from dtrain.user.code import current
+from dtrain.user.code import Callbacks, current
 
 
 @register("kUserLayer")

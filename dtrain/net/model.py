@@ -1,22 +1,31 @@
 """A job's nets for all phases, and the params that they share."""
 
 import json
+import math
 import os
 from dataclasses import dataclass
+from fractions import Fraction
 
 from dtrain.config.event_schedule import evaluation_steps
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.errors import InputError
+from dtrain.errors import InputError, RunError, located
 from dtrain.layers.inputs import Input
 from dtrain.net.build.builder import InfoReader, build_graph
-from dtrain.net.build.length import require_stopping_metric, settle_length
 from dtrain.net.build.notices import layer_notices
 from dtrain.net.build.params import assign_params
-from dtrain.net.build.user_code import load_user_code
 from dtrain.net.graph import Graph
-from dtrain.proto.job_pb2 import JobProto
+from dtrain.net.metrics import metrics_of
+from dtrain.optim.schedules import learning_rate
+from dtrain.optim.updaters import state_names
+from dtrain.proto import updater_pb2
+from dtrain.proto.job_pb2 import JobProto, kUserAlg
+from dtrain.proto.updater_pb2 import kUserChange
 from dtrain.ps.params import ParamSpec
-from dtrain.user.code import Sources, UserCode
+from dtrain.score import Score
+from dtrain.user.code import Sources, UserCode, activate, current
+from dtrain.user.contracts import Algorithm
+
+MAX_STEPS = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -40,15 +49,15 @@ def build_model(
 
     What the job leaves to its data is written into it: train_steps, if it gives train_epochs.
     """
-    user_code = load_user_code(job, code)
+    user_code = _load_user_code(job, code)
     train = build_graph(job, "train", read_info, trained=())
     graphs = {"train": train}
     graphs |= {
         phase: build_graph(job, phase, read_info, train.inputs) for phase in evaluation_steps(job)
     }
-    settle_length(job, train)
+    _settle_length(job, train)
     if job.HasField("early_stopping") and "validate" in graphs:
-        require_stopping_metric(job, graphs["validate"])
+        _require_stopping_metric(job, graphs["validate"])
     if job.train_steps and not any(getattr(n.layer, "trains", False) for n in train.nodes.values()):
         raise InputError(
             "the train net has no loss. End it with a kSoftmaxLoss layer, or only test with "
@@ -98,3 +107,49 @@ def _give_each_file_one_writer(graphs: dict[str, Graph]) -> None:
                 )
             elif len(graph.ends) > 1:
                 del graph.nodes[layer.name]
+
+
+def _settle_length(job: JobProto, train: Graph) -> None:
+    """Turn train_epochs into train_steps, and end a cosine there unless it says where."""
+    if job.HasField("train_epochs"):
+        epochs = Fraction(f"{job.train_epochs:.7g}")  # As it was typed, not as float32 holds it.
+        epoch = max(Fraction(layer.info.records, layer.batch_size) for layer in train.inputs)
+        if (steps := math.ceil(epochs * epoch)) > MAX_STEPS:
+            raise InputError(f"train_epochs makes over {MAX_STEPS:,} steps. Lower it.")
+        if job.step > steps > 0:
+            raise InputError(
+                f"step is past the {steps:,} steps that train_epochs makes. Lower it, or leave "
+                "it out."
+            )
+        job.train_steps = steps
+    schedule = job.updater.learning_rate
+    if schedule.type == updater_pb2.kCosine and not schedule.cosine_conf.HasField("change_freq"):
+        schedule.cosine_conf.change_freq = max(job.train_steps, 1)
+
+
+def _require_stopping_metric(job: JobProto, validation: Graph) -> None:
+    conf = job.early_stopping
+    metric = conf.Metric.Name(conf.metric).lower()
+    scores = {validation.nodes[n].layer.written_name: Score(rows=1) for n in validation.losses}
+    if metric not in metrics_of(validation, scores):
+        raise InputError(
+            f"early_stopping watches the {metric}, but the validate net has none. Choose the "
+            "other metric."
+        )
+
+
+def _load_user_code(job: JobProto, kept: Sources | None) -> UserCode:
+    """Layers and initialisers are checked where they are built."""
+    activate(job, kept)
+    with located("updater"):
+        state_names(job.updater)
+    if (schedule := job.updater.learning_rate).type == kUserChange:
+        with located("updater.learning_rate"):
+            try:
+                learning_rate(schedule, 0)
+            except RunError as error:
+                raise InputError(str(error)) from None
+    if (conf := job.train_one_batch).alg == kUserAlg:
+        with located("train_one_batch"):
+            current().make(conf.user_alg, Algorithm, conf.setting)
+    return current()

@@ -7,7 +7,7 @@ from functools import cache
 from rich.filesize import decimal
 
 from dtrain.errors import InputError, RunError
-from dtrain.net.partition.sizes import BlockSizes
+from dtrain.net.partition.parts import BlockSizes
 from dtrain.optim.updaters import state_names
 from dtrain.plan.devices import TORCH_ON_CPU, torch_device
 from dtrain.plan.plan import Plan

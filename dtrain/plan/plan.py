@@ -9,9 +9,14 @@ from functools import cached_property
 
 from dtrain.net.model import Model
 from dtrain.net.partition.auto import choose_dims
-from dtrain.net.partition.limits import require_plannable
 from dtrain.net.partition.parts import PartitionedNet
-from dtrain.net.partition.placement import WHOLE, Placement, place, stated_placement
+from dtrain.net.partition.placement import (
+    WHOLE,
+    Placement,
+    place,
+    require_plannable,
+    stated_placement,
+)
 from dtrain.net.partition.rewrite import partition
 from dtrain.plan.devices import device_notices
 from dtrain.proto.cluster_pb2 import kBFloat16

@@ -10,8 +10,14 @@ import numpy as np
 from dtrain.layers.inputs import VALUES
 from dtrain.layers.shapes import Rows, show_shape
 from dtrain.net.graph import Node, Tensor
-from dtrain.net.partition.parts import AllGather, Block, Part, PartitionedNet, block_shape
-from dtrain.net.partition.sizes import BlockSizes
+from dtrain.net.partition.parts import (
+    AllGather,
+    Block,
+    BlockSizes,
+    Part,
+    PartitionedNet,
+    block_shape,
+)
 from dtrain.optim.updaters import state_names
 from dtrain.plan.plan import Plan
 from dtrain.ps.chunks import Chunk

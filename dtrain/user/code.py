@@ -15,12 +15,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from dtrain.config.paths import missing_path
 from dtrain.errors import InputError, suggest
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.user_pb2 import SettingProto
 from dtrain.user.calling import guarded
-from dtrain.user.contracts import function_name, registered_name
+from dtrain.user.contracts import Call, Floats, Layer, function_name, registered_name
 
 Settings = Iterable[SettingProto]
 Sources = Mapping[str, bytes]  # The content of user_code files, by the path that the job gives.
@@ -193,3 +195,27 @@ def _run(path: str, source: bytes) -> ModuleType:
     finally:
         _LOADING.reset(token)
     return module
+
+
+class Callbacks(Layer):
+    """Where a function is missing or returns None, the first source passes through."""
+
+    def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
+        self.functions = functions
+
+    def setup(self, *shapes: tuple[int, ...]) -> Any:
+        return self._call("setup", *shapes)
+
+    def reshape(self, *shapes: tuple[int, ...]) -> Any:
+        return self._call("reshape", *shapes)
+
+    def forward(self, call: Call, *inputs: Floats) -> Any:
+        output = self._call("forward", call, *inputs)
+        return inputs[0] if output is None else output
+
+    def backward(self, call: Call, gradient: Floats) -> Any:
+        gradients = self._call("backward", call, gradient)
+        return (gradient, *map(np.zeros_like, call.inputs[1:])) if gradients is None else gradients
+
+    def _call(self, role: str, *arguments: Any) -> Any:
+        return self.functions[role](*arguments) if role in self.functions else None

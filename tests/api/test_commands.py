@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import dtrain
-from dtrain.api.table import csv_lines
+from dtrain.api.predictions_csv import csv_lines
 from dtrain.cli.main import dtrain as command
 from dtrain.errors import InputError
 from tests.jobs import CLASSES, TEST_RECORDS, job_text, layer, linear

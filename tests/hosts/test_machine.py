@@ -91,7 +91,7 @@ def test_launches_and_nets_keep_to_a_containers_limits(tmp_path, data):
         runner.close()
     assert (threads, set(cpus)) == (1, os.sched_getaffinity(0))
 
-    script = "from dtrain.api import runner; runner.load_kernels = print; runner.local_kernels()"
+    script = "import dtrain.api.local_worker as w; w.load_kernels = print; w.local_kernels()"
     assert subprocess.check_output([*runner.prefix, sys.executable, "-c", script]) == b"1\n"
 
 

@@ -8,7 +8,7 @@ from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.layers.base import Context
 from dtrain.net.build.unroll import unroll
-from dtrain.net.run.stepper import Stepper
+from dtrain.net.run.generate import Stepper
 from dtrain.plan.summary import summarise
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close, inputs, layer, linear, smooth_job

@@ -9,8 +9,8 @@ import pytest
 from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.layers.connection import Receive
-from dtrain.net.partition.limits import bridge_counts
 from dtrain.net.partition.picture import draw
+from dtrain.net.partition.placement import bridge_counts
 from dtrain.plan.capacity import least_param_bytes
 from dtrain.plan.summary import summarise
 from dtrain.ps.topology import Topology

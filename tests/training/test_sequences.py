@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dtrain.api.generate import choose
+from dtrain.net.run.generate import choose
 from tests.jobs import assert_close, cluster, layer, linear, placed
 from tests.sequences import STACKED, rbm, rbm_job, recurrent_job, text_input, write_text
 

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
+from graphlib import CycleError, TopologicalSorter
 
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, located
@@ -14,18 +15,21 @@ from dtrain.layers.ids import Embedding, IdReader, NextId
 from dtrain.layers.inputs import IDS, LABELS, TARGETS, VALUES, Input, share_classes
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
 from dtrain.layers.output import Output
+from dtrain.layers.shapes import show_shape
 from dtrain.layers.text import TextInput
 from dtrain.net.build.contrastive import open_rbms
-from dtrain.net.build.limits import require_few_layers, require_within_limits
-from dtrain.net.build.order import layers_of, sources_first
-from dtrain.net.build.parsers import fold_parsers, with_sublayers
-from dtrain.net.build.shorthands import spelled_out
-from dtrain.net.build.unroll import unroll
+from dtrain.net.build.phases import layers_of
+from dtrain.net.build.shorthands import fold_parsers, spelled_out, with_sublayers
+from dtrain.net.build.unroll import require_few_layers, unroll
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto
 
 InfoReader = Callable[[Input], DatasetInfo]
+# Only a typo reaches these sizes. Planning them would hang or exhaust memory.
+MAX_BATCH_SIZE = 2**24
+MAX_ROW_VALUES = 2**31
+MAX_DENSE_VALUES = 2**36  # In one param.
 
 
 def build_graph(
@@ -49,7 +53,7 @@ def build_graph(
 class _Builder:
     def __init__(self, confs: dict[str, LayerProto], graph: Graph, read_info: InfoReader) -> None:
         self.confs, self.graph, self.read_info = confs, graph, read_info
-        self.ordered = sources_first(confs)
+        self.ordered = _sources_first(confs)
         # A layer's ancestors are a set of bits, since those of a long chain are quadratic in size.
         self.positions = {conf.name: position for position, conf in enumerate(self.ordered)}
         self.ancestry: dict[str, int] = {}
@@ -124,7 +128,7 @@ class _Builder:
         param_shapes = layer.setup(*shapes)
         outputs = tuple(layer.reshape(*shapes))
         self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
-        require_within_limits(self.graph.nodes[name])
+        _require_within_limits(self.graph.nodes[name])
 
     def _source(self, layer: Layer, position: int) -> Tensor:
         conf = layer.conf
@@ -217,3 +221,31 @@ def _table_port(table: Input, reader: Layer, position: int) -> int:
 
 def _moves_rows(layer: Layer) -> bool:
     return isinstance(layer, Slice | Concate) and layer.axis == 0
+
+
+def _sources_first(confs: dict[str, LayerProto]) -> list[LayerProto]:
+    sorter = TopologicalSorter({name: list(conf.srclayers) for name, conf in confs.items()})
+    try:
+        return [confs[name] for name in sorter.static_order()]
+    except CycleError as error:
+        cycle = " -> ".join(f'"{name}"' for name in error.args[1])
+        raise InputError(f"layers form a cycle: {cycle}. Change one of their srclayers.") from None
+
+
+def _require_within_limits(node: Node) -> None:
+    if isinstance(node.layer, Input) and node.layer.batch_size > MAX_BATCH_SIZE:
+        raise InputError(
+            f"a batch has {node.layer.batch_size:,} rows. Make it at most {MAX_BATCH_SIZE:,}."
+        )
+    for shape in node.shapes:
+        if math.prod(shape) > MAX_ROW_VALUES:
+            raise InputError(
+                f"one row of its result is {show_shape(shape)}, past the limit of "
+                f"{MAX_ROW_VALUES:,} values. Make the layer smaller."
+            )
+    for role, shape in node.param_shapes.items():
+        if math.prod(shape) > MAX_DENSE_VALUES and not node.layer.is_sparse:
+            raise InputError(
+                f"its {role} has shape {list(shape)}, past the limit of {MAX_DENSE_VALUES:,} "
+                "values. Make the layer or its source smaller."
+            )

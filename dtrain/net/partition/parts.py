@@ -1,9 +1,10 @@
 """A partitioned net: what one worker computes of one layer, and on which block of its tensors."""
 
 import math
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -132,3 +133,40 @@ def block_shape(graph: Graph, block: Block) -> Shape:
     shape, features = graph.shape(block.tensor), block.region.features
     shape = shape[-1:] if block.region.statistics else shape
     return shape if features is None else (*shape[:-1], len(features))
+
+
+class BlockSizes:
+    def __init__(self, net: PartitionedNet) -> None:
+        self.net = net
+        counts: dict[Tensor, list[int]] = defaultdict(list)
+        for micro_batch in range(net.micro_batches):
+            found = net.graph.rows(net.graph.full_batch, micro_batch, net.micro_batches)
+            for tensor, rows in found.items():
+                counts[tensor].append(len(rows.indices))
+        # Most tensors have the same rows, so blocks are summed by that before any array is made.
+        distinct: dict[tuple[int, ...], int] = {}
+        self._kinds = {t: distinct.setdefault(tuple(c), len(distinct)) for t, c in counts.items()}
+        self._counts = [np.array(each, np.float64) for each in distinct]
+        self._rows = lru_cache(maxsize=1024)(self._count_rows)
+
+    def by_micro_batch(self, blocks: Iterable[Block]) -> Array:
+        """Their bytes together, as floats, since a slip in a conf can overflow an integer."""
+        row_bytes = Counter[tuple[int, int | None, int]]()
+        for block in blocks:
+            share, _, statistics = block.region
+            row_bytes[self._kinds[block.tensor], share, statistics] += self.net.row_bytes(block)
+        sizes = (self._rows(*key) * float(nbytes) for key, nbytes in row_bytes.items())
+        return sum(sizes, np.zeros(self.net.micro_batches))
+
+    def in_a_step(self, block: Block) -> int:
+        share, _, statistics = block.region
+        rows = self._rows(self._kinds[block.tensor], share, statistics)
+        return int(rows.sum()) * self.net.row_bytes(block)
+
+    def _count_rows(self, kind: int, share: int | None, statistics: int) -> Array:
+        if statistics:
+            return np.full(self.net.micro_batches, statistics)
+        if share is None:
+            return self._counts[kind]
+        each, larger = np.divmod(self._counts[kind], self.net.workers)
+        return np.asarray(each + (share < larger))

@@ -1,15 +1,20 @@
-"""How each layer is divided among the workers."""
+"""How each layer is divided among the workers, and the limits on the size of the result."""
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from dtrain.errors import InputError
 from dtrain.even_split import even_sizes, ranges_of
 from dtrain.layers.base import FeatureSplit
 from dtrain.layers.connection import Concate, Connection
-from dtrain.net.graph import Graph, Node
+from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.partition.parts import Region
 
 BY_ROWS, BY_FEATURES, WHOLE = 0, 1, -1
+# In one phase's net.
+MAX_PARTS = 500_000
+MAX_BRIDGES = 200_000
 
 
 class Placement(NamedTuple):
@@ -72,3 +77,44 @@ def _possible(node: Node, wanted: Placement, workers: int) -> Placement:
 def needed_region(node: Node, region: Region) -> Region:
     """The block of its sources from which a node computes this block of its output."""
     return region if node.layer.splits_features is FeatureSplit.SAME else Region(region.share)
+
+
+def require_plannable(
+    graphs: Mapping[str, Graph], placements: Mapping[str, Mapping[str, Placement]], workers: int
+) -> None:
+    for phase, graph in graphs.items():
+        placed = placements[phase]
+        parts = sum(_part_count(graph.nodes[name], placed[name], workers) for name in placed)
+        if parts > MAX_PARTS:
+            raise InputError(
+                f"the {phase} net's {len(placed):,} layers make {parts:,} parts on {workers:,} "
+                f"workers, past the limit of {MAX_PARTS:,}. Lower nworkers_per_group or unroll_len."
+            )
+        if (bridges := bridge_counts(graph, placed, workers)).total() > MAX_BRIDGES:
+            raise InputError(
+                f"the {phase} net needs {bridges.total():,} bridges between its {workers:,} "
+                f"workers, past the limit of {MAX_BRIDGES:,}. The most lead to layer "
+                f'"{bridges.most_common(1)[0][0]}". Give it and its sources partition_dim: 0, or '
+                "lower nworkers_per_group."
+            )
+
+
+def bridge_counts(graph: Graph, placements: Mapping[str, Placement], workers: int) -> Counter[str]:
+    """About how many bridges bring each layer its sources: one for each pair of parts."""
+    counts, delivered = Counter[str](), set[tuple[Tensor, Placement, bool]]()
+    for name, reader in placements.items():
+        node = graph.nodes[name]
+        gathers = reader.dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.ALL
+        for source in node.sources:
+            holder, delivery = placements.get(source.node), (source, reader, gathers)
+            if holder and (gathers or holder != reader) and delivery not in delivered:
+                delivered.add(delivery)
+                senders = _part_count(graph.nodes[source.node], holder, workers)
+                counts[node.layer.written_name] += senders * _part_count(node, reader, workers)
+    return counts
+
+
+def _part_count(node: Node, placement: Placement, workers: int) -> int:
+    if placement.dim == WHOLE:
+        return 1
+    return workers if placement.dim == BY_ROWS else min(workers, node.shapes[0][-1])

@@ -12,9 +12,8 @@ from dtrain.layers.inputs import Input
 from dtrain.layers.output import Output
 from dtrain.net.graph import BatchSizes
 from dtrain.net.partition.parts import Bridge, Part, PartitionedNet, Port
-from dtrain.net.run.prefetch import Prefetcher
-from dtrain.net.run.schedule import schedule
-from dtrain.net.run.transfers import DeviceLink, DeviceParams
+from dtrain.net.run.device import DeviceLink, DeviceParams
+from dtrain.net.run.schedule import Prefetcher, schedule
 from dtrain.ps.params import Params, ParamSpec
 from dtrain.score import Score
 

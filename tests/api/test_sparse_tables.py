@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import save_file
 
 import dtrain
-from dtrain.api import big_tables
+from dtrain.api import sparse_tables
 from dtrain.errors import InputError
 from dtrain.proto.updater_pb2 import ParamGenProto
 from dtrain.ps.params import ParamSpec
@@ -51,7 +51,7 @@ def test_the_gradients_are_those_of_a_dense_table(tmp_path, job):
 
 def test_a_big_table_stays_in_a_file(tmp_path, job, monkeypatch):
     small = net_of(tmp_path, job)
-    monkeypatch.setattr(big_tables, "MAX_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(sparse_tables, "MAX_BYTES_IN_MEMORY", 1000)
     big = net_of(tmp_path, job)
     table = big.params["users.weight"]
     assert isinstance(table.base, mmap.mmap)
@@ -60,7 +60,7 @@ def test_a_big_table_stays_in_a_file(tmp_path, job, monkeypatch):
     for dtype in np.float32, np.float64:
         save_file({"a": np.ones(3, np.float32), "t": table.astype(dtype)}, path := tmp_path / "m")
         spec = ParamSpec("t", table.shape, ParamGenProto(), 1, 1, is_sparse=True)
-        np.testing.assert_array_equal(big_tables.read_param(path, spec), table)
+        np.testing.assert_array_equal(sparse_tables.read_param(path, spec), table)
 
 
 @pytest.mark.parametrize("first", [2**24, 2**53, 2**63 + 2])

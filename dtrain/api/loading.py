@@ -1,16 +1,19 @@
-"""A job's net with its first values, as a launch would begin with them."""
+"""A trained model, read from its workspace."""
 
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dtrain.api.big_tables import make_param
-from dtrain.api.engine import Engine
-from dtrain.api.runner import local_kernels
-from dtrain.checkpoint.restore import fresh_origin
+from dtrain.api.local_model import LocalModel
+from dtrain.api.local_worker import local_kernels
+from dtrain.api.sparse_tables import make_param, read_param
+from dtrain.checkpoint.format import MODEL
+from dtrain.checkpoint.restore import fresh_origin, newest_whole
+from dtrain.checkpoint.tensor_file import read_shapes
 from dtrain.data.array_store import ArrayStore
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import check_shape
@@ -18,18 +21,50 @@ from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
-from dtrain.layers.memory import MemoryData
+from dtrain.layers.store_input import MemoryData
 from dtrain.net.model import Model, build_model
 from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.params import ParamSpec
 from dtrain.user.code import own_scope
+from dtrain.workspace.description import read_description
+from dtrain.workspace.folder import Workspace
 
 
-def fresh_engine(job: JobProto, user_code: Sequence[Any]) -> Engine:
+def load_model(root: Path) -> LocalModel:
+    """The final model or, from a run that has not finished, the newest checkpoint's."""
+    workspace = Workspace(root)
+    with own_scope():
+        job, model = read_description(workspace)
+    path, checkpoint = workspace.model, None
+    if (not path.exists() or _went_on(workspace)) and (newest := newest_whole(workspace)):
+        checkpoint, path = newest.folder, newest.folder / MODEL
+    if not path.exists():
+        raise InputError(
+            f"{root} has no model and no checkpoint. Let the job finish, or end it with "
+            f"`dtrain stop {root}`."
+        )
+    shapes = read_shapes(path)
+    for name, spec in model.params.items():
+        if shapes.get(name) != spec.shape:
+            raise InputError(
+                f'{path} has no param "{name}" of shape {list(spec.shape)}, which '
+                f"{workspace.job} needs. Take both files from the same run."
+            )
+    params = {name: read_param(path, spec) for name, spec in model.params.items()}
+    return LocalModel(job, model, params, checkpoint=checkpoint)
+
+
+def _went_on(workspace: Workspace) -> bool:
+    """Whether a resumed run has left the model of the one before it behind."""
+    status = workspace.stored_status()
+    return bool(status and status["state"] != "finished")
+
+
+def new_model(job: JobProto, user_code: Sequence[Any]) -> LocalModel:
     with own_scope(user_code):
         model = build_model(job, _read_info)
-        return Engine(job, model, _first_values(job, model), user_code)
+        return LocalModel(job, model, _first_values(job, model), user_code)
 
 
 def _first_values(job: JobProto, model: Model) -> dict[str, Array]:

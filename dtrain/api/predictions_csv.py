@@ -3,9 +3,11 @@
 import csv
 import io
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from dtrain.data.dataset_info import Store
 from dtrain.kernels.protocol import Array
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -39,3 +41,11 @@ def _cell(text: str) -> str:
     cell = io.StringIO()
     csv.writer(cell).writerow([text])
     return cell.getvalue().removesuffix("\r\n")
+
+
+def file_names(store: Store) -> Sequence[str]:
+    """Of each record, if it has a file of its own: that is then how messages name it."""
+    count = store.info.records
+    if not count or not os.path.isfile(store.describe(0)):  # noqa: PTH113 - it may be no path
+        return ()
+    return [store.describe(index) for index in range(count)]

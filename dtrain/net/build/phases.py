@@ -1,7 +1,6 @@
 """Which layer confs a phase has, and in what order they can run."""
 
 from collections.abc import Sequence
-from graphlib import CycleError, TopologicalSorter
 
 from dtrain.errors import InputError, suggest
 from dtrain.proto import layer_pb2
@@ -43,12 +42,3 @@ def layers_of(confs: Sequence[LayerProto], phase: str) -> dict[str, LayerProto]:
             others = [name for name in chosen if name != conf.name]
             raise InputError(f"{reads}, which is not defined. {suggest(source, others)}")
     return chosen
-
-
-def sources_first(confs: dict[str, LayerProto]) -> list[LayerProto]:
-    sorter = TopologicalSorter({name: list(conf.srclayers) for name, conf in confs.items()})
-    try:
-        return [confs[name] for name in sorter.static_order()]
-    except CycleError as error:
-        cycle = " -> ".join(f'"{name}"' for name in error.args[1])
-        raise InputError(f"layers form a cycle: {cycle}. Change one of their srclayers.") from None

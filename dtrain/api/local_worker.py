@@ -9,8 +9,8 @@ from typing import NoReturn, cast
 
 import numpy as np
 
-from dtrain.api.big_tables import take_rows
 from dtrain.api.inputs import reads_stores
+from dtrain.api.sparse_tables import take_rows
 from dtrain.data.dataset_info import Store
 from dtrain.data.ids import IdStore
 from dtrain.kernels.cpu import load_kernels
@@ -106,7 +106,7 @@ class _Unlabelled:
         return cast("IdStore", self.store).read_ids(indices)
 
 
-class Runner:
+class LocalWorker:
     """The nodes behind one output and some ends. It is also their `Params`."""
 
     def __init__(
@@ -182,14 +182,14 @@ class Runner:
 
 
 class _LocalTable:
-    def __init__(self, runner: Runner, name: str) -> None:
-        self.runner, self.name = runner, name
+    def __init__(self, worker: LocalWorker, name: str) -> None:
+        self.worker, self.name = worker, name
 
     def pull(self, ids: Array) -> Array:
-        return take_rows(self.runner.values[self.name], ids)
+        return take_rows(self.worker.values[self.name], ids)
 
     def add(self, ids: Array, gradients: Array) -> None:
-        self.runner.gradients[self.name][ids] += gradients
+        self.worker.gradients[self.name][ids] += gradients
 
     def finish(self) -> None:
         pass

@@ -1,11 +1,13 @@
-"""Runs an unrolled character model one time step at a time, for as many steps as are wanted."""
+"""Generates text from a trained character model, one byte at a time."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dtrain.errors import InputError
+from dtrain.data.text import numbering, show_bytes
+from dtrain.errors import InputError, RunError
+from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, Param
 from dtrain.layers.ids import NextId
@@ -84,3 +86,39 @@ def _last_prediction(graph: Graph) -> tuple[Node, TextInput]:
         )
     _, loss, text = max(found, key=lambda each: each[0])
     return loss, text
+
+
+class TextGenerator:
+    """Continues a prompt. The same model, prompt, temperature and seed give the same bytes."""
+
+    def __init__(self, stepper: Stepper, prompt: bytes, temperature: float, seed: int) -> None:
+        self.stepper, self.temperature, self.seed = stepper, temperature, seed
+        self.vocabulary = vocabulary = self.stepper.text.vocabulary
+        if unknown := bytes(dict.fromkeys(prompt.translate(None, vocabulary))):
+            raise InputError(
+                f"the model's vocabulary lacks {show_bytes(unknown)} of the prompt. Use only "
+                "characters of the training text."
+            )
+        self.scores = np.zeros(len(vocabulary))
+        start = b"\n" if b"\n" in vocabulary else b""
+        for id_ in numbering(vocabulary)[list(prompt or start)]:
+            self.scores = self.stepper.feed(id_)
+
+    def write(self, length: int) -> Iterator[bytes]:
+        draw, key = np.empty(1, np.float32), random_key(self.seed, "generate")
+        for position in range(length):
+            self.stepper.kernels.fill_uniform(draw, key, position, 0, 1)
+            id_ = choose(self.scores, self.temperature, float(draw[0]))
+            yield self.vocabulary[id_ : id_ + 1]
+            self.scores = self.stepper.feed(id_)
+
+
+def choose(scores: Array, temperature: float, draw: float) -> int:
+    """Where a draw from [0, 1) falls in softmax(scores / temperature)."""
+    if not np.isfinite(scores.max()):
+        raise RunError("the model's scores are not finite. Train it again with a lower base_lr.")
+    if not temperature:
+        return int(scores.argmax())
+    with np.errstate(over="ignore"):
+        bounds = np.exp((scores - scores.max()) / temperature).cumsum()
+    return int(bounds.searchsorted(draw * bounds[-1], "right"))

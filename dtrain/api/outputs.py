@@ -18,7 +18,7 @@ from dtrain.proto.job_pb2 import JobProto
 from dtrain.proto.layer_pb2 import LayerProto
 
 
-class Head(NamedTuple):
+class NetOutput(NamedTuple):
     graph: Graph
     tensor: Tensor
     is_answer: bool  # Or else it is some layer's features.
@@ -58,7 +58,7 @@ def tensor_of(node: Node) -> Tensor:
     return Tensor(node.name) if node.shapes else node.sources[0]
 
 
-def head_of(job: JobProto, model: Model, name: str | None) -> Head:
+def find_output(job: JobProto, model: Model, name: str | None) -> NetOutput:
     """What `predict` gives for a layer. Behind a softmax or sigmoid loss, probabilities."""
     graph = inference_graph(model)
     if name not in graph.nodes and name in model.graphs["train"].nodes:
@@ -66,7 +66,7 @@ def head_of(job: JobProto, model: Model, name: str | None) -> Head:
     node = find_node(job, graph, name)
     tensor = tensor_of(node)
     if not isinstance(node.layer, ClassLoss):
-        return _with_rows_kept(Head(graph, tensor, isinstance(node.layer, End)))
+        return _with_rows_kept(NetOutput(graph, tensor, isinstance(node.layer, End)))
     if isinstance(node.layer, SigmoidLoss):
         graph, tensor = _beside_zero(graph, tensor, node.name)
     if isinstance(node.layer, SoftmaxLoss | SigmoidLoss):
@@ -76,7 +76,7 @@ def head_of(job: JobProto, model: Model, name: str | None) -> Head:
     behind_labels = graph.ancestry(node.sources[1].node)
     names = next(layer.class_names for layer in graph.inputs if layer.name in behind_labels)
     classes = (*names, *map(str, range(len(names), node.layer.classes)))[: node.layer.classes]
-    return _with_rows_kept(Head(graph, tensor, True, classes))
+    return _with_rows_kept(NetOutput(graph, tensor, True, classes))
 
 
 def _beside_zero(graph: Graph, score: Tensor, name: str) -> tuple[Graph, Tensor]:
@@ -109,13 +109,13 @@ def label_sources(graph: Graph, name: str) -> set[str]:
     }
 
 
-def _with_rows_kept(head: Head) -> Head:
-    graph = head.graph
+def _with_rows_kept(output: NetOutput) -> NetOutput:
+    graph = output.graph
     rows = graph.rows(graph.full_batch, 0, 1)
-    for name in graph.ancestry(head.tensor.node):
+    for name in graph.ancestry(output.tensor.node):
         if any(rows[s].total != rows[Tensor(name)].total for s in graph.nodes[name].sources):
             raise InputError(
                 f'layer "{name}" cuts or joins batches, so the net has no answer for each record. '
                 "Ask for a layer before it."
             )
-    return head
+    return output

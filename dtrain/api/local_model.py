@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from dtrain.api.heads import Head, head_of, inference_graph, inputs_behind, label_sources
 from dtrain.api.inputs import own_store, require_labels
-from dtrain.api.runner import Runner, local_kernels
+from dtrain.api.local_worker import LocalWorker, local_kernels
+from dtrain.api.outputs import NetOutput, find_output, inference_graph, inputs_behind, label_sources
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
-from dtrain.layers.channels import outer_shape, to_outer
 from dtrain.layers.inputs import Input
+from dtrain.layers.shapes import outer_shape, to_outer
 from dtrain.layers.store_input import StoreInput
-from dtrain.net.build.order import is_in
+from dtrain.net.build.phases import is_in
 from dtrain.net.graph import Graph, Tensor
 from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
@@ -28,13 +28,19 @@ from dtrain.user.code import own_scope
 Shapes = Mapping[str, tuple[int, ...]]
 
 
-class Engine:
+class LocalModel:
     def __init__(
-        self, job: JobProto, model: Model, params: dict[str, Array], user_code: Sequence[Any] = ()
+        self,
+        job: JobProto,
+        model: Model,
+        params: dict[str, Array],
+        user_code: Sequence[Any] = (),
+        checkpoint: Path | None = None,
     ) -> None:
         self.job, self.model, self.params, self.user_code = job, model, params, user_code
-        self._resized: dict[object, Engine] = {}
-        self._runners: dict[object, Runner] = {}
+        self.checkpoint = checkpoint  # Where the params came from, if not from a final model.
+        self._resized: dict[object, LocalModel] = {}
+        self._workers: dict[object, LocalWorker] = {}
 
     def values(self) -> dict[str, Array]:
         """The params as kernels need them, whatever the caller has put in their place."""
@@ -54,36 +60,38 @@ class Engine:
             for name, s in specs.items()
         }
 
-    def runner(
+    def worker(
         self,
         graph: Graph,
         output: Tensor | None,
         ends: Collection[str],
         training: bool = False,
         taps_inputs: bool = False,
-    ) -> Runner:
+    ) -> LocalWorker:
         key = graph.phase, output, tuple(ends), training, taps_inputs
-        if key not in self._runners:
+        if key not in self._workers:
             specs, seed = self.model.params, self.job.seed
-            self._runners[key] = Runner(graph, specs, seed, output, ends, training, taps_inputs)
-        return self._runners[key]
+            self._workers[key] = LocalWorker(
+                graph, specs, seed, output, ends, training, taps_inputs
+            )
+        return self._workers[key]
 
-    def head(self, layer: str | None) -> Head:
-        return head_of(self.job, self.model, layer)
+    def output(self, layer: str | None) -> NetOutput:
+        return find_output(self.job, self.model, layer)
 
     def predictions(self, stores: Mapping[str, Store], layer: str | None) -> Iterator[Array]:
         """The answers to the stores' records, a batch at a time. There is at least one batch."""
-        head = self.head(layer)
-        records = require_stores(inputs_behind(head.graph, head.tensor.node), stores)
-        runner, values = self.runner(head.graph, head.tensor, ()), self.values()
-        batch_size = min(feed.original.batch_size for feed in runner.feeds.values())
-        for name, feed in runner.feeds.items():
+        output = self.output(layer)
+        records = require_stores(inputs_behind(output.graph, output.tensor.node), stores)
+        worker, values = self.worker(output.graph, output.tensor, ()), self.values()
+        batch_size = min(feed.original.batch_size for feed in worker.feeds.values())
+        for name, feed in worker.feeds.items():
             feed.use(stores[name], batch_size, labelled=False)
         if not records:
-            yield np.zeros((0, *outer_shape(head.graph.shape(head.tensor))), np.float32)
-        for step, sizes in enumerate(runner.graph.batches(-1)):
-            runner.forward(values, step, sizes)
-            yield np.array(to_outer(local_kernels(), runner.probe.value))
+            yield np.zeros((0, *outer_shape(output.graph.shape(output.tensor))), np.float32)
+        for step, sizes in enumerate(worker.graph.batches(-1)):
+            worker.forward(values, step, sizes)
+            yield np.array(to_outer(local_kernels(), worker.probe.value))
 
     def evaluate(self, stores: Mapping[str, Store]) -> dict[str, Any]:
         """Score each record once: those of the stores or, with none, the job's own."""
@@ -92,18 +100,18 @@ class Engine:
             raise InputError(f"the {graph.phase} net has no loss to evaluate. Add one to the job.")
         if stores:
             require_stores(inputs_behind(graph, *graph.losses), stores)
-        runner, values = self.runner(graph, None, graph.losses), self.values()
+        worker, values = self.worker(graph, None, graph.losses), self.values()
         labelled = set[str]().union(*(label_sources(graph, loss) for loss in graph.losses))
-        for name, feed in runner.feeds.items():
+        for name, feed in worker.feeds.items():
             store = stores[name] if stores else own_store(feed.original)
             if store and name in labelled:
                 require_labels(store, feed.original)
             feed.use(store, labelled=name in labelled)
         totals: dict[str, Score] = defaultdict(Score)
         samples = 0
-        for step, sizes in enumerate(runner.graph.batches(-1)):
+        for step, sizes in enumerate(worker.graph.batches(-1)):
             samples += max(sizes)
-            for name, score in runner.forward(values, step, sizes).items():
+            for name, score in worker.forward(values, step, sizes).items():
                 totals[name] = totals[name].plus(score)
         if not samples:
             raise InputError("there are no records to evaluate. Give at least one.")
@@ -112,10 +120,10 @@ class Engine:
     def export(self, path: Path, layer: str | None) -> None:
         from dtrain.export.model import write_onnx
 
-        head = self.head(layer)
-        write_onnx(path, self.job.name, head.graph, head.tensor, self.values(), head.classes)
+        output = self.output(layer)
+        write_onnx(path, self.job.name, output.graph, output.tensor, self.values(), output.classes)
 
-    def resized(self, shapes: Shapes) -> "Engine":
+    def resized(self, shapes: Shapes) -> "LocalModel":
         """The same params in a net whose inputs, by name, have images of these shapes."""
         if not shapes:
             return self
@@ -125,13 +133,13 @@ class Engine:
         self._resized[key].params = self.params
         return self._resized[key]
 
-    def tested(self) -> "Engine":
+    def with_test_net(self) -> "LocalModel":
         """With the test net, if the job has data for one that it never ran."""
         if "test" in self.model.graphs or not _has_test_data(self.job):
             return self
         return self._rebuilt({}, test_steps=-1)
 
-    def _rebuilt(self, shapes: Shapes, **fields: Any) -> "Engine":
+    def _rebuilt(self, shapes: Shapes, **fields: Any) -> "LocalModel":
         job, olds = copy.deepcopy(self.job), _inputs(self.model)
         job.MergeFrom(JobProto(**fields))
         for conf in job.neuralnet.layer:
@@ -152,7 +160,7 @@ class Engine:
                     _spread(a, old.record_shape, new.record_shape) for a in old.statistics
                 )
                 new.statistics = mean, scale
-        return Engine(job, model, self.params, self.user_code)
+        return LocalModel(job, model, self.params, self.user_code)
 
 
 def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
