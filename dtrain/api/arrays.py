@@ -55,12 +55,12 @@ def record_shape(store: ArrayStore, known: tuple[int, ...]) -> tuple[int, ...]:
         return known
     if not is_flat and given[0] == known[0]:
         return given  # Images of another size, if the params allow it.
-    mend = "Give it records of that shape, in a batch."
+    hint = "Give it records of that shape, in a batch."
     if len(given) == 3 and given[-1] == known[0]:
-        mend = "Put channels first, with x.transpose(0, 3, 1, 2)."
+        hint = "Put channels first, with x.transpose(0, 3, 1, 2)."
     shape = ", ".join(map(str, known))
     raise InputError(
-        f"the records have shape {list(store.values.shape)}, but the net takes [N, {shape}]. {mend}"
+        f"the records have shape {list(store.values.shape)}, but the net takes [N, {shape}]. {hint}"
     )
 
 

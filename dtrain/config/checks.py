@@ -28,8 +28,8 @@ def problems(job: JobProto) -> Iterator[Remark]:
             yield "neuralnet", f"is {SAMPLING_JOB}"
         yield "train_steps", "is missing. Add the number of updates: train_steps: 1000."
     if job.backend not in ("cpu", "torch"):
-        mend = 'Use "cpu" or "torch"; for a GPU, add gpu: 0.'
-        yield "backend", f'is "{job.backend}". {mend}'
+        hint = 'Use "cpu" or "torch"; for a GPU, add gpu: 0.'
+        yield "backend", f'is "{job.backend}". {hint}'
     if job.step > job.train_steps > 0:
         yield "step", f"is past train_steps, {job.train_steps}. Lower it, or leave it out."
     yield from value_problems(job, "")

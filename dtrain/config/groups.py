@@ -30,18 +30,18 @@ def asynchrony_problems(job: JobProto) -> Iterator[Remark]:
     """What needs steps to be taken in order."""
     if job.cluster.nworker_groups <= 1:
         return
-    mend = "Leave it out, or set nworker_groups to 1."
+    hint = "Leave it out, or set nworker_groups to 1."
     if job.HasField("early_stopping"):
         yield (
             "early_stopping",
-            f"needs one worker group, whose validations see a checkpoint. {mend}",
+            f"needs one worker group, whose validations see a checkpoint. {hint}",
         )
     for layer in job.neuralnet.layer:
         if layer.type in (layer_pb2.kCSVOutput, layer_pb2.kRecordOutput):
             complaint = (
                 f'has the output layer "{layer.name}", which needs batches to come in order.'
             )
-            yield "neuralnet", f"{complaint} {mend}"
+            yield "neuralnet", f"{complaint} {hint}"
 
 
 def idle_group_fields(cluster: ClusterProto) -> Iterator[Remark]:

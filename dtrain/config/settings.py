@@ -46,8 +46,8 @@ def _assign(block: Message, block_name: str, path: str, value: str) -> None:
     if field is None:
         places = [f"{home}.{path}".lstrip(".") for home in homes(name)]
         is_plain = len(places) == 1 and not places[0].startswith("neuralnet.layer.")
-        mend = f' Its path is "{places[0]}".' if is_plain else ""
-        raise InputError(unknown_field(name, block.DESCRIPTOR, block_name) + mend)
+        hint = f' Its path is "{places[0]}".' if is_plain else ""
+        raise InputError(unknown_field(name, block.DESCRIPTOR, block_name) + hint)
     if index is None and rest is None:
         _replace(block, field, value)
     elif not field.message_type or (index and not field.is_repeated):

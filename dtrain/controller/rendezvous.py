@@ -29,7 +29,7 @@ class Muster:
     async def gather_hosts(self) -> None:
         """Have an agent wherever one is needed, and place the processes if that is yet to do.
 
-        A host that refuses at the launch is the user's to mend. Later, the job goes on without it.
+        A host that refuses at the launch is the user's to fix. Later, the job goes on without it.
         """
         crew, fleet, has_begun = self.crew, self.fleet, bool(self.paths)
         while refusals := self.cut_off or await fleet.connect(crew.hosts.used or list(fleet.hosts)):

@@ -236,12 +236,12 @@ class _Parser:
                 )
             if column in self.labels:
                 return f"{shown} is not a number, as the other labels are. {mixed}"
-            return f"{shown} is not a plain number. {self._mend_of_text(column)}"
+            return f"{shown} is not a plain number. {self._hint_for_text(column)}"
         if abs(float(cell.replace(",", "."))) > _LARGEST:
             return f"{shown} is too large for a float32. Scale the column down."
         return None
 
-    def _mend_of_text(self, column: int) -> str:
+    def _hint_for_text(self, column: int) -> str:
         """It names every column of text at once, so that one more try is enough."""
         if self.is_for_trained_net:
             return "Correct it: the net was trained on numbers in this column."

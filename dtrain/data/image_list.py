@@ -48,8 +48,8 @@ def open_image_list(path: Path, reading: Reading) -> Store:
     files = _locate(path, entries, reading.image_folder)
     for entry, name in zip(entries, files, strict=True):
         if not os.path.isfile(name):  # noqa: PTH113 - it also takes a name that is too long
-            mend = "Start each line with a path from the list's folder, or set image_folder."
-            raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))} {mend}")
+            hint = "Start each line with a path from the list's folder, or set image_folder."
+            raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))} {hint}")
     return open_files(path, files, *_labels(path, entries, reading), reading)
 
 

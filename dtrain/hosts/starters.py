@@ -27,7 +27,7 @@ PLAIN_SESSION_IF_KNOWN = (
 )
 
 # By a phrase of what ssh, the shell or Python printed.
-MENDS = {
+HINTS = {
     "Permission denied (": "Load a key that it accepts, or name one in your SSH config",
     "exec: ": "Set the host's `python` to the interpreter itself, such as venv/bin/python",
     "Host key verification failed": "Check its key, by logging in once with ssh",
@@ -114,9 +114,9 @@ def venv_of(host: HostProto) -> str:
 
 
 def explain(printed: list[str]) -> str:
-    """The line of a failed command's output that matters, and the mend if we know one."""
+    """The line of a failed command's output that matters, and the hint if we know one."""
     for line in reversed(printed):
-        for phrase, mend in MENDS.items():
+        for phrase, hint in HINTS.items():
             if phrase in line:
-                return f"{line.rstrip('.')}. {mend}"
+                return f"{line.rstrip('.')}. {hint}"
     return printed[-1].rstrip(".") if printed else ""

@@ -122,9 +122,9 @@ class Concate(Connection):
 
     def reshape(self, *shapes: Shape) -> list[Shape]:
         if len({shape[:-1] if self.axis else shape for shape in shapes}) > 1:
-            mend = "the same height and width" if self.axis else "one shape, or set concate_dim: 1"
+            hint = "the same height and width" if self.axis else "one shape, or set concate_dim: 1"
             raise InputError(
-                f"it cannot join {' and '.join(map(show_shape, shapes))}. Give its sources {mend}."
+                f"it cannot join {' and '.join(map(show_shape, shapes))}. Give its sources {hint}."
             )
         if self.axis == 0:
             return [shapes[0]]

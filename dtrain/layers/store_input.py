@@ -176,8 +176,8 @@ class StoreInput(Input):
     def _complaint(self, label: Any, found: int) -> str:
         names = self.store.info.class_names
         if names and 0 <= label < len(names):
-            mend = suggest(names[label], self.class_names)
-            return f'is of class "{names[label]}", which the net does not have. {mend}'
+            hint = suggest(names[label], self.class_names)
+            return f'is of class "{names[label]}", which the net does not have. {hint}'
         if label != int(label):
             return f"has label {label:g}, which is no class. To predict it, use kEuclideanLoss."
         if found == UNKNOWN != label:

@@ -63,8 +63,8 @@ class TextInput(Input):
 
     def adopt_classes(self, names: tuple[str, ...]) -> None:
         super().adopt_classes(names)
-        mend = "Remove them, or join both texts in one file and name that as the vocab_path."
-        self._require_within(self.vocabulary, "the training vocabulary", mend)
+        hint = "Remove them, or join both texts in one file and name that as the vocab_path."
+        self._require_within(self.vocabulary, "the training vocabulary", hint)
 
     def require_classes(self, classes: int) -> None:
         if classes < (size := len(self.class_names)):
@@ -100,9 +100,9 @@ class TextInput(Input):
             raise InputError(f"{self.path} has changed since the job began. Restore it.")
         return list(context.kernels.upload(ids))
 
-    def _require_within(self, vocabulary: bytes, owner: str, mend: str) -> None:
+    def _require_within(self, vocabulary: bytes, owner: str, hint: str) -> None:
         if strangers := self._present.translate(None, vocabulary):
-            raise InputError(f"{owner} lacks {show_bytes(strangers)} of {self.path}. {mend}")
+            raise InputError(f"{owner} lacks {show_bytes(strangers)} of {self.path}. {hint}")
 
     @cached_property
     def _text(self) -> Text:

@@ -16,7 +16,7 @@ from dtrain.report.record import Member
 from dtrain.stopwatch import COMPUTE, EVALUATE, INPUT, WAIT
 
 # Computing is the work itself, so a lesser cause that could be removed is of more interest.
-WORTH_MENDING = 0.25
+WORTH_REPORTING = 0.25
 MOSTLY = 0.5
 
 
@@ -91,7 +91,7 @@ def judge(
         _messages(members, slowest, waiting - in_turns - updating),
     ]
     lost, verdict = max(candidates, key=lambda candidate: candidate[0])
-    return verdict if lost >= WORTH_MENDING else _compute(computing, layers)
+    return verdict if lost >= WORTH_REPORTING else _compute(computing, layers)
 
 
 def _server_share(members: Sequence[Member], worker: Member) -> float:

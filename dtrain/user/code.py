@@ -43,8 +43,8 @@ class UserCode:
             raise InputError(f"it names no user code. Give the registered name of a {wanted}.")
         if name not in self.classes:
             fitting = [other for other, kind in self.classes.items() if issubclass(kind, bases)]
-            mend = suggest(name, fitting) if fitting else f'Add @dtrain.register("{name}").'
-            raise InputError(self._lacks(f'{wanted} registered as "{name}"', mend))
+            hint = suggest(name, fitting) if fitting else f'Add @dtrain.register("{name}").'
+            raise InputError(self._lacks(f'{wanted} registered as "{name}"', hint))
         if not issubclass(self.classes[name], bases):
             raise InputError(f'"{name}" is no {wanted}. Derive its class from that.')
         return self.classes[name]
@@ -53,8 +53,8 @@ class UserCode:
         kind, own = self.find(name, base), read_settings(settings)
         if unknown := own.keys() - _keywords(kind, own):
             taken = inspect.signature(kind).parameters
-            mend = suggest(min(unknown), taken) if taken else "Add it to the class's __init__."
-            raise InputError(f'{kind.__name__} takes no setting "{min(unknown)}". {mend}')
+            hint = suggest(min(unknown), taken) if taken else "Add it to the class's __init__."
+            raise InputError(f'{kind.__name__} takes no setting "{min(unknown)}". {hint}')
         given = {**self.shared, **own}
         with guarded(f"{kind.__name__}.__init__", InputError):
             return kind(**{key: given[key] for key in _keywords(kind, given)})
@@ -65,8 +65,8 @@ class UserCode:
         given, unused = {**self.shared, **own}, set(own)
         for role, name in names.items():
             if name not in self.functions:
-                mend = suggest(name, self.functions) if self.functions else "Define it there."
-                raise InputError(self._lacks(f'function "{name}"', mend))
+                hint = suggest(name, self.functions) if self.functions else "Define it there."
+                raise InputError(self._lacks(f'function "{name}"', hint))
             taken = _keywords(self.functions[name], given)
             bound[role] = partial(self.functions[name], **{key: given[key] for key in taken})
             unused -= taken
@@ -92,10 +92,10 @@ class UserCode:
                         modules.append(home)
         return sorted({str(module.__file__) for module in modules} - self.sources.keys())
 
-    def _lacks(self, what: str, mend: str) -> str:
+    def _lacks(self, what: str, hint: str) -> str:
         if not self.sources:
             return f'there is no {what}. Put it in a file, and add user_code: "FILE.py" to the job.'
-        return f"there is no {what} in {' or '.join(self.sources)}. {mend}"
+        return f"there is no {what} in {' or '.join(self.sources)}. {hint}"
 
 
 # Confs name user code in many places that never see the whole job. Each thread has its own job.

@@ -69,7 +69,7 @@ def test_a_lost_connection_is_reported_and_never_made_again(is_listening):
     assert lost == ["peer"]
 
 
-def test_a_range_of_ports_that_is_used_up_names_the_mend():
+def test_a_range_of_ports_that_is_used_up_names_the_hint():
     first = Sockets(on_loopback(), 100)
     port = first.listen()[1].port
     second = Sockets(on_loopback(first_port=port, last_port=port), 100)

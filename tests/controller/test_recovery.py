@@ -90,7 +90,7 @@ def test_a_fault_that_repeats_ends_the_job_with_its_first_cause(runner, data):
 
 
 @pytest.mark.slow
-def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_mend(runner, data):
+def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_hint(runner, data):
     job = job_calling(
         runner,
         data,

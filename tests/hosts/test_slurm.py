@@ -65,7 +65,7 @@ def test_an_agent_gets_all_that_the_job_has_on_its_node(testbed, shared_folder, 
     assert min(cores for cores, _ in seen) >= 2
 
 
-def test_outside_an_allocation_the_mend_is_named(runner, data):
+def test_outside_an_allocation_the_hint_is_named(runner, data):
     run = runner.start(smooth_job(data), "cluster.scheduler=kSlurm").finish(2)
     assert "Launch inside sbatch or salloc" in run.text
 

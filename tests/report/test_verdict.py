@@ -67,7 +67,7 @@ def test_a_server_counts_the_steps_of_all_groups():
     assert "takes 70%" in judge([*workers, server._replace(steps=20)]).finding
 
 
-def test_a_heavy_stage_is_mended_by_moving_layers():
+def test_a_heavy_stage_is_fixed_by_moving_layers():
     assert "Move some of its layers" in judge(job((85, 0), (10, 0)), STAGED).advice
 
 
