@@ -6,12 +6,12 @@ from queue import Queue
 
 import numpy as np
 
-from dtrain.config.load import parse_job
 from dtrain.net.model import build_model
 from dtrain.net.run.neural_net import NeuralNet
 from dtrain.plan.plan import make_plan
 from dtrain.ps.topology import Topology
 from dtrain.score import Score
+from tests.jobs import parse_job
 
 
 def plan_of(text, workers=1, servers=1, hosts=None):

@@ -11,9 +11,15 @@ import numpy as np
 import psutil
 from safetensors.numpy import load_file
 
+from dtrain.config.load import Conf, make_job
+
 CLASSES, IMAGE, TRAIN_RECORDS, TEST_RECORDS = 5, (3, 8, 8), 53, 23
 DEADLINE = 120
 DTRAIN = [sys.executable, "-m", "dtrain"]
+
+
+def parse_job(text, source):
+    return make_job(Conf(text, source))
 
 
 def layer(name, kind, sources="", rest=""):

@@ -14,7 +14,7 @@ from dtrain.api.sparse_tables import take_rows
 from dtrain.data.dataset_info import Store
 from dtrain.data.ids import IdStore
 from dtrain.kernels.cpu import load_kernels
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, ServerKernels
 from dtrain.layers.base import Context, End, Forward, Gradients, Layer
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.store_input import StoreInput
@@ -34,7 +34,7 @@ _NOTHING = ParamSpec("/nothing", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)
 
 
 @cache
-def local_kernels() -> Kernels:
+def local_kernels() -> ServerKernels:
     return load_kernels(usable_cores())
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 
+from dtrain.config.cluster_checks import (
+    asynchrony_problems,
+    group_problems,
+    host_problems,
+    idle_group_fields,
+)
 from dtrain.config.fields import Remark
-from dtrain.config.groups import asynchrony_problems, group_problems, idle_group_fields
-from dtrain.config.hosts import host_problems
 from dtrain.config.legacy import changed_defaults, legacy_fields
 from dtrain.config.ranges import value_problems
-from dtrain.config.updater import idle_updater_fields, updater_problems
+from dtrain.config.updater_checks import idle_updater_fields, updater_problems
 from dtrain.config.user_types import idle_settings
 from dtrain.proto import job_pb2, layer_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto

@@ -62,14 +62,16 @@ def make_job(conf: Conf, cluster: Conf | None = None, settings: Sequence[str] = 
         parse_into(job.cluster, *cluster)
     for setting in settings:
         apply_setting(job, setting)
-    return _checked(job, conf.source, (cluster or conf).source, settings)
-
-
-def parse_job(text: str, source: str) -> JobProto:
-    """As `load_job`, for text in memory. Errors call it `source`."""
-    job = JobProto()
-    parse_into(job, text, source)
-    return _checked(job, source, source, ())
+    job.cluster.SetInParent()  # so that a job equals its own text, loaded with a cluster file
+    settle_user_types(job)
+    # The first problem is refused in the name of the file or setting that caused it.
+    for field, complaint in problems(job):
+        source = cluster.source if cluster and field.startswith("cluster.") else conf.source
+        for setting in settings:
+            if f"{field}.".startswith(f"{field_path(setting)}."):
+                source = setting_source(setting)
+        raise InputError(f"{source}: {field} {complaint}")
+    return job
 
 
 def job_text(job: JobProto) -> str:
@@ -117,18 +119,3 @@ def _is_cluster(text: str) -> bool:
     except text_format.ParseError:
         return False
     return True
-
-
-def _checked(
-    job: JobProto, job_source: str, cluster_source: str, settings: Sequence[str]
-) -> JobProto:
-    """Refuse the job's first problem, in the name of the file or setting that caused it."""
-    job.cluster.SetInParent()  # so that a job equals its own text, loaded with a cluster file
-    settle_user_types(job)
-    for field, complaint in problems(job):
-        source = cluster_source if field.startswith("cluster.") else job_source
-        for setting in settings:
-            if f"{field}.".startswith(f"{field_path(setting)}."):
-                source = setting_source(setting)
-        raise InputError(f"{source}: {field} {complaint}")
-    return job

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from dtrain.config.fields import Remark
-from dtrain.config.updater import SCHEDULE
+from dtrain.config.updater_checks import SCHEDULE
 
 
 class _Range(NamedTuple):

@@ -1,12 +1,12 @@
 """Protobuf text, with the parser's complaints put in terms of the user's file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from google.protobuf import text_format
 from google.protobuf.message import Message
 
-from dtrain.config.caffe import caffe_problem
 from dtrain.config.extensions import TOKEN, expand_extensions
 from dtrain.config.fields import Block, Field, excerpt, unknown_field, wrong_value
 from dtrain.errors import InputError
@@ -18,6 +18,12 @@ _HINTS = {
     ";": " Comments start with #.",
     '"': " Names take no quotes.",
 }
+_SOLVER_FIELDS = {"net", "train_net", "net_param", "train_net_param", "max_iter", "lr_policy"}
+_DTRAIN_FIELDS = {"neuralnet", "updater", "train_steps", "srclayers", "nworkers_per_group", "host"}
+_HINT = (
+    "which dtrain cannot read. Rewrite the net and its solver as one job.conf, with the table in "
+    "docs/from-singa-and-caffe.md. `dtrain init DIR` writes a job to start from."
+)
 
 
 class _Token(NamedTuple):
@@ -142,3 +148,15 @@ def _malformed(complaint: str, text: str, block: _OpenBlock) -> str:
         hint = ", in quotes" if field.type == field.TYPE_STRING else ""
         return f"{field.name} has no value before {excerpt(text)}. Give one{hint}."
     return wrong_value(field, text)
+
+
+def caffe_problem(tokens: Sequence[str]) -> str | None:
+    """What to say of a file that failed to parse, if it is a net or solver of Caffe's."""
+    words = set(tokens)
+    if words & _DTRAIN_FIELDS:
+        return None
+    if words & _SOLVER_FIELDS:
+        return f"this is a Caffe solver, {_HINT}"
+    if words & {"layer", "layers"} and words & {"bottom", "top"}:
+        return f"this is a Caffe net, {_HINT}"
+    return None

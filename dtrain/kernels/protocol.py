@@ -42,7 +42,7 @@ class Window(NamedTuple):
         return count - 1 if (count - 1) * stride >= size + pad else count
 
 
-class Response(NamedTuple):
+class LrnParams(NamedTuple):
     """Local response normalisation: y = x * (k + alpha * mean of x^2 in the window) ^ -beta."""
 
     size: int
@@ -52,7 +52,7 @@ class Response(NamedTuple):
     across_channels: bool
 
 
-class Standard(NamedTuple):
+class NormStatistics(NamedTuple):
     """Standardises each channel: (x - mean) / sqrt(variance + epsilon)."""
 
     mean: Array
@@ -159,11 +159,11 @@ class Kernels(Protocol):
 
     def softmax_gradient(self, y: Array, dy: Array) -> Array: ...
 
-    def response_norm(self, x: Array, response: Response) -> tuple[Array, Array]:
+    def response_norm(self, x: Array, lrn: LrnParams) -> tuple[Array, Array]:
         """The result, and what `response_norm_gradient` needs besides x and y."""
 
     def response_norm_gradient(
-        self, x: Array, y: Array, saved: Array, dy: Array, response: Response
+        self, x: Array, y: Array, saved: Array, dy: Array, lrn: LrnParams
     ) -> Array: ...
 
     def softmax_loss(
@@ -182,7 +182,7 @@ class Kernels(Protocol):
         With `is_log` the logarithms are given. Otherwise 0 counts as the least normal float32.
         """
 
-    def count_right(self, scores: Array, labels: Array, top_k: int) -> int:
+    def count_correct(self, scores: Array, labels: Array, top_k: int) -> int:
         """The rows whose label is among the best scores, ranked as in `softmax_loss`."""
 
     def best_indices(self, scores: Array, count: int) -> Array:
@@ -239,13 +239,15 @@ class Kernels(Protocol):
     def merge_moments(self, parts: Sequence[Array]) -> Array:
         """The moments of several arrays together, from those of each."""
 
-    def batch_norm(self, x: Array, standard: Standard, weight: Array, bias: Array) -> Array: ...
+    def batch_norm(
+        self, x: Array, statistics: NormStatistics, weight: Array, bias: Array
+    ) -> Array: ...
 
-    def batch_norm_sums(self, x: Array, dy: Array, standard: Standard) -> Array:
+    def batch_norm_sums(self, x: Array, dy: Array, statistics: NormStatistics) -> Array:
         """(3, C): the count, and the gradients of the bias and the weight."""
 
     def batch_norm_gradient(
-        self, x: Array, dy: Array, standard: Standard, weight: Array, sums: Array | None
+        self, x: Array, dy: Array, statistics: NormStatistics, weight: Array, sums: Array | None
     ) -> Array:
         """`sums` are over all the rows that gave the standard, or None if it is a constant."""
 
@@ -292,6 +294,10 @@ class Kernels(Protocol):
 
     def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:
         """Write draws number start, start + 1, ... to a flat array."""
+
+
+class ServerKernels(Kernels, Protocol):
+    """The kernels that initialise and update params. Only the CPU back end has them."""
 
     def fill_normal(self, out: Array, key: int, start: int, mean: float, std: float) -> None: ...
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dtrain.errors import InputError
-from dtrain.kernels.protocol import Array, Standard
+from dtrain.kernels.protocol import Array, NormStatistics
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, Param, register
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import LayerProto
@@ -49,10 +49,12 @@ class BatchNorm(Layer):
 
     def forward(self, context: Context, x: Array) -> Forward:
         weight, bias, mean, variance = (param.value for param in context.params)
-        standard = Standard(mean, variance, self.epsilon)
+        standard = NormStatistics(mean, variance, self.epsilon)
         return [context.kernels.batch_norm(x, standard, weight, bias)], (x, standard)
 
-    def backward(self, context: Context, saved: tuple[Array, Standard], dy: Array) -> Gradients:
+    def backward(
+        self, context: Context, saved: tuple[Array, NormStatistics], dy: Array
+    ) -> Gradients:
         (x, standard), (weight, bias, *_) = saved, context.params
         if weight.gradient is not None or bias.gradient is not None:
             _write_gradients(context, context.kernels.batch_norm_sums(x, dy, standard))
@@ -77,7 +79,7 @@ class _Unfinished(NamedTuple):
 
     x: Array
     dy: Array
-    standard: Standard
+    standard: NormStatistics
     weight: Array
 
 
@@ -97,11 +99,11 @@ class Normalise(Layer):
     def forward(self, context: Context, x: Array, shares: list[Array] | Array) -> Forward:
         kernels, (weight, bias) = context.kernels, context.params
         moments = kernels.merge_moments(shares if isinstance(shares, list) else [shares])
-        standard = Standard(moments[MEAN], moments[VARIANCE], self.conf.bm_conf.epsilon)
+        standard = NormStatistics(moments[MEAN], moments[VARIANCE], self.conf.bm_conf.epsilon)
         return [kernels.batch_norm(x, standard, weight.value, bias.value), moments], (x, standard)
 
     def backward(
-        self, context: Context, saved: tuple[Array, Standard], dy: Array, _: None
+        self, context: Context, saved: tuple[Array, NormStatistics], dy: Array, _: None
     ) -> Sequence[Any]:
         x, standard = saved
         sums = context.kernels.batch_norm_sums(x, dy, standard)

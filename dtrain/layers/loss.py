@@ -79,7 +79,7 @@ class LikelihoodLoss(ClassLoss):
         loss, gradient = kernels.likelihood_loss(
             flat, labels, self.conf.nllloss_conf.log_input, self.weight_of_a_row(context)
         )
-        correct = kernels.count_right(flat, labels, self.top_k)
+        correct = kernels.count_correct(flat, labels, self.top_k)
         context.score = Score(loss * self.scale, correct, len(labels))
         return [], (gradient, chances.shape)
 
@@ -92,7 +92,7 @@ class Accuracy(ClassLoss):
     trains = False
 
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
-        correct = context.kernels.count_right(context.kernels.flatten(scores), labels, self.top_k)
+        correct = context.kernels.count_correct(context.kernels.flatten(scores), labels, self.top_k)
         context.score = Score(0.0, correct, len(labels))
         return [], scores.shape
 

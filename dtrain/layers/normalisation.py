@@ -3,7 +3,7 @@
 import math
 
 from dtrain.errors import InputError
-from dtrain.kernels.protocol import Array, Response
+from dtrain.kernels.protocol import Array, LrnParams
 from dtrain.layers.base import (
     Context,
     FeatureSplit,
@@ -53,7 +53,7 @@ class LocalResponseNorm(Layer):
         across = conf.norm_region == LRNProto.ACROSS_CHANNELS
         self.splits_features = FeatureSplit.NONE if across else FeatureSplit.SAME
         k = conf.knorm if across else 1.0
-        self.response = Response(conf.local_size, conf.alpha, conf.beta, k, across)
+        self.response = LrnParams(conf.local_size, conf.alpha, conf.beta, k, across)
         return {}
 
     def notices(self) -> list[str]:

@@ -153,7 +153,7 @@ class UserClassLoss(_UserLoss, ClassLoss):
         return {}
 
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
-        correct = context.kernels.count_right(context.kernels.flatten(scores), labels, 1)
+        correct = context.kernels.count_correct(context.kernels.flatten(scores), labels, 1)
         return self.measure(context, scores, labels, correct)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from dtrain.errors import InputError
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, ServerKernels
 from dtrain.optim.user import instance_of, user_values
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import InitMethod, ParamGenProto
@@ -22,7 +22,12 @@ _FANS: dict[int, Callable[[int, int], float]] = {
 
 
 def initialise(
-    kernels: Kernels, out: Array, init: ParamGenProto, shape: tuple[int, ...], key: int, start: int
+    kernels: ServerKernels,
+    out: Array,
+    init: ParamGenProto,
+    shape: tuple[int, ...],
+    key: int,
+    start: int,
 ) -> None:
     """Fill the flat `out` with the elements from `start` on of a param of this shape."""
     scale = init.value

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-from dtrain.kernels.protocol import UNCLIPPED, Array, Kernels, Update
+from dtrain.kernels.protocol import UNCLIPPED, Array, ServerKernels, Update
 from dtrain.optim.schedules import learning_rate
 from dtrain.optim.user import user_state_names, user_update
 from dtrain.proto import updater_pb2
@@ -12,7 +12,7 @@ from dtrain.proto.updater_pb2 import UpdaterProto
 
 
 class Updater(ABC):
-    def __init__(self, conf: UpdaterProto, kernels: Kernels) -> None:
+    def __init__(self, conf: UpdaterProto, kernels: ServerKernels) -> None:
         self.conf = conf
         self.kernels = kernels
         self.rate_at = lru_cache(1)(partial(learning_rate, conf.learning_rate))  # For all chunks.
@@ -137,7 +137,7 @@ UPDATERS: dict[int, type[Updater]] = {
 }
 
 
-def make_updater(conf: UpdaterProto, kernels: Kernels) -> Updater:
+def make_updater(conf: UpdaterProto, kernels: ServerKernels) -> Updater:
     return UPDATERS[conf.type](conf, kernels)
 
 

@@ -8,7 +8,7 @@ since the send.
 import numpy as np
 
 from dtrain.comm.arena import Arena
-from dtrain.kernels.protocol import Kernels, Update
+from dtrain.kernels.protocol import ServerKernels, Update
 from dtrain.plan.plan import Plan
 from dtrain.ps.chunks import Chunk
 from dtrain.ps.packing import wire_array
@@ -69,7 +69,7 @@ class Master:
     """It lasts as long as its server keeps its state."""
 
     def __init__(
-        self, entry: Entry, chunk: Chunk, plan: Plan, arena: Arena, kernels: Kernels
+        self, entry: Entry, chunk: Chunk, plan: Plan, arena: Arena, kernels: ServerKernels
     ) -> None:
         groups, cluster = plan.topology.server_groups, plan.job.cluster
         self.entry, self.kernels = entry, kernels

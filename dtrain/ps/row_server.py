@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, ServerKernels
 from dtrain.optim.updaters import make_updater
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
@@ -15,7 +15,7 @@ from dtrain.ps.topology import WORKER, Process
 
 
 class RowServer:
-    def __init__(self, plan: Plan, number: int, kernels: Kernels) -> None:
+    def __init__(self, plan: Plan, number: int, kernels: ServerKernels) -> None:
         self.plan, self.number, self.kernels = plan, number, kernels
         self.shares: dict[int, Share] = {}  # By chunk.
         self.gradients: dict[tuple[int, int], RowVectors] = {}  # By chunk and worker.

@@ -6,7 +6,7 @@ import numpy as np
 
 from dtrain.comm.arena import Arena
 from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array, Kernels, Update
+from dtrain.kernels.protocol import Array, ServerKernels, Update
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Nesterov, make_updater, state_names
 from dtrain.plan.plan import Plan
@@ -33,7 +33,13 @@ class _Slots:
 
 class Entry:
     def __init__(
-        self, chunk: Chunk, groups: range, plan: Plan, arena: Arena, kernels: Kernels, step: int
+        self,
+        chunk: Chunk,
+        groups: range,
+        plan: Plan,
+        arena: Arena,
+        kernels: ServerKernels,
+        step: int,
     ) -> None:
         self.spec, self.is_packed = plan.model.params[chunk.param], chunk.is_packed
         self.first_element = chunk.rows.start * self.spec.row_size
@@ -57,7 +63,9 @@ class Table:
     each of several groups has momentum of its own, and applies it ahead, as Nesterov does.
     """
 
-    def __init__(self, plan: Plan, server: int, arena: Arena, kernels: Kernels, step: int) -> None:
+    def __init__(
+        self, plan: Plan, server: int, arena: Arena, kernels: ServerKernels, step: int
+    ) -> None:
         self.kernels, self.seed = kernels, plan.job.seed
         self.updater = make_updater(plan.job.updater, kernels)
         conf = plan.job.updater

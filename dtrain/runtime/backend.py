@@ -7,7 +7,7 @@ from dtrain.plan.devices import TORCH_ON_CPU, torch_device
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Heartbeat
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.ps.topology import WORKER, Process
+from dtrain.ps.topology import Process
 
 # No heartbeat can be sent while the system loads a library, and PyTorch's are gigabytes. So the
 # watchdog is patient with a process that says it waits for this.
@@ -16,10 +16,7 @@ LOADING = "PyTorch to load"
 
 def torch_kernels(plan: Plan, process: Process, threads: int, control: Control) -> Kernels | None:
     job = plan.job
-    if (
-        process.role != WORKER
-        or (device := torch_device(job, plan.topology, process.number)) is None
-    ):
+    if (device := torch_device(job, plan.topology, process.number)) is None:
         return None
     gpu = None if device == TORCH_ON_CPU else device
     print(f"{process}: PyTorch on {'the CPU' if gpu is None else f'GPU {gpu}'}")

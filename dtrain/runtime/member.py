@@ -83,9 +83,11 @@ class Member:
             self.is_profiled = setup.profile
             shares = plan.job.cluster.share_memory
             self.arena = Arena(plan.layout.size, self.shared_file if shares else None)
-            kernels = torch_kernels(plan, self.process, self.threads, self.control) or self.kernels
-            kind = Worker if self.process.role == WORKER else Server
-            self.role = kind(plan, self.process.number, kernels, self.control)
+            if self.process.role == WORKER:
+                kernels = torch_kernels(plan, self.process, self.threads, self.control)
+                self.role = Worker(plan, self.process.number, kernels or self.kernels, self.control)
+            else:
+                self.role = Server(plan, self.process.number, self.kernels, self.control)
         self.plan.job.train_steps = setup.job.train_steps  # Early stopping may have lowered it.
         self.mailbox = Mailbox(self.arena, setup.network, self.plan.layout.largest_tensor)
         self.mailbox.watch(self.control.fileno(), self._obey)

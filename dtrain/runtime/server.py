@@ -7,7 +7,7 @@ from dtrain.comm.control import Control
 from dtrain.comm.mailbox import Mailbox
 from dtrain.comm.pipe import Message
 from dtrain.config.event_schedule import NEVER, EventSchedule
-from dtrain.kernels.protocol import Kernels
+from dtrain.kernels.protocol import ServerKernels
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Heartbeat, Setup
 from dtrain.proto.wire_pb2 import Header
@@ -22,7 +22,7 @@ from dtrain.runtime.reconciler import Reconciler
 
 
 class Server:
-    def __init__(self, plan: Plan, number: int, kernels: Kernels, control: Control) -> None:
+    def __init__(self, plan: Plan, number: int, kernels: ServerKernels, control: Control) -> None:
         self.plan, self.number, self.kernels, self.control = plan, number, kernels, control
         self.chunks, hosts = plan.chunks_of(number), plan.topology
         self.groups = hosts.served_by(number // hosts.servers_per_group)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from measure import alternate, print_table, summary
 
-from dtrain.config.load import parse_job
+from dtrain.config.load import Conf, make_job
 from dtrain.kernels.cpu import load_kernels
 from dtrain.net.model import build_model
 from dtrain.net.run.neural_net import NeuralNet
@@ -52,7 +52,7 @@ class Params:
 
 
 def ours(path: Path, batch: int, hidden: int):
-    job = parse_job(JOB.format(steps=STEPS, path=path, batch=batch, hidden=hidden), "job.conf")
+    job = make_job(Conf(JOB.format(steps=STEPS, path=path, batch=batch, hidden=hidden), "job.conf"))
     plan = make_plan(job, build_model(job), Topology((0,), (0,)))
     specs, net = plan.model.params, plan.nets["train"]
     runner = NeuralNet(net, 0, specs, Params(specs), None, load_kernels(1), 0)

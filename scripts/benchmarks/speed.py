@@ -19,7 +19,7 @@ from measure import LINES, alternate, launch, print_table, summary
 from nets import NETS, chain_job
 from peers import DDP, FORMS, Peer
 
-from dtrain.config.load import parse_job
+from dtrain.config.load import Conf, make_job
 from dtrain.hosts.agent import CHILD_ENVIRONMENT
 from dtrain.kernels.cpu.cache import cached_build
 from dtrain.kernels.cpu.library import Library, Script
@@ -70,7 +70,7 @@ def compare(net: str, job: str, steps: int, rounds: int) -> Result:
 
 def step_flops(job: str) -> int:
     """Those of the direct products. The first layer needs no gradient for its input."""
-    graph = build_model(parse_job(job, "job.conf")).graphs["train"]
+    graph = build_model(make_job(Conf(job, "job.conf"))).graphs["train"]
     forward = [
         node.layer.flops(*graph.source_shapes(node))
         for node in graph.nodes.values()

@@ -5,9 +5,8 @@ import pytest
 
 import dtrain
 from dtrain import nn
-from dtrain.config.load import parse_job
 from tests.api.nets import batch
-from tests.jobs import CLASSES, IMAGE, assert_close
+from tests.jobs import CLASSES, IMAGE, assert_close, parse_job
 
 
 def resnet(x):

@@ -4,8 +4,8 @@ import pytest
 
 from dtrain.config.checks import notices
 from dtrain.config.event_schedule import is_due
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
+from tests.jobs import parse_job
 
 NET = 'neuralnet { layer { name: "a" } }'
 

@@ -5,11 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dtrain.config.checks import notices
-from dtrain.config.load import job_text, parse_job
+from dtrain.config.load import job_text
 from dtrain.config.settings import apply_setting
 from dtrain.errors import InputError
 from dtrain.proto import layer_pb2
 from dtrain.user.code import read_settings
+from tests.jobs import parse_job
 
 
 def job_with(fields):

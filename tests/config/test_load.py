@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from dtrain.config.load import MAX_CHARACTERS, cluster_text, job_text, load_job, parse_job
+from dtrain.config.load import MAX_CHARACTERS, cluster_text, job_text, load_job
 from dtrain.errors import InputError
+from tests.jobs import parse_job
 
 
 def refusal(*arguments) -> str:

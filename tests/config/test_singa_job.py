@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 
 from dtrain.config.checks import notices
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.proto.job_pb2 import JobProto
-from tests.jobs import TEST_RECORDS, smooth_job
+from tests.jobs import TEST_RECORDS, parse_job, smooth_job
 
 CUDNN_JOB = """
 name: "cudnn-net"

@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from dtrain.config.files import input_paths, with_paths
-from dtrain.config.load import parse_job
 from dtrain.data.companions import with_companions
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.reading import Reading
@@ -18,7 +17,7 @@ from dtrain.errors import InputError
 from tests.data import forms
 from tests.data.forms import FORMS, examples, png, put
 from tests.data.wire import field, kvfile, singa_record
-from tests.jobs import job_text, layer, linear
+from tests.jobs import job_text, layer, linear, parse_job
 
 pytestmark = pytest.mark.usefixtures("scratch")
 X, Y = examples()

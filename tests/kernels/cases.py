@@ -5,7 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from dtrain.kernels.protocol import Array, Kernels, Response, Standard, Update, Window
+from dtrain.kernels.protocol import (
+    Array,
+    Kernels,
+    LrnParams,
+    NormStatistics,
+    ServerKernels,
+    Update,
+    Window,
+)
 
 KEY = 0xFEDCBA9876543210
 
@@ -64,11 +72,11 @@ def pooling(shape: tuple[int, ...], window: Window, kernels: Kernels, new: Input
 
 
 def response_norm(
-    shape: tuple[int, ...], response: Response, kernels: Kernels, new: Inputs
+    shape: tuple[int, ...], lrn: LrnParams, kernels: Kernels, new: Inputs
 ) -> list[Array]:
     x, dy = new(*shape), new(*shape)
-    y, saved = kernels.response_norm(x, response)
-    return [y, kernels.response_norm_gradient(x, y, saved, dy, response)]
+    y, saved = kernels.response_norm(x, lrn)
+    return [y, kernels.response_norm_gradient(x, y, saved, dy, lrn)]
 
 
 def activations(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
@@ -97,7 +105,7 @@ def rankings(rows: int, classes: int, top_k: int, kernels: Kernels, new: Inputs)
     results = [
         *kernels.likelihood_loss(chances, labels, False, 0.25),
         *kernels.likelihood_loss(chances, labels, True, 0.25),
-        kernels.count_right(chances, labels, top_k),
+        kernels.count_correct(chances, labels, top_k),
         kernels.best_indices(chances, top_k),
     ]
     return [np.asarray(result) for result in results]
@@ -122,15 +130,18 @@ def arithmetic(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Ar
 
 def batch_norm(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
     x, dy, channels = new.fixed(2 * new(*shape) + 3), new(*shape), shape[-1]
-    weight, standard = new(channels), Standard(new(channels), new.fixed(new(channels) ** 2), 0.1)
+    weight, statistics = (
+        new(channels),
+        NormStatistics(new(channels), new.fixed(new(channels) ** 2), 0.1),
+    )
     parts = [kernels.moments(rows) for rows in (x[:1], x[:0], x[1:])]
     sums = new.fixed(np.abs(new(3, channels)) + 1)
     return [
         *kernels.moments(x),
         *kernels.merge_moments(parts),
-        kernels.batch_norm(x, standard, weight, new(channels)),
-        *kernels.batch_norm_sums(x, dy, standard),
-        *(kernels.batch_norm_gradient(x, dy, standard, weight, each) for each in (sums, None)),
+        kernels.batch_norm(x, statistics, weight, new(channels)),
+        *kernels.batch_norm_sums(x, dy, statistics),
+        *(kernels.batch_norm_gradient(x, dy, statistics, weight, each) for each in (sums, None)),
     ]
 
 
@@ -163,11 +174,15 @@ def moves(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
 
 def draws(shape: tuple[int, ...], kernels: Kernels, new: Inputs) -> list[Array]:
     x, rows = new(*shape), new.fixed(new.random.integers(10**6, size=shape[0]))
-    uniform, normal = new.writable(x.size), new.writable(x.size)
+    uniform = new.writable(x.size)
     kernels.fill_uniform(uniform, KEY, 2**33 + 5, -0.5, 2.0)
-    kernels.fill_normal(normal, KEY, 7, 1.0, 3.0)
     dropped = [kernels.dropout(x, ratio, KEY, rows, 3, shape[-1] + 9) for ratio in (0.0, 0.3)]
-    return [uniform, normal, *dropped]
+    return [uniform, *dropped]
+
+
+def normal_draws(size: int, kernels: ServerKernels, new: Inputs) -> list[Array]:
+    kernels.fill_normal(normal := new.writable(size), KEY, 7, 1.0, 3.0)
+    return [normal]
 
 
 def ids(shape: tuple[int, ...], width: int, kernels: Kernels, new: Inputs) -> list[Array]:
@@ -193,7 +208,7 @@ def samples(rows: int, width: int, kernels: Kernels, new: Inputs) -> list[Array]
     return [kernels.sample(means, gaussian, KEY, places) for gaussian in (False, True)]
 
 
-def updaters(size: int, terms: int, kernels: Kernels, new: Inputs) -> list[Array]:
+def updaters(size: int, terms: int, kernels: ServerKernels, new: Inputs) -> list[Array]:
     gradients, value = [new(size) for _ in range(terms)], new(size)
     updates = [Update(gradients, value, new.writable(size), 0.1, 0.01, (-1, 1.5)) for _ in range(8)]
     signed = [new.writable(size) for _ in range(5)]
@@ -258,7 +273,7 @@ POOLINGS = [
     ((0, 4, 4, 3), Window((2, 2), (2, 2))),
 ]
 RESPONSES = [
-    (shape, Response(size, 0.7, beta, 1.5, across))
+    (shape, LrnParams(size, 0.7, beta, 1.5, across))
     for shape, size in [
         ((2, 5, 4, 37), 5),
         ((1, 3, 2, 2), 7),
@@ -283,7 +298,7 @@ SHAPES = [
     (30, 20, 21, 37),
 ]
 
-Case = Callable[[Kernels, Inputs], list[Array]]
+Case = Callable[[ServerKernels, Inputs], list[Array]]
 CASES: dict[str, Case] = {
     f"{function.__name__}-{index}": partial(function, *arguments)
     for function, settings in [
@@ -303,7 +318,12 @@ CASES: dict[str, Case] = {
         (ids, [((1,), 1), ((30,), 37), ((4, 3), 16), ((0,), 5)]),
         (gru, [(1, 1, 0), (5, 37, 0), (6, 19, 7), (0, 4, 1)]),
         (samples, [(1, 1), (9, 37), (0, 3)]),
+        (normal_draws, [(0,), (1,), (335,), (466_200,)]),
         (updaters, [(0, 1), (1, 1), (37, 2), (1000, 5), (200_001, 2)]),
     ]
     for index, arguments in enumerate(settings)
 }
+
+
+# Those that every back end can run.
+WORKER_CASES = {n: c for n, c in CASES.items() if not n.startswith(("normal_draws", "updaters"))}

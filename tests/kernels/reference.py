@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dtrain.kernels.protocol import Array, Response, Update, Window
+from dtrain.kernels.protocol import Array, LrnParams, Update, Window
 from tests.kernels.reference_arithmetic import ReferenceArithmetic
 from tests.kernels.reference_sequences import SequenceReference
 
@@ -76,12 +76,12 @@ def ungrouped(weight: Array, groups: int) -> Array:
     return dense
 
 
-def window_mean(x: Array, response: Response, backwards: bool = False) -> Array:
-    margins = (response.size - 1) // 2, response.size // 2
-    for axis in [x.ndim - 1] if response.across_channels else [1, 2]:
+def window_mean(x: Array, lrn: LrnParams, backwards: bool = False) -> Array:
+    margins = (lrn.size - 1) // 2, lrn.size // 2
+    for axis in [x.ndim - 1] if lrn.across_channels else [1, 2]:
         pads = [(0, 0)] * x.ndim
         pads[axis] = margins[::-1] if backwards else margins
-        x = np.lib.stride_tricks.sliding_window_view(np.pad(x, pads), response.size, axis).mean(-1)
+        x = np.lib.stride_tricks.sliding_window_view(np.pad(x, pads), lrn.size, axis).mean(-1)
     return x
 
 
@@ -251,15 +251,15 @@ class ReferenceKernels(ReferenceArithmetic, SequenceReference):
     def softmax_gradient(self, y: Array, dy: Array) -> Array:
         return y * (dy - (wide(y) * dy).sum(-1, keepdims=True))
 
-    def response_norm(self, x: Array, response: Response) -> tuple[Array, Array]:
-        base = response.k + response.alpha * window_mean(wide(x) ** 2, response)
-        return x * base**-response.beta, base
+    def response_norm(self, x: Array, lrn: LrnParams) -> tuple[Array, Array]:
+        base = lrn.k + lrn.alpha * window_mean(wide(x) ** 2, lrn)
+        return x * base**-lrn.beta, base
 
     def response_norm_gradient(
-        self, x: Array, y: Array, saved: Array, dy: Array, response: Response
+        self, x: Array, y: Array, saved: Array, dy: Array, lrn: LrnParams
     ) -> Array:
-        spread = window_mean(wide(dy) * y / saved, response, backwards=True)
-        return dy * saved**-response.beta - 2 * response.alpha * response.beta * spread * x
+        spread = window_mean(wide(dy) * y / saved, lrn, backwards=True)
+        return dy * saved**-lrn.beta - 2 * lrn.alpha * lrn.beta * spread * x
 
     def softmax_loss(
         self, scores: Array, labels: Array, top_k: int, scale: float

@@ -11,8 +11,8 @@ def pixels(x):
     return wide(x).reshape(-1, x.shape[-1])
 
 
-def standardised(x, standard):
-    return (wide(x) - standard.mean) / np.sqrt(wide(standard.variance) + standard.epsilon)
+def standardised(x, statistics):
+    return (wide(x) - statistics.mean) / np.sqrt(wide(statistics.variance) + statistics.epsilon)
 
 
 class ReferenceArithmetic:
@@ -55,7 +55,7 @@ class ReferenceArithmetic:
     def best_indices(self, scores, count):
         return wide(np.argsort(scores, axis=1, kind="stable")[:, ::-1][:, :count])
 
-    def count_right(self, scores, labels, top_k):
+    def count_correct(self, scores, labels, top_k):
         return int((self.best_indices(scores, top_k) == labels[:, None]).sum())
 
     def likelihood_loss(self, chances, labels, is_log, scale):
@@ -77,14 +77,14 @@ class ReferenceArithmetic:
         mean = (shares * means).sum(0)
         return np.stack([counts.sum(0), mean, (shares * (variances + (means - mean) ** 2)).sum(0)])
 
-    def batch_norm(self, x, standard, weight, bias):
-        return standardised(x, standard) * weight + bias
+    def batch_norm(self, x, statistics, weight, bias):
+        return standardised(x, statistics) * weight + bias
 
-    def batch_norm_sums(self, x, dy, standard):
-        terms = np.ones(dy.shape), dy, dy * standardised(x, standard)
+    def batch_norm_sums(self, x, dy, statistics):
+        terms = np.ones(dy.shape), dy, dy * standardised(x, statistics)
         return np.stack([pixels(term).sum(0) for term in terms])
 
-    def batch_norm_gradient(self, x, dy, standard, weight, sums):
+    def batch_norm_gradient(self, x, dy, statistics, weight, sums):
         if sums is not None and len(x):
-            dy = dy - (sums[1] + sums[2] * standardised(x, standard)) / sums[0]
-        return wide(dy) * weight / np.sqrt(wide(standard.variance) + standard.epsilon)
+            dy = dy - (sums[1] + sums[2] * standardised(x, statistics)) / sums[0]
+        return wide(dy) * weight / np.sqrt(wide(statistics.variance) + statistics.epsilon)

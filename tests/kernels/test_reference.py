@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from dtrain.kernels.protocol import Array, Response, Update, Window
+from dtrain.kernels.protocol import Array, LrnParams, Update, Window
 from tests.kernels.cases import CONVOLUTIONS, POOLINGS
 from tests.kernels.reference import ReferenceKernels
 
@@ -78,9 +78,9 @@ def test_response_norm(torch: Any, new: Any, across: bool) -> None:
     def within(x: Any) -> Any:
         return x * (1.5 + 0.7 * torch.nn.functional.avg_pool2d(x * x, 3, 1, 1)) ** -0.75
 
-    x, dy, response = new(2, 4, 5, 7), new(2, 4, 5, 7), Response(3, 0.7, 0.75, 1.5, across)
-    y, saved = reference.response_norm(x, response)
-    ours = [y, reference.response_norm_gradient(x, y, saved, dy, response)]
+    x, dy, lrn = new(2, 4, 5, 7), new(2, 4, 5, 7), LrnParams(3, 0.7, 0.75, 1.5, across)
+    y, saved = reference.response_norm(x, lrn)
+    ours = [y, reference.response_norm_gradient(x, y, saved, dy, lrn)]
     check(torch, torch.nn.LocalResponseNorm(3, 0.7, 0.75, 1.5) if across else within, [x], dy, ours)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dtrain.kernels.protocol import Standard
+from dtrain.kernels.protocol import NormStatistics
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import (
     CLASSES,
@@ -103,5 +103,5 @@ def test_a_large_mean_costs_no_accuracy(cpu_kernels):
     _, mean, variance = cpu_kernels.moments(x)
     np.testing.assert_allclose(variance, x.var((0, 1, 2), np.float64), 1e-4)
     ones = np.ones(5, np.float32)
-    y = cpu_kernels.batch_norm(x, Standard(mean, variance, 1e-5), ones, 0 * ones)
+    y = cpu_kernels.batch_norm(x, NormStatistics(mean, variance, 1e-5), ones, 0 * ones)
     np.testing.assert_allclose(y.mean((0, 1, 2), np.float64), 0, atol=2e-3)

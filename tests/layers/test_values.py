@@ -31,7 +31,7 @@ def test_a_chance_of_zero_has_a_finite_loss(cpu_kernels):
 def test_ties_go_to_the_higher_index(cpu_kernels):
     scores = np.float32([[2, 7, 7, 2, 1]])
     assert cpu_kernels.best_indices(scores, 4).tolist() == [[2, 1, 3, 0]]
-    assert [cpu_kernels.count_right(scores, np.array([n]), 1) for n in (1, 2)] == [0, 1]
+    assert [cpu_kernels.count_correct(scores, np.array([n]), 1) for n in (1, 2)] == [0, 1]
 
 
 def test_weighted_losses_add_up(data):

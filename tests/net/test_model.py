@@ -1,10 +1,9 @@
 import pytest
 
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.optim.schedules import learning_rate
 from tests.in_process import plan_of
-from tests.jobs import TRAIN_RECORDS, smooth_job
+from tests.jobs import TRAIN_RECORDS, parse_job, smooth_job
 from tests.sequences import rbm, rbm_job
 
 

@@ -4,14 +4,13 @@ import re
 import numpy as np
 import pytest
 
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.layers.base import Context
 from dtrain.net.build.unroll import unroll
 from dtrain.net.run.generate import Stepper
 from dtrain.plan.summary import summarise
 from tests.in_process import plan_of, random_params, run_step
-from tests.jobs import CLASSES, assert_close, inputs, layer, linear, smooth_job
+from tests.jobs import CLASSES, assert_close, inputs, layer, linear, parse_job, smooth_job
 from tests.kernels.reference import ReferenceKernels
 from tests.sequences import (
     ALPHABET,

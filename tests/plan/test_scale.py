@@ -6,7 +6,6 @@ import pstats
 import numpy as np
 import pytest
 
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.layers.connection import Receive
 from dtrain.net.partition.picture import draw
@@ -15,7 +14,7 @@ from dtrain.plan.capacity import least_param_bytes
 from dtrain.plan.summary import summarise
 from dtrain.ps.topology import Topology
 from tests.in_process import plan_of, random_params, run_step
-from tests.jobs import CLASSES, inputs, job_text, layer, linear
+from tests.jobs import CLASSES, inputs, job_text, layer, linear, parse_job
 from tests.kernels.reference import ReferenceKernels
 from tests.random_nets import RandomNet
 

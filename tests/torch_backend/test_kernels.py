@@ -9,7 +9,7 @@ import pytest
 from dtrain.errors import InputError, RunError
 from dtrain.kernels.protocol import Kernels, Window
 from tests.kernels import cases
-from tests.kernels.cases import CASES, KEY, Inputs
+from tests.kernels.cases import KEY, WORKER_CASES, Inputs
 from tests.kernels.reference import ReferenceKernels
 
 pytestmark = pytest.mark.peer
@@ -76,15 +76,15 @@ def test_it_has_every_method_of_the_protocol():
 
 def test_the_cases_call_every_kernel(kernels):
     spy = OnNumPy(kernels)
-    for name, case in CASES.items():
+    for name, case in WORKER_CASES.items():
         if name.endswith("-0"):
             case(spy, Inputs())
     assert spy.used == set(PROTOCOL) - {"upload", "download"}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", WORKER_CASES)
 def test_matches_the_reference(kernels, name):
-    assert_matches(kernels, CASES[name])
+    assert_matches(kernels, WORKER_CASES[name])
 
 
 def test_pooling_takes_more_padding_than_pytorch_does(kernels):
@@ -112,10 +112,10 @@ def test_draws_are_the_cpus_bit_for_bit(kernels, cpu_kernels, key):
 
 @pytest.mark.parametrize("name", ["linear-0", "convolution-2", "convolution-6", "convolution-13"])
 def test_bfloat16_rounds_products_to_eight_bits(load, name):
-    assert_matches(load(bfloat16=True), CASES[name], 2**-6)
+    assert_matches(load(bfloat16=True), WORKER_CASES[name], 2**-6)
     if name != "convolution-13":  # That one has no rows.
         with pytest.raises(AssertionError, match="Not equal to tolerance"):
-            assert_matches(load(bfloat16=True), CASES[name], 2**-12)
+            assert_matches(load(bfloat16=True), WORKER_CASES[name], 2**-12)
 
 
 def test_nan_reaches_the_loss(kernels):

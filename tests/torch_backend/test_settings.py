@@ -3,12 +3,11 @@
 import pytest
 
 from dtrain.config.checks import notices
-from dtrain.config.load import parse_job
 from dtrain.errors import InputError
 from dtrain.plan.devices import torch_device
 from dtrain.ps.topology import Topology
 from tests.in_process import plan_of
-from tests.jobs import smooth_job
+from tests.jobs import parse_job, smooth_job
 
 
 @pytest.mark.parametrize(

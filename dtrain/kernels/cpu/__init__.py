@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dtrain.kernels.cpu.backend import CpuKernels
 from dtrain.kernels.cpu.cache import cached_build
 from dtrain.kernels.cpu.library import Library
-from dtrain.kernels.protocol import Kernels
+from dtrain.kernels.protocol import ServerKernels
 
 
-def load_kernels(threads: int = 1, on_compile: Callable[[], None] = lambda: None) -> Kernels:
+def load_kernels(threads: int = 1, on_compile: Callable[[], None] = lambda: None) -> ServerKernels:
     """Load the kernels from the cache. If this process has to fill it, `on_compile` hears first."""
     return CpuKernels(Library(cached_build(on_compile), threads))

@@ -72,7 +72,7 @@ class ArithmeticKernels:
         self._library.run("best_indices", rows, scores.size, scores, classes, y.shape[1], y)
         return y
 
-    def count_right(self, scores: Array, labels: Array, top_k: int) -> int:
+    def count_correct(self, scores: Array, labels: Array, top_k: int) -> int:
         rows, classes = scores.shape
         require_size(rows, labels)
         ranks = np.empty(rows, np.int64)

@@ -16,7 +16,7 @@ from dtrain.kernels.cpu.patches import PatchKernels
 from dtrain.kernels.cpu.product import transpose
 from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
-from dtrain.kernels.protocol import Array, Response, Update, Window
+from dtrain.kernels.protocol import Array, LrnParams, Update, Window
 
 
 class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKernels):
@@ -170,13 +170,13 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
         self._library.run("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
         return dx
 
-    def response_norm(self, x: Array, response: Response) -> tuple[Array, Array]:
-        return pooling.response_norm(self._library, x, response)
+    def response_norm(self, x: Array, lrn: LrnParams) -> tuple[Array, Array]:
+        return pooling.response_norm(self._library, x, lrn)
 
     def response_norm_gradient(
-        self, x: Array, y: Array, saved: Array, dy: Array, response: Response
+        self, x: Array, y: Array, saved: Array, dy: Array, lrn: LrnParams
     ) -> Array:
-        return pooling.response_norm_gradient(self._library, x, y, saved, dy, response)
+        return pooling.response_norm_gradient(self._library, x, y, saved, dy, lrn)
 
     def softmax_loss(
         self, scores: Array, labels: Array, top_k: int, scale: float

@@ -7,7 +7,7 @@ import numpy as np
 
 from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
 from dtrain.kernels.cpu.target import LANES
-from dtrain.kernels.protocol import Array, Standard
+from dtrain.kernels.protocol import Array, NormStatistics
 
 BLOCK = 64
 """Terms in one running sum. The shape alone fixes the blocks, so threads change no bit."""
@@ -34,20 +34,20 @@ class BatchNormKernels:
             parts = merged
         return parts.reshape(3, channels)
 
-    def batch_norm(self, x: Array, standard: Standard, weight: Array, bias: Array) -> Array:
+    def batch_norm(self, x: Array, statistics: NormStatistics, weight: Array, bias: Array) -> Array:
         y, channels = empty(*x.shape), x.shape[-1]
         require_size(channels, bias)
-        scale = self._factors(channels, standard, weight, None)[0]
-        arguments = x, channels, standard.mean, scale, bias, y
+        scale = self._factors(channels, statistics, weight, None)[0]
+        arguments = x, channels, statistics.mean, scale, bias, y
         self._library.run("rescale", math.prod(x.shape[:-1]), x.size, *arguments)
         return y
 
-    def batch_norm_sums(self, x: Array, dy: Array, standard: Standard) -> Array:
+    def batch_norm_sums(self, x: Array, dy: Array, statistics: NormStatistics) -> Array:
         pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
         require_size(x.size, dy)
-        require_size(channels, standard.mean, standard.variance)
+        require_size(channels, statistics.mean, statistics.variance)
         blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
-        arguments = x, dy, pixels, channels, BLOCK, *standard, blocks
+        arguments = x, dy, pixels, channels, BLOCK, *statistics, blocks
         self._library.run("block_norm_sums", len(blocks), x.size, *arguments)
         sums = empty(3, channels)
         columns = ceil_div(sums.size, LANES)
@@ -55,21 +55,21 @@ class BatchNormKernels:
         return sums
 
     def batch_norm_gradient(
-        self, x: Array, dy: Array, standard: Standard, weight: Array, sums: Array | None
+        self, x: Array, dy: Array, statistics: NormStatistics, weight: Array, sums: Array | None
     ) -> Array:
         require_size(x.size, dy)
         dx, channels = empty(*x.shape), x.shape[-1]
-        factors = self._factors(channels, standard, weight, sums)
-        arguments = x, dy, channels, standard.mean, factors, dx
+        factors = self._factors(channels, statistics, weight, sums)
+        arguments = x, dy, channels, statistics.mean, factors, dx
         self._library.run("norm_gradient", math.prod(x.shape[:-1]), x.size, *arguments)
         return dx
 
     def _factors(
-        self, channels: int, standard: Standard, weight: Array, sums: Array | None
+        self, channels: int, statistics: NormStatistics, weight: Array, sums: Array | None
     ) -> Array:
-        require_size(channels, standard.mean, standard.variance, weight)
+        require_size(channels, statistics.mean, statistics.variance, weight)
         require_size(3 * channels, sums)
         factors = empty(3, channels)
-        arguments = standard.variance, standard.epsilon, weight, sums, factors
+        arguments = statistics.variance, statistics.epsilon, weight, sums, factors
         self._library.map("norm_factors", channels, *arguments)
         return factors

@@ -9,7 +9,7 @@ import numpy as np
 
 from dtrain.kernels.cpu.library import Library, empty, require_size
 from dtrain.kernels.cpu.product import PLANS_KEPT
-from dtrain.kernels.protocol import Array, Pair, Response, Window
+from dtrain.kernels.protocol import Array, LrnParams, Pair, Window
 
 
 class Links(NamedTuple):
@@ -88,37 +88,37 @@ def max_pool_gradient(
     return backward.follow(library, "max_pool_gradient", dy, backward.labels, places)
 
 
-def response_norm(library: Library, x: Array, response: Response) -> tuple[Array, Array]:
+def response_norm(library: Library, x: Array, lrn: LrnParams) -> tuple[Array, Array]:
     y = empty(*x.shape)
-    if response.across_channels:
-        saved, constants = empty(2, *x.shape), (response.k, response.alpha, response.beta)
-        arguments = x, x.shape[-1], response.size, *constants, y, *saved
+    if lrn.across_channels:
+        saved, constants = empty(2, *x.shape), (lrn.k, lrn.alpha, lrn.beta)
+        arguments = x, x.shape[-1], lrn.size, *constants, y, *saved
         library.run("damp_across", math.prod(x.shape[:-1]), 4 * x.size, *arguments)
         return y, saved
     library.map("square", x.size, x, y)
-    energy = _window_mean(library, y, response, backwards=False)
-    library.map("damp", x.size, x, energy, response.k, response.alpha, response.beta, y)
+    energy = _window_mean(library, y, lrn, backwards=False)
+    library.map("damp", x.size, x, energy, lrn.k, lrn.alpha, lrn.beta, y)
     return y, energy
 
 
 def response_norm_gradient(
-    library: Library, x: Array, y: Array, saved: Array, dy: Array, response: Response
+    library: Library, x: Array, y: Array, saved: Array, dy: Array, lrn: LrnParams
 ) -> Array:
-    dx, constants = empty(*x.shape), (response.k, response.alpha, response.beta)
-    if response.across_channels:
+    dx, constants = empty(*x.shape), (lrn.k, lrn.alpha, lrn.beta)
+    if lrn.across_channels:
         require_size(x.size, dy, *saved)
-        arguments = x, x.shape[-1], response.size, dy, *saved, dx
+        arguments = x, x.shape[-1], lrn.size, dy, *saved, dx
         library.run("damp_across_gradient", math.prod(x.shape[:-1]), 2 * x.size, *arguments)
         return dx
     require_size(x.size, y, energy := saved, dy)
     library.map("damp_energy_gradient", x.size, y, dy, energy, *constants, dx)
-    square_gradient = _window_mean(library, dx, response, backwards=True)
+    square_gradient = _window_mean(library, dx, lrn, backwards=True)
     library.map("damp", x.size, dy, energy, *constants, dx)
     library.map("add_square_gradient", x.size, x, square_gradient, dx)
     return dx
 
 
-def _window_mean(library: Library, x: Array, response: Response, backwards: bool) -> Array:
-    size, before = response.size, (response.size - 1) // 2
+def _window_mean(library: Library, x: Array, lrn: LrnParams, backwards: bool) -> Array:
+    size, before = lrn.size, (lrn.size - 1) // 2
     window = Window((size, size), pad=(before, before))
     return links(image_size(x.shape), window, backwards, same_size=True).average(library, x)

@@ -9,20 +9,13 @@ from dtrain.kernels.torch.device import explaining_memory
 from dtrain.kernels.torch.draws import DrawKernels
 from dtrain.kernels.torch.losses import LossKernels
 from dtrain.kernels.torch.products import ProductKernels
-from dtrain.kernels.torch.updaters import UpdaterKernels
 from dtrain.kernels.torch.windows import WindowKernels
 
 KERNEL_NAMES = [name for name in vars(Kernels) if not name.startswith("_")]
 
 
 class TorchKernels(
-    ArithmeticKernels,
-    BatchNormKernels,
-    DrawKernels,
-    LossKernels,
-    ProductKernels,
-    UpdaterKernels,
-    WindowKernels,
+    ArithmeticKernels, BatchNormKernels, DrawKernels, LossKernels, ProductKernels, WindowKernels
 ):
     uses_numpy = False
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dtrain.kernels.protocol import Standard
+from dtrain.kernels.protocol import NormStatistics
 from dtrain.kernels.torch.moves import as_rows
 
 
-def _inverse_spread(standard: Standard) -> Tensor:
-    return torch.rsqrt(standard.variance + standard.epsilon)
+def _inverse_spread(statistics: NormStatistics) -> Tensor:
+    return torch.rsqrt(statistics.variance + statistics.epsilon)
 
 
 class BatchNormKernels:
@@ -29,19 +29,23 @@ class BatchNormKernels:
         variance = (shares * (variances + (means - mean).square())).sum(0)
         return torch.stack([count, mean, variance]).float()
 
-    def batch_norm(self, x: Tensor, standard: Standard, weight: Tensor, bias: Tensor) -> Tensor:
-        return torch.addcmul(bias, x - standard.mean, weight * _inverse_spread(standard))
+    def batch_norm(
+        self, x: Tensor, statistics: NormStatistics, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        return torch.addcmul(bias, x - statistics.mean, weight * _inverse_spread(statistics))
 
-    def batch_norm_sums(self, x: Tensor, dy: Tensor, standard: Standard) -> Tensor:
+    def batch_norm_sums(self, x: Tensor, dy: Tensor, statistics: NormStatistics) -> Tensor:
         of_bias = as_rows(dy).sum(0)
-        of_weight = as_rows((x - standard.mean).mul_(dy)).sum(0) * _inverse_spread(standard)
+        of_weight = as_rows((x - statistics.mean).mul_(dy)).sum(0) * _inverse_spread(statistics)
         return torch.stack([torch.full_like(of_bias, len(as_rows(x))), of_bias, of_weight])
 
     def batch_norm_gradient(
-        self, x: Tensor, dy: Tensor, standard: Standard, weight: Tensor, sums: Tensor | None
+        self, x: Tensor, dy: Tensor, statistics: NormStatistics, weight: Tensor, sums: Tensor | None
     ) -> Tensor:
-        inverse = _inverse_spread(standard)
+        inverse = _inverse_spread(statistics)
         if sums is not None:
             count, of_bias, of_weight = sums
-            dy = dy - torch.addcmul(of_bias / count, x - standard.mean, of_weight * inverse / count)
+            dy = dy - torch.addcmul(
+                of_bias / count, x - statistics.mean, of_weight * inverse / count
+            )
         return dy * (weight * inverse)

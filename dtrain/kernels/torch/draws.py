@@ -65,6 +65,3 @@ class DrawKernels(MoveKernels):
         draws = _fractions(_hashes(key, start + self._range(len(out))))
         # In float64 the product is exact, as it is in the CPU's fused multiply-add.
         out.copy_(draws.double() * _single(high - low) + _single(low))
-
-    def fill_normal(self, out: Tensor, key: int, start: int, mean: float, std: float) -> None:
-        out.copy_(_standard_normal(_hashes(key, start + self._range(len(out)))) * std + mean)

@@ -19,7 +19,7 @@ class LossKernels:
         logs = scores.log_softmax(1)
         gradient = logs.exp().sub_(_is_label(scores, labels).float()).mul_(scale)
         loss = _total(-logs.gather(1, labels[:, None]))
-        return loss, self.count_right(scores, labels, top_k), gradient
+        return loss, self.count_correct(scores, labels, top_k), gradient
 
     def likelihood_loss(
         self, chances: Tensor, labels: Tensor, is_log: bool, scale: float
@@ -30,7 +30,7 @@ class LossKernels:
         picked = picked.clamp(min=torch.finfo(torch.float32).tiny)
         return _total(-picked.log()), torch.where(is_label, -scale / picked, 0.0)
 
-    def count_right(self, scores: Tensor, labels: Tensor, top_k: int) -> int:
+    def count_correct(self, scores: Tensor, labels: Tensor, top_k: int) -> int:
         own = scores.gather(1, labels[:, None])
         is_later = torch.arange(scores.shape[1], device=scores.device) > labels[:, None]
         ranks = torch.where(is_later, scores >= own, scores > own).sum(1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dtrain.kernels.protocol import Response, Window
+from dtrain.kernels.protocol import LrnParams, Window
 from dtrain.kernels.torch.moves import channels_first, channels_last
 
 _NO_PAD, _DENSE = (0, 0), (1, 1)
@@ -46,11 +46,11 @@ class _Frame:
         return channels_last(dx)[self.inside].contiguous()
 
 
-def _window_mean(x: Tensor, response: Response, backwards: bool = False) -> Tensor:
-    margins = (response.size - 1) // 2, response.size // 2
-    for axis in [-1] if response.across_channels else [-3, -2]:
+def _window_mean(x: Tensor, lrn: LrnParams, backwards: bool = False) -> Tensor:
+    margins = (lrn.size - 1) // 2, lrn.size // 2
+    for axis in [-1] if lrn.across_channels else [-3, -2]:
         pads = (0, 0) * (-1 - axis) + (margins[::-1] if backwards else margins)
-        x = functional.pad(x, pads).unfold(axis, response.size, 1).mean(-1)
+        x = functional.pad(x, pads).unfold(axis, lrn.size, 1).mean(-1)
     return x.contiguous()
 
 
@@ -95,13 +95,13 @@ class WindowKernels:
         columns = channels_first(dy).flatten(2)
         return channels_last(functional.fold(columns, tuple(x_shape[1:3]), *sliding))
 
-    def response_norm(self, x: Tensor, response: Response) -> tuple[Tensor, Tensor]:
-        base = _window_mean(x * x, response).mul_(response.alpha).add_(response.k)
-        return base.pow(-response.beta).mul_(x), base
+    def response_norm(self, x: Tensor, lrn: LrnParams) -> tuple[Tensor, Tensor]:
+        base = _window_mean(x * x, lrn).mul_(lrn.alpha).add_(lrn.k)
+        return base.pow(-lrn.beta).mul_(x), base
 
     def response_norm_gradient(
-        self, x: Tensor, y: Tensor, saved: Tensor, dy: Tensor, response: Response
+        self, x: Tensor, y: Tensor, saved: Tensor, dy: Tensor, lrn: LrnParams
     ) -> Tensor:
-        spread = _window_mean(dy * y / saved, response, backwards=True)
-        direct = saved.pow(-response.beta).mul_(dy)
-        return direct.addcmul_(spread, x, value=-2 * response.alpha * response.beta)
+        spread = _window_mean(dy * y / saved, lrn, backwards=True)
+        direct = saved.pow(-lrn.beta).mul_(dy)
+        return direct.addcmul_(spread, x, value=-2 * lrn.alpha * lrn.beta)
