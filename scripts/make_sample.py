@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dtrain.data.idx import idx_array
+from dtrain.data.formats.idx import idx_array
 from dtrain.data.prepare import SAMPLE, STORES
 
 RECORDS = {"train": 5000, "test": 1000}

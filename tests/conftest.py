@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from dtrain.kernels.cpu import load_kernels
 from tests.jobs import CLASSES, IMAGE, TEST_RECORDS, TRAIN_RECORDS, Runner
 

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dtrain.data.array_store import ArrayStore
-from dtrain.data.classes import numbered
+from dtrain.data.classes import number_classes
 from dtrain.data.dataset_info import DatasetInfo
+from dtrain.data.formats.array_store import ArrayStore
 from dtrain.data.ids import id_of
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.protocol import Array
@@ -73,7 +73,7 @@ def _labels(given: ArrayLike, records: int) -> tuple[Array, tuple[str, ...]]:
         return labels.reshape(records, math.prod(labels.shape[1:])), ()
     if labels.size != records or not all(isinstance(label, str) for label in labels.flat):
         raise InputError("the labels are neither all numbers nor one class name for each record.")
-    return numbered(labels.ravel().tolist())
+    return number_classes(labels.ravel().tolist())
 
 
 def are_numbers(array: Array) -> bool:

@@ -9,8 +9,8 @@ import numpy as np
 
 from dtrain.api.arrays import are_numbers
 from dtrain.config.fields import excerpt
-from dtrain.data.csv_columns import plain_name
 from dtrain.data.dataset_info import DatasetInfo
+from dtrain.data.formats.csv_columns import plain_name
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from dtrain.data.dataset_info import Store
-from dtrain.data.reading import Reading
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_like
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
@@ -31,8 +31,8 @@ def open_input(layers: Sequence[Input], path: str, needs_labels: bool) -> dict[s
             "them from Python, with dtrain.load."
         )
     layer = reads_stores(layers[0])
-    reading = Reading(needs_labels=needs_labels, notify=partial(print, file=sys.stderr))
-    return {layer.name: open_like(path, layer.info._replace(shape=layer.record_shape), reading)}
+    options = ReadOptions(needs_labels=needs_labels, notify=partial(print, file=sys.stderr))
+    return {layer.name: open_like(path, layer.info._replace(shape=layer.record_shape), options)}
 
 
 def own_store(layer: Input) -> Store | None:

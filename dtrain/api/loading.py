@@ -14,9 +14,8 @@ from dtrain.api.sparse_tables import make_param, read_param
 from dtrain.checkpoint.format import MODEL
 from dtrain.checkpoint.restore import fresh_origin, newest_whole
 from dtrain.checkpoint.tensor_file import read_shapes
-from dtrain.data.array_store import ArrayStore
-from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.reading import check_shape
+from dtrain.data.dataset_info import DatasetInfo, check_shape
+from dtrain.data.formats.array_store import ArrayStore
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array

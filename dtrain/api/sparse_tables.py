@@ -11,7 +11,7 @@ from typing import IO
 import numpy as np
 
 from dtrain.checkpoint.tensor_file import read_rows
-from dtrain.config.cache import cache_folder
+from dtrain.config.paths import cache_folder
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.ps.params import ParamSpec

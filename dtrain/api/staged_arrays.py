@@ -14,9 +14,9 @@ from dtrain.api.frames import as_trained, column_names, label_names
 from dtrain.atomic import replacing
 from dtrain.config.event_schedule import evaluation_steps
 from dtrain.config.fields import excerpt
-from dtrain.data.array_files import NAME_ARRAYS
-from dtrain.data.array_store import ArrayStore
 from dtrain.data.dataset_info import DatasetInfo
+from dtrain.data.formats.array_files import NAME_ARRAYS
+from dtrain.data.formats.array_store import ArrayStore
 from dtrain.errors import InputError, located
 from dtrain.net.build.phases import PHASES, layers_of
 from dtrain.proto.job_pb2 import JobProto

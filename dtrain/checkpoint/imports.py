@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dtrain.data.weights import caffe_layers, singa_params
+from dtrain.data.formats.weights import caffe_layers, singa_params
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model

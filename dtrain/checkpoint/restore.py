@@ -8,8 +8,8 @@ from dtrain.checkpoint.format import MODEL, Checkpoint, DamagedCheckpointError, 
 from dtrain.checkpoint.imports import imported, is_safetensors
 from dtrain.checkpoint.tensor_file import Shapes, read_rows, read_shapes
 from dtrain.config.paths import missing_path
-from dtrain.data.store import reading_from
-from dtrain.data.weights import singa_files
+from dtrain.data.formats.weights import singa_files
+from dtrain.data.store import explain_read_errors
 from dtrain.errors import InputError, RunError, located, suggest
 from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model
@@ -49,7 +49,7 @@ class RestorePoint:
 def fresh_origin(job: JobProto, model: Model, notify: Notify) -> RestorePoint:
     files: dict[str, list[Path | Array]] = {}
     for entry in map(Path, job.checkpoint_path):
-        with located("checkpoint_path"), reading_from(str(entry)):
+        with located("checkpoint_path"), explain_read_errors(str(entry)):
             files |= _matches(entry, model, notify)
     if files and (others := [name for name in model.params if name not in files]):
         notify(f"checkpoint_path lacks {_listed(others)}, which start from their init.")

@@ -1,16 +1,101 @@
 """Commands that make stores and look into them."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-
-from dtrain.cli.data_options import notify, open_data, reads_data
 
 takes_folder = click.argument(
     "folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path)
 )
+if TYPE_CHECKING:
+    from dtrain.data.dataset_info import Store
+
+
+def _parse_shape(context: click.Context, option: click.Parameter, text: str) -> tuple[int, ...]:
+    if text and not re.fullmatch(r"\[?\d{1,9}( ?[,x ] ?\d{1,9}){0,2}\]?", text):
+        raise click.BadParameter("write it as 3,64,64 (channels, height, width) or 784.")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def _parse_separator(context: click.Context, option: click.Parameter, text: str) -> str:
+    return "\t" if text in ("\\t", "tab") else text
+
+
+# Each is named after the field of store_conf that it stands for.
+_READING_OPTIONS = [
+    click.option("--backend", default="", help="The data's format, if it cannot be told."),
+    click.option(
+        "--shape", default="", callback=_parse_shape, metavar="C,H,W", help="Resize images to it."
+    ),
+    click.option(
+        "--label",
+        "label_column",
+        multiple=True,
+        metavar="COLUMN",
+        help="A table's label, by name or by position from 1; -1 is the last.",
+    ),
+    click.option(
+        "--ignore",
+        "ignore_column",
+        multiple=True,
+        metavar="COLUMN",
+        help="Leave a column out. Repeat it for several.",
+    ),
+    click.option(
+        "--no-label",
+        "has_label",
+        flag_value=False,
+        default=True,
+        help="The table has no label column.",
+    ),
+    click.option("--text-labels", is_flag=True, help="Labels are names, even those like 7."),
+    click.option(
+        "--header/--no-header",
+        "has_header",
+        default=None,
+        help="Whether a table's first row names its columns.",
+    ),
+    click.option(
+        "--separator",
+        default="",
+        callback=_parse_separator,
+        help="What parts a table's cells, such as ';' or tab.",
+    ),
+    click.option(
+        "--decimal-mark", default="", metavar="[.|,]", help="The mark in a table's numbers."
+    ),
+    click.option(
+        "--label-file", default="", metavar="FILE", help="The labels of an IDX or .npy file."
+    ),
+    click.option(
+        "--image-folder",
+        default="",
+        metavar="FOLDER",
+        help="Where the paths in a list of images start.",
+    ),
+    click.option("--bgr", is_flag=True, help="Decode images as Caffe does: blue, green, red."),
+]
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_READING_OPTIONS):
+        command = option(command)
+    return command
+
+
+def notify(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def open_data(path: str, backend: str, **options: Any) -> "dict[str, Store]":
+    from dtrain.data.convert import open_splits
+    from dtrain.data.read_options import ReadOptions
+
+    return open_splits(backend, path, ReadOptions(**options, guess=True, notify=notify))
 
 
 @click.group()
@@ -73,9 +158,9 @@ def convert(path: str, folder: Path, to: str, validation: float, **options: Any)
     stores = open_data(path, **options)
     with (
         progress_display() as progress,
-        converted(stores, folder, to, validation, progress) as tallies,
+        converted(stores, folder, to, validation, progress) as by_split,
     ):
-        names = [*tallies, MEAN_FILE, STD_FILE]
+        names = [*by_split, MEAN_FILE, STD_FILE]
     click.echo(b"\n".join(bytes(folder / name) for name in names))
 
 
@@ -98,7 +183,7 @@ def info(path: str, sheet: Path | None, **options: Any) -> None:
       dtrain data info photos --sheet photos.png
     """
     from dtrain.cli.data_display import description, progress_display
-    from dtrain.data.convert import tally_of
+    from dtrain.data.convert import measure
 
     stores = open_data(path, **options)
     if sheet:
@@ -107,5 +192,5 @@ def info(path: str, sheet: Path | None, **options: Any) -> None:
         write_contact_sheet(next(iter(stores.values())), sheet)
     for name, store in stores.items():
         with progress_display() as progress:
-            tally = tally_of(store, "Reading", progress)
-        click.echo("\n".join([f"split    {name}"] * (len(stores) > 1) + [*description(tally)]))
+            statistics = measure(store, "Reading", progress)
+        click.echo("\n".join([f"split    {name}"] * (len(stores) > 1) + [*description(statistics)]))

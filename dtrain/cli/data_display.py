@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dtrain.data.classes import spell
+from dtrain.data.classes import class_name_of
 from dtrain.data.convert import Progress
-from dtrain.data.statistics import MetricsReport
+from dtrain.data.statistics import DataStatistics
 
 _BAR, _MOST_CLASSES_SHOWN = 30, 100
 
@@ -36,24 +36,25 @@ def progress_display() -> Iterator[Progress]:
         yield show
 
 
-def description(tally: MetricsReport) -> Iterator[str]:
-    info = tally.info
+def description(statistics: DataStatistics) -> Iterator[str]:
+    info = statistics.info
     yield f"records  {info.records:,}"
-    kind = "uint8" if tally.all_bytes else "float32"
+    kind = "uint8" if statistics.all_bytes else "float32"
     yield f"shape    {' x '.join(map(str, info.shape))}, {kind}"
-    for name, values in zip(("mean", "std"), tally.by_channel(), strict=True):
+    for name, values in zip(("mean", "std"), statistics.by_channel(), strict=True):
         yield f"{name:8} {_numbers(values.tolist())}"
     named = f" ({', '.join(info.label_columns)})" if info.label_columns else ""
-    counts = tally.classes
+    counts = statistics.classes
     if not info.label_count:
         yield "labels   none"
     elif counts is None or not (info.class_names or 2 * len(counts) <= info.records):
-        std = _numbers((tally.labels.variance**0.5).tolist())
-        yield f"labels   numbers{named} with mean {_numbers(tally.labels.mean.tolist())}, std {std}"
+        mean = _numbers(statistics.labels.mean.tolist())
+        std = _numbers((statistics.labels.variance**0.5).tolist())
+        yield f"labels   numbers{named} with mean {mean}, std {std}"
     else:
         yield f"classes  {len(counts):,}{named}"
         names = dict(enumerate(info.class_names))
-        shown = {label: names.get(label, spell(label)) for label in sorted(counts)}
+        shown = {label: names.get(label, class_name_of(label)) for label in sorted(counts)}
         width, most = min(max(map(len, shown.values())), 30), max(counts.values())
         for label, name in list(shown.items())[:_MOST_CLASSES_SHOWN]:
             share, bar = counts[label] / info.records, "#" * round(_BAR * counts[label] / most)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dtrain.data.classes import spell
+from dtrain.data.classes import class_name_of
 from dtrain.data.convert import MEAN_FILE, STD_FILE
 from dtrain.data.dataset_info import Store
-from dtrain.data.statistics import MetricsReport
+from dtrain.data.statistics import DataStatistics
 from dtrain.errors import InputError
 
 LONGEST_SIDE = 64
@@ -30,32 +30,34 @@ def net_shape(store: Store) -> tuple[int, ...]:
     return (1, side, side) if is_square else shape
 
 
-def classes_of(tallies: Mapping[str, MetricsReport], task: str | None) -> list[str] | None:
+def classes_of(by_split: Mapping[str, DataStatistics], task: str | None) -> list[str] | None:
     """The names of the classes to tell apart, or None for regression."""
-    train = next(iter(tallies.values()))
+    train = next(iter(by_split.values()))
     if names := train.info.class_names:
         if task == "regress":
             raise InputError("the labels are names, so they cannot be regressed. Leave --task out.")
         return list(names)
-    if any(tally.classes is None for tally in tallies.values()):
+    if any(statistics.classes is None for statistics in by_split.values()):
         if task == "classify":
             raise InputError("the labels are not single whole numbers. Choose another --label.")
         return None
-    labels = sorted({int(label) for tally in tallies.values() for label in tally.classes or ()})
+    labels = sorted(
+        {int(label) for statistics in by_split.values() for label in statistics.classes or ()}
+    )
     is_range = labels[0] in (0, 1) and labels[-1] - labels[0] == len(labels) - 1
     repeat = 3 * len(labels) <= train.info.records
     if task == "regress" or not (task or (repeat and (is_range or len(labels) <= _FEW_CLASSES))):
         return None
-    return list(map(spell, labels))
+    return list(map(class_name_of, labels))
 
 
 @dataclass
 class FirstJob:
-    tallies: Mapping[str, MetricsReport]  # By split, that of training first.
+    by_split: Mapping[str, DataStatistics]  # By split, that of training first.
     classes: list[str] | None
 
     def __post_init__(self) -> None:
-        self.train = next(iter(self.tallies.values()))
+        self.train = next(iter(self.by_split.values()))
         self.is_image = len(shape := self.train.info.shape) == 3 and min(shape[1:]) >= 8
         self.batch = min(64 if self.is_image else 32, self.train.info.records)
         self.last = "data"
@@ -70,7 +72,7 @@ class FirstJob:
         wanted, least, most = (8, 300, 6000) if self.is_image else (40, 1000, 20_000)
         steps = int(round(min(max(wanted * epoch, least), most), -2))
         layers = [*self._inputs(), *(self._cnn() if self.is_image else self._mlp()), *self._head()]
-        held_out = "validate_steps: -1\n" if len(self.tallies) > 2 else ""
+        held_out = "validate_steps: -1\n" if len(self.by_split) > 2 else ""
         body = "".join(f"  {line}\n" for line in layers)
         return f"""\
 # {self.summary} Paths start at the folder that you launch from.
@@ -100,12 +102,12 @@ neuralnet {{
         return f"{net} that tells {len(self.classes):,} classes apart."
 
     def _inputs(self) -> Iterable[str]:
-        statistics = f'mean_file: "data/{MEAN_FILE}" std_file: "data/{STD_FILE}"'
+        scaling = f'mean_file: "data/{MEAN_FILE}" std_file: "data/{STD_FILE}"'
         if self.is_image:
             parts = self.train.by_channel()[0], self.train.divisors()
             mean, std = (", ".join(f"{x:.6g}" for x in part) for part in parts)
-            statistics = f"mean_value: [{mean}] std_value: [{std}]"
-        splits = list(self.tallies)
+            scaling = f"mean_value: [{mean}] std_value: [{std}]"
+        splits = list(self.by_split)
         phases = {"kTrain": splits[0], "kVal": splits[1], "kTest": splits[-1]}
         for phase, split in phases.items():
             if phase == "kVal" and len(splits) < 3:
@@ -114,7 +116,7 @@ neuralnet {{
             yield f'  name: "data" type: kRecordInput include: {phase}'
             yield "  store_conf {"
             yield f'    path: "data/{split}" batchsize: {self.batch}'
-            yield f"    {statistics}"
+            yield f"    {scaling}"
             is_plain = self.classes == list(map(str, range(len(self.classes or ()))))
             if phase == "kTrain" and self.classes and not (is_plain or self.train.info.class_names):
                 names = ", ".join(f'"{name}"' for name in self.classes)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dtrain.cli.data_options import notify, open_data, reads_data
+from dtrain.cli.data import notify, open_data, reads_data
 from dtrain.errors import InputError
 
 if TYPE_CHECKING:
@@ -90,9 +90,9 @@ def _start_from(
     held_out = min(HELD_OUT, 10_000 / first.info.records) if len(stores) == 1 else 0
     with (
         progress_display() as progress,
-        converted(stores, folder / "data", "lmdb", held_out, progress) as tallies,
+        converted(stores, folder / "data", "lmdb", held_out, progress) as by_split,
     ):
-        job = FirstJob(tallies, classes_of(tallies, task))
+        job = FirstJob(by_split, classes_of(by_split, task))
     is_guess = not (task or first.info.class_names) and job.train.classes is not None
     notify(job.summary + " If that is wrong, start again with --task." * is_guess)
     return job.text()

@@ -160,7 +160,7 @@ def _train(request: "Request", detached: Detached | None) -> None:
     with closing(Display()) as display:
         outcome = launcher.launch(request, display, on_under_way)
     if request.profiles:
-        from dtrain.cli.profile_tables import print_profiles
+        from dtrain.cli.tables import print_profiles
 
         print_profiles(request.profiles)
         click.echo(f"trace: {folder.trace}")
@@ -189,7 +189,7 @@ def plan(
     Example:
       dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
     """
-    from dtrain.cli.plan_tables import print_plan
+    from dtrain.cli.tables import print_plan
     from dtrain.hosts.requests import introduce
     from dtrain.hosts.starters import is_local, listed_hosts
     from dtrain.net.partition.picture import draw

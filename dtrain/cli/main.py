@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import click
+from click.shell_completion import get_completion_class
 
-from dtrain.cli import completion, data, generate, hosts, init, jobs, models, reports, runs
+from dtrain.cli import data, hosts, init, jobs, models, runs
 from dtrain.errors import DtrainError
 from dtrain.version import VERSION
 
@@ -34,15 +35,30 @@ for command in (
     jobs.plan,
     runs.status,
     runs.stop,
-    reports.report,
-    reports.tensorboard,
+    runs.report,
+    runs.tensorboard,
     models.evaluate,
     models.predict,
     models.export,
-    generate.generate,
-    completion.completion,
+    models.generate,
 ):
     dtrain.add_command(command)
+
+
+@dtrain.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script for dtrain.
+
+    \b
+    Example:
+      eval "$(dtrain completion bash)"    # in ~/.bashrc, and likewise in ~/.zshrc
+      dtrain completion fish > ~/.config/fish/completions/dtrain.fish
+    """
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "dtrain", "_DTRAIN_COMPLETE").source())
 
 
 def _prepare_streams() -> None:

@@ -1,14 +1,19 @@
 """Commands that take a workspace."""
 
 import json
-from collections.abc import Callable
+import time
+from contextlib import closing
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import click
 
-from dtrain.cli.workspace_argument import takes_workspace
+from dtrain.cli.workspace_argument import WorkspacePath, takes_workspace
+from dtrain.errors import InputError
+from dtrain.text import printable
 from dtrain.workspace.folder import Workspace
+
+FOLLOW_SECONDS = 1
 
 
 @click.command()
@@ -35,26 +40,9 @@ def status(workspace: Path, as_json: bool) -> None:
     if "error" in found:
         click.echo(found["error"])
     if found["processes"]:
-        _print_processes(found["processes"])
+        from dtrain.cli.tables import print_processes
 
-
-def _print_processes(processes: list[dict[str, Any]]) -> None:
-    from rich.filesize import decimal
-
-    from dtrain.cli.tables import print_table
-
-    forms: dict[str, Callable[[Any], str]] = {
-        "pid": str,
-        "step": "{:,}".format,
-        "memory_bytes": decimal,
-        "waiting": "{:.0%}".format,
-    }
-    rows = (
-        [f"{process['role']} {process['index']}", process["host"], process.get("doing", "")]
-        + [form(process[name]) if name in process else "" for name, form in forms.items()]
-        for process in processes
-    )
-    print_table(("process", "host", "doing"), ("pid", "step", "memory", "waiting"), rows)
+        print_processes(found["processes"])
 
 
 @click.command()
@@ -72,3 +60,73 @@ def stop(workspace: Path) -> None:
     found = Workspace(workspace).status()
     prefix = "" if was_running else "not running: "
     click.echo(f"{prefix}{found['state']} at step {found['step']:,}")
+
+
+@click.command()
+@click.argument("workspaces", nargs=-1, required=True, metavar="WORKSPACE...", type=WorkspacePath())
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE.html",
+    help="Write the page there, instead of report.html in the first workspace.",
+)
+def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
+    """Draw a run, or compare several, on one page.
+
+    The page works offline, and says what limits each run and what to try. A run may still be
+    going on.
+
+    \b
+    Example:
+      dtrain report runs/lenet
+      dtrain report runs/slow runs/fast --output compared.html
+    """
+    from dtrain.report.record import read_record
+
+    records = [read_record(root) for root in workspaces]
+    if output and output.suffix.lower() not in (".html", ".htm") and output.is_file():
+        raise InputError(f"the page would overwrite {output}. Give a name that ends in .html.")
+    from dtrain.atomic import replacing
+    from dtrain.report.page import labelled, render, verdict_of
+
+    runs, output = labelled(records), output or Workspace(workspaces[0]).report
+    page = render(runs)
+    with replacing(output) as temporary:
+        temporary.write_text(page, "utf-8")
+    for label, record in runs.items():
+        for text in record.notices:
+            click.echo(printable(text), err=True)
+        verdict = verdict_of(record)
+        heading = f"{label}: " * (len(runs) > 1)
+        click.echo(printable(f"{heading}{verdict.finding} {verdict.advice}"))
+    click.echo(b"report: " + bytes(output))
+
+
+@click.command()
+@takes_workspace
+@click.option("--follow", is_flag=True, help="Go on writing until the run ends.")
+def tensorboard(workspace: Path, follow: bool) -> None:
+    """Write a run's metrics as event files for TensorBoard.
+
+    \b
+    Example:
+      dtrain tensorboard runs/lenet --follow &
+      tensorboard --logdir runs
+    """
+    if not find_spec("tensorboard"):
+        raise InputError("this needs the tensorboard package. Run: pip install tensorboard")
+    from dtrain.report.events import Events
+    from dtrain.report.record import read_record
+
+    folder = Workspace(workspace)
+    with closing(Events(folder.events)) as events:
+        while follow and folder.is_in_use():
+            events.add(read_record(workspace))
+            time.sleep(FOLLOW_SECONDS)
+        events.add(record := read_record(workspace))
+    for text in record.notices:
+        click.echo(printable(text), err=True)
+    if not events.steps:
+        raise InputError(f"{workspace} has no metrics yet. Use --follow while the run goes on.")
+    click.echo(b"events: " + bytes(folder.events))

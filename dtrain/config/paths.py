@@ -7,6 +7,12 @@ from functools import cache
 from pathlib import Path
 
 
+def cache_folder() -> Path:
+    if folder := os.environ.get("DTRAIN_CACHE_DIR"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dtrain")
+
+
 def missing_path(path: Path) -> str:
     """That the path does not exist, with a near one if there is any."""
     if near := _nearest(path):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dtrain.data.files import InputFile
-from dtrain.data.store import reading_from
+from dtrain.data.store import explain_read_errors
 from dtrain.errors import RunError
 from dtrain.net.model import Model
 from dtrain.workspace.contents import Files, digest_of, files_of, stamp_of
@@ -22,7 +22,7 @@ class Fingerprint(NamedTuple):
 def input_files(model: Model) -> list[InputFile]:
     """The data of all phases, and the modules that user code imports."""
     layers = [layer for graph in model.graphs.values() for layer in graph.inputs]
-    with reading_from("the job's data"):
+    with explain_read_errors("the job's data"):
         data = [file for layer in layers for file in layer.files()]
     return list(dict.fromkeys([*data, *map(InputFile, model.user_code.imported_files())]))
 
@@ -35,7 +35,7 @@ class InputGuard:
         self._began_ns, self._is_closed = time.time_ns(), False
         self.fingerprints: dict[str, Fingerprint] = {}
         for path, file in self._inputs.items():
-            with reading_from(path):
+            with explain_read_errors(path):
                 self.fingerprints[path] = Fingerprint(self._stamp(file))
         self._hashing = threading.Thread(target=self._hash_all, name="dtrain-digests", daemon=True)
         self._hashing.start()

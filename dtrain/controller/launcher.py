@@ -14,7 +14,7 @@ from dtrain.controller.input_guard import InputGuard, input_files
 from dtrain.controller.observer import Observer, Outcome, QueuedObserver
 from dtrain.controller.request import Request, Start
 from dtrain.controller.resume import compare_with_run
-from dtrain.data.companions import with_companions
+from dtrain.data.files import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
 from dtrain.hosts.slurm import was_requeued
 from dtrain.proto.job_pb2 import JobProto

@@ -13,9 +13,9 @@ from dtrain.config.files import input_paths, with_paths
 from dtrain.config.load import Conf, make_job, read_conf
 from dtrain.config.syntax import parse_into
 from dtrain.controller.input_guard import Fingerprint, InputGuard
-from dtrain.data.csv_columns import plain_name
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.store import reading_from
+from dtrain.data.formats.csv_columns import plain_name
+from dtrain.data.store import explain_read_errors
 from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input, same_columns
 from dtrain.layers.store_input import StoreInput
@@ -42,7 +42,7 @@ def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
     # job.conf has what the data settled, such as train_steps in place of train_epochs.
     conf = Conf(launches[-1]["job"], str(workspace.launches)) if launches else None
     job = make_job(conf or read_conf(workspace.job), read_conf(workspace.cluster), settings)
-    with reading_from(str(workspace.root)):
+    with explain_read_errors(str(workspace.root)):
         code = {path: copy.read_bytes() for path, copy in stored.code.items()}
 
     def missing_from(folder: Path) -> int:
@@ -72,7 +72,7 @@ def compare_with_run(
     try:
         stored = read_stored_run(workspace)
         parse_into(stored.job.cluster, *read_conf(workspace.cluster))
-        with reading_from(str(workspace.root)):
+        with explain_read_errors(str(workspace.root)):
             code = {path: copy.read_bytes() for path, copy in stored.code.items()}
     except InputError as error:
         notify(f"Warning: the job and its data cannot be compared with the run so far: {error}")

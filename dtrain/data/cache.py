@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from dtrain.atomic import atomic_path
-from dtrain.config.cache import cache_folder
+from dtrain.config.paths import cache_folder
 from dtrain.errors import InputError
 from dtrain.version import VERSION
 

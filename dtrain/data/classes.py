@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 UNKNOWN = -1
 
 
-def in_order(names: Iterable[str]) -> tuple[str, ...]:
+def natural_sort(names: Iterable[str]) -> tuple[str, ...]:
     """Sorted as people count, so that "class 2" precedes "class 10"."""
 
     def key(name: str) -> tuple[list[str], str]:
@@ -21,11 +21,11 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted(names, key=key))
 
 
-def numbered(texts: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+def number_classes(texts: Sequence[str]) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """Each text's class, and the names of the classes."""
     # macOS spells an accent in a folder's name with two characters, where others use one.
     spelled = {text: unicodedata.normalize("NFC", valid_text(text)) for text in set(texts)}
-    names = in_order(set(spelled.values()))
+    names = natural_sort(set(spelled.values()))
     numbers = {name: number for number, name in enumerate(names)}
     return np.array([numbers[spelled[text]] for text in texts], np.int64), names
 
@@ -45,12 +45,12 @@ def lookalikes(names: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
-def spell(number: float) -> str:
+def class_name_of(number: float) -> str:
     """The name of the class that a number stands for."""
     return str(int(number)) if float(number).is_integer() else f"{number:g}"
 
 
-class Numbering:
+class ClassMapping:
     """From the labels of a store with these class names to those of a net with others."""
 
     def __init__(self, stored: Sequence[str], wanted: Sequence[str]) -> None:
@@ -67,7 +67,7 @@ class Numbering:
             inside = (labels >= 0) & (labels < len(self._table))
             return np.where(inside, self._table[np.where(inside, labels, 0)], UNKNOWN)
         if self._by_value:
-            names = map(spell, labels.tolist())
+            names = map(class_name_of, labels.tolist())
             return np.array([self._numbers.get(name, UNKNOWN) for name in names], np.int64)
         if labels.dtype.kind == "f":
             labels = np.where(are_whole(labels), labels, UNKNOWN)

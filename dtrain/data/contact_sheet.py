@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dtrain.data.classes import spell
+from dtrain.data.classes import class_name_of
 from dtrain.data.dataset_info import Store
 from dtrain.data.store import read_finite
 from dtrain.errors import InputError
@@ -36,7 +36,7 @@ def write_contact_sheet(store: Store, path: Path) -> None:
         )
         left, top = GAP + place % COLUMNS * width, GAP + place // COLUMNS * height
         sheet.paste(image, (left, top))
-        caption = " ".join(map(spell, np.ravel(label)))
+        caption = " ".join(map(class_name_of, np.ravel(label)))
         if label.size == 1 and 0 <= label < len(info.class_names):
             caption = " ".join(info.class_names[int(label)].split())
         ImageDraw.Draw(sheet).text((left, top + SIDE), caption[:16], "black")

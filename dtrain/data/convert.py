@@ -11,20 +11,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.atomic import staged
-from dtrain.data.classes import UNKNOWN, Numbering, spell
+from dtrain.data.classes import UNKNOWN, ClassMapping, class_name_of
 from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks
 from dtrain.data.detect import splits_of
-from dtrain.data.kvfile import kvfile_writer
-from dtrain.data.lmdb_writer import lmdb_writer
-from dtrain.data.reading import Reading
-from dtrain.data.records import Label
-from dtrain.data.statistics import MetricsReport, write_statistic
+from dtrain.data.formats.kvfile import kvfile_writer
+from dtrain.data.formats.lmdb_store import lmdb_writer
+from dtrain.data.formats.records import Label
+from dtrain.data.read_options import ReadOptions
+from dtrain.data.statistics import DataStatistics, write_statistic
 from dtrain.data.store import (
     INFO_FILE,
+    explain_read_errors,
     open_like,
     open_store,
     read_finite,
-    reading_from,
     with_shape,
 )
 from dtrain.errors import InputError
@@ -38,16 +38,16 @@ _GOLDEN = (5**0.5 - 1) / 2
 _STRATA = 4096
 
 
-def open_splits(backend: str, path: str, reading: Reading) -> dict[str, Store]:
+def open_splits(backend: str, path: str, options: ReadOptions) -> dict[str, Store]:
     """The stores of a data set, all in the first's shape. A lone store counts as "train"."""
-    reading = replace(reading, once=True)
-    with reading_from(path):
-        splits = list(splits_of(Path(path))) if path and not reading.split else []
-    first, *others = splits or [reading.split]
-    store = reshaped(open_store(backend, path, replace(reading, split=first)), reading.shape)
+    options = replace(options, once=True)
+    with explain_read_errors(path):
+        splits = list(splits_of(Path(path))) if path and not options.split else []
+    first, *others = splits or [options.split]
+    store = reshaped(open_store(backend, path, replace(options, split=first)), options.shape)
     stores = {first if others else "train": store}
     for split in others:
-        stores[split] = open_like(path, store.info, replace(reading, split=split))
+        stores[split] = open_like(path, store.info, replace(options, split=split))
     return stores
 
 
@@ -63,7 +63,7 @@ def reshaped(store: Store, shape: tuple[int, ...]) -> Store:
 @contextmanager
 def converted(
     stores: Mapping[str, Store], folder: Path, to: str, validation: float, progress: Progress
-) -> Iterator[dict[str, MetricsReport]]:
+) -> Iterator[dict[str, DataStatistics]]:
     """Write each store to a folder of its name, and `validation` of the first to "val".
 
     They appear when the block succeeds.
@@ -72,12 +72,12 @@ def converted(
     if validation and "val" in stores:
         raise InputError("the data has a validation split of its own. Leave --validation out.")
     names = [first, *["val"] * bool(validation), *list(stores)[1:]]
-    tallies: dict[str, MetricsReport] = {}
+    by_split: dict[str, DataStatistics] = {}
     with staged(folder, [*names, MEAN_FILE, STD_FILE]) as scratch:
         for name, store in stores.items():
             parts = [name, "val"] if validation and name == first else [name]
             info = _numbered_as(store.info, stores[first].info)
-            tallies |= {part: MetricsReport(info) for part in parts}
+            by_split |= {part: DataStatistics(info) for part in parts}
             holdout = _Holdout(validation, bool(info.class_names))
             with ExitStack() as stack:
                 adds = {part: stack.enter_context(WRITERS[to](scratch / part)) for part in parts}
@@ -85,25 +85,25 @@ def converted(
                     destinations = holdout(labels) if parts[1:] else np.zeros(len(values), bool)
                     for number, part in enumerate(parts):
                         batch = values[destinations == number], labels[destinations == number]
-                        tallies[part].add(*batch)
+                        by_split[part].add(*batch)
                         for record in _records(batch, info):
                             adds[part](*record)
-        for name, tally in tallies.items():
-            if not tally.info.records:
+        for name, statistics in by_split.items():
+            if not statistics.info.records:
                 raise InputError(
                     f"{stores[first].info.records} records leave none for {folder / name}. "
                     "Bring more records, or change --validation."
                 )
-            (scratch / name / INFO_FILE).write_text(tally.info.to_json())
-        _write_statistics(scratch, tallies[first])
-        yield tallies
+            (scratch / name / INFO_FILE).write_text(statistics.info.to_json())
+        _write_statistics(scratch, by_split[first])
+        yield by_split
 
 
-def tally_of(store: Store, title: str, progress: Progress) -> MetricsReport:
-    tally = MetricsReport(store.info)
+def measure(store: Store, title: str, progress: Progress) -> DataStatistics:
+    statistics = DataStatistics(store.info)
     for batch in _batches(store, store.info, title, progress):
-        tally.add(*batch)
-    return tally
+        statistics.add(*batch)
+    return statistics
 
 
 def records_of(store: Store) -> Iterator[tuple[NDArray[Any], Label]]:
@@ -118,7 +118,7 @@ def _numbered_as(info: DatasetInfo, first: DatasetInfo) -> DatasetInfo:
 def _batches(store: Store, wanted: DatasetInfo, title: str, progress: Progress) -> Iterator[Batch]:
     """All records, with their classes numbered as `wanted` has them."""
     names, total = store.info.class_names, store.info.records
-    numbering = Numbering(names, wanted.class_names)
+    numbering = ClassMapping(names, wanted.class_names)
     progress(title, 0, total)
     for indices in blocks(store.info):
         values, labels = read_finite(store, indices)
@@ -126,10 +126,10 @@ def _batches(store: Store, wanted: DatasetInfo, title: str, progress: Progress) 
             classes = numbering(labels) if wanted.class_names else np.full(len(labels), UNKNOWN)
             if (unknown := np.flatnonzero(classes == UNKNOWN)).size:
                 label = labels[unknown[0]]
+                name = names[label] if names else class_name_of(label)
                 raise InputError(
-                    f'{store.describe(int(indices[unknown[0]]))} is of class "'
-                    f'{names[label] if names else spell(label)}", which the training data lacks. '
-                    "Correct the name, or remove its records."
+                    f'{store.describe(int(indices[unknown[0]]))} is of class "{name}", which the '
+                    "training data lacks. Correct the name, or remove its records."
                 )
             labels = classes
         yield values, labels
@@ -163,8 +163,8 @@ class _Holdout:
         return np.array(picked, bool)
 
 
-def _write_statistics(folder: Path, tally: MetricsReport) -> None:
+def _write_statistics(folder: Path, statistics: DataStatistics) -> None:
     """The mean of each element. The std is each channel's, since a corner's may be next to 0."""
-    shape = tally.info.shape
-    write_statistic(folder / MEAN_FILE, tally.values.mean.reshape(shape))
-    write_statistic(folder / STD_FILE, tally.divisors())
+    shape = statistics.info.shape
+    write_statistic(folder / MEAN_FILE, statistics.values.mean.reshape(shape))
+    write_statistic(folder / STD_FILE, statistics.divisors())

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.data.classes import valid_text
+from dtrain.errors import InputError
 
 Batch: TypeAlias = tuple[NDArray[Any], NDArray[Any]]
 
+MAX_VALUES = 1 << 24  # In one record.
 BLOCK_VALUES = 1 << 20  # What is held at once while records stream by.
 
 
@@ -69,3 +71,18 @@ def blocks(info: DatasetInfo) -> Iterator[NDArray[np.int64]]:
     step = min(max(BLOCK_VALUES // math.prod(info.shape), 1), 4096)
     for start in range(0, info.records, step):
         yield np.arange(start, min(start + step, info.records), dtype=np.int64)
+
+
+def check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) > 3 or min(shape, default=1) < 1:
+        raise InputError(f"a record's shape is {list(shape)}. Make it [D], [H, W] or [C, H, W].")
+    if math.prod(shape) > MAX_VALUES:
+        raise InputError(
+            f"a record of shape {list(shape)} is past the limit of {MAX_VALUES:,} values. "
+            "Use smaller records."
+        )
+
+
+def with_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """A record's shape as (C, H, W) or (D,)."""
+    return (1, *shape) if len(shape) == 2 else shape or (1,)

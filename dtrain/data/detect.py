@@ -7,13 +7,18 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from dtrain.data import cifar, idx, kvfile
-from dtrain.data.array_files import label_names, npz_pairs
-from dtrain.data.image_files import files_in, holds_images, is_hidden, is_image, report_left_out
-from dtrain.data.image_list import listed_files, split_line
-from dtrain.data.lines import NUMBER, numbered_lines
-from dtrain.data.reading import Reading
-from dtrain.data.splits import SPLITS, other_words, split_named
+from dtrain.data.formats import cifar, idx, kvfile
+from dtrain.data.formats.array_files import label_names, npz_pairs
+from dtrain.data.formats.image_files import (
+    files_in,
+    holds_images,
+    is_hidden,
+    is_image,
+    report_left_out,
+)
+from dtrain.data.formats.image_list import listed_files, split_line
+from dtrain.data.formats.lines import NUMBER, numbered_lines
+from dtrain.data.read_options import SPLITS, ReadOptions, other_words, split_named
 from dtrain.errors import InputError
 
 _LMDB_MAGIC = bytes.fromhex("dec0efbe")
@@ -29,7 +34,7 @@ _NOT_READ = {
 _NOT_DATA = (*_NOT_READ, ".md", ".log", ".pdf", ".py", ".sh", ".ipynb", ".yaml", ".yml", ".conf")
 
 
-def backend_of(path: Path, reading: Reading) -> str:
+def backend_of(path: Path, options: ReadOptions) -> str:
     if path.is_dir():
         if (path / "data.mdb").exists():
             return "lmdb"
@@ -54,7 +59,7 @@ def backend_of(path: Path, reading: Reading) -> str:
         return "kvfile"
     if path.suffix == ".bin":
         return "cifar"
-    return "imagelist" if _lists_files(path, reading) else "textfile"
+    return "imagelist" if _lists_files(path, options) else "textfile"
 
 
 def _start_of(path: Path) -> bytes:
@@ -66,12 +71,12 @@ def _start_of(path: Path) -> bytes:
     return start
 
 
-def _lists_files(path: Path, reading: Reading) -> bool:
+def _lists_files(path: Path, options: ReadOptions) -> bool:
     for _, line in islice(numbered_lines(path), 10):
         name, label = split_line(line)
         if is_image(name) and label.count(",") + label.count(";") + label.count("\t") < 2:
             return True
-        places = (Path(root, name) for root in (reading.image_folder or path.parent, ""))
+        places = (Path(root, name) for root in (options.image_folder or path.parent, ""))
         if not NUMBER.fullmatch(name) and any(map(os.path.isfile, places)):
             return True
     return False
@@ -85,7 +90,7 @@ def splits_of(path: Path, expected: bool = False) -> dict[str, Path]:
     if not path.is_dir():
         named = npz_pairs(path) if path.suffix == ".npz" else {}
         return {split: path for split in SPLITS if split in named}
-    if (backend := backend_of(path, Reading())) == "cifar":
+    if (backend := backend_of(path, ReadOptions())) == "cifar":
         return {split: path for split, pattern in cifar.BATCHES.items() if any(path.glob(pattern))}
     if backend != "imagefolder":
         return {}
@@ -118,19 +123,19 @@ def _are_classes(named: list[Path], folders: list[Path]) -> bool:
     return others > 0 if len(named) == 1 else others > 1 and names_differ
 
 
-def report_outside_splits(path: Path, reading: Reading) -> None:
+def report_outside_splits(path: Path, options: ReadOptions) -> None:
     """Count the files of a data set of images that none of its splits reads."""
     places = set(splits_of(path, expected=True).values()) - {path}
-    backends = {place: backend_of(place, reading) for place in places}
+    backends = {place: backend_of(place, options) for place in places}
     if not {"imagefolder", "imagelist"} & {*backends.values()}:
         return
     listed = {os.path.abspath(place) for place in places}  # noqa: PTH100
     for place in places:
         if backends[place] == "imagelist":
             with suppress(InputError):  # A bad list is refused if it is opened.
-                listed.update(map(os.path.abspath, listed_files(place, reading)))
+                listed.update(map(os.path.abspath, listed_files(place, options)))
     inside = tuple(os.path.join(name, "") for name in map(os.path.abspath, places))  # noqa: PTH118
     files = {os.path.abspath(file): file for file, _ in files_in(path)}  # noqa: PTH100
     outside = [files[name] for name in files if name not in listed and not name.startswith(inside)]
     names = ", ".join(sorted(place.name for place in places))
-    report_left_out(path, {f"in none of the splits {names}": outside}, reading.notify)
+    report_left_out(path, {f"in none of the splits {names}": outside}, options.notify)

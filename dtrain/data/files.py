@@ -1,13 +1,17 @@
 """Which files a store reads, so that a run can tell when they change."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dtrain.data.array_files import label_file_of
-from dtrain.data.image_files import is_image
-from dtrain.data.image_list import listed_files
-from dtrain.data.reading import Reading
-from dtrain.data.store import locate
+from dtrain.data.formats.array_files import label_file_of
+from dtrain.data.formats.image_files import is_image
+from dtrain.data.formats.image_list import image_folder_of, listed_files
+from dtrain.data.read_options import ReadOptions
+from dtrain.data.store import explain_read_errors, locate
+from dtrain.errors import InputError
+from dtrain.proto.input_pb2 import StoreProto
+from dtrain.proto.job_pb2 import JobProto
 
 
 class InputFile(NamedTuple):
@@ -19,12 +23,34 @@ class InputFile(NamedTuple):
     listed: tuple[str, ...] = ()  # The files that it names, if it is a list of them.
 
 
-def store_files(backend: str, path: str, reading: Reading) -> list[InputFile]:
-    backend, place = locate(backend, path, reading)
+def store_files(backend: str, path: str, options: ReadOptions) -> list[InputFile]:
+    backend, place = locate(backend, path, options)
     if backend in ("textfile", "imagefolder"):  # These are decoded into the cache.
         return [InputFile(str(place))]
     if backend == "imagelist":
-        listed = listed_files(place, reading)
+        listed = listed_files(place, options)
         return [InputFile(str(place), not is_image(listed[0]), tuple(listed))]
-    labels: Path | None = label_file_of(place, reading) if backend in ("idx", "numpy") else None
+    labels: Path | None = label_file_of(place, options) if backend in ("idx", "numpy") else None
     return [InputFile(str(file), is_read_in_place=True) for file in (place, labels) if file]
+
+
+def with_companions(job: JobProto) -> JobProto:
+    """A copy of the job that names them all, so that they reach other hosts with the rest."""
+    copy = JobProto()
+    copy.CopyFrom(job)
+    for layer in copy.neuralnet.layer:
+        for conf in (layer, *layer.prefetch_conf.sublayers):
+            # A layer of a phase that does not run may name anything.
+            if not conf.srclayers and conf.store_conf.path:
+                with suppress(InputError), explain_read_errors(conf.store_conf.path):
+                    _name_companions(conf.store_conf)
+    return copy
+
+
+def _name_companions(conf: StoreProto) -> None:
+    options = ReadOptions.of(conf)
+    backend, place = locate(conf.backend, conf.path, options)
+    if backend == "imagelist":
+        conf.backend, conf.image_folder = backend, image_folder_of(place, options)
+    elif backend in ("idx", "numpy") and (labels := label_file_of(place, options)):
+        conf.label_file = str(labels)

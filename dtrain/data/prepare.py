@@ -11,8 +11,8 @@ from pathlib import Path
 from dtrain.atomic import staged
 from dtrain.config.paths import missing_path
 from dtrain.data.convert import records_of
-from dtrain.data.lmdb_writer import write_lmdb
-from dtrain.data.reading import Reading
+from dtrain.data.formats.lmdb_store import write_lmdb
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_store
 from dtrain.errors import InputError, RunError, suggest
 
@@ -67,7 +67,7 @@ def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[st
                 _find(source, stem) if source else _download(data_set, stem, scratch, progress)
                 for stem in stems
             )
-            store = open_store("idx", str(images), Reading(label_file=str(labels)))
+            store = open_store("idx", str(images), ReadOptions(label_file=str(labels)))
             progress(f"Writing {store.info.records:,} records to {folder / name_of_store}")
             write_lmdb(scratch / name_of_store, records_of(store))
 

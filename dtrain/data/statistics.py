@@ -11,11 +11,11 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
-from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.npy import npy_array
-from dtrain.data.reading import MAX_VALUES, Reading
-from dtrain.data.records import blob_array, decode_record
-from dtrain.data.store import open_store, reading_from
+from dtrain.data.dataset_info import MAX_VALUES, DatasetInfo
+from dtrain.data.formats.npy import npy_array
+from dtrain.data.formats.records import blob_array, decode_record
+from dtrain.data.read_options import ReadOptions
+from dtrain.data.store import explain_read_errors, open_store
 from dtrain.errors import InputError, located
 from dtrain.proto.records_pb2 import CaffeBlob
 
@@ -47,7 +47,7 @@ class Moments:
         return np.asarray((self._squares - self._sum**2 / self.count).clip(0) / self.count)
 
 
-class MetricsReport:
+class DataStatistics:
     """What the records of a store come to."""
 
     def __init__(self, info: DatasetInfo) -> None:
@@ -91,7 +91,7 @@ def write_statistic(path: Path, values: NDArray[Any]) -> None:
 def read_statistic(name: str, shape: tuple[int, ...], separator: str = "") -> NDArray[Any]:
     """The numbers in a mean or std file for records of this shape, flat and in C,H,W order."""
     path = Path(name)
-    with reading_from(name):
+    with explain_read_errors(name):
         if not path.exists():
             raise InputError(missing_path(path))
         if path.suffix == ".npy":
@@ -103,7 +103,7 @@ def read_statistic(name: str, shape: tuple[int, ...], separator: str = "") -> ND
                 except DecodeError:
                     raise InputError("it is not a whole .binaryproto. Make it again.") from None
         try:
-            store = open_store("", name, Reading(shape, has_label=False, separator=separator))
+            store = open_store("", name, ReadOptions(shape, has_label=False, separator=separator))
         except InputError:
             with suppress(InputError):  # SINGA v0.1 writes one record with nothing around it.
                 record = decode_record(_small_file(path))

@@ -10,23 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
-from dtrain.data.array_files import open_idx, open_numpy
-from dtrain.data.cifar import CifarStore
 from dtrain.data.classes import lookalikes
-from dtrain.data.csv_store import open_csv
-from dtrain.data.dataset_info import Batch, DatasetInfo, Store
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store, with_channels
 from dtrain.data.detect import backend_of, report_outside_splits, splits_of
-from dtrain.data.image_list import open_image_list
-from dtrain.data.image_store import open_image_folder
-from dtrain.data.kvfile import KvfileStore
-from dtrain.data.lmdb_store import LmdbStore
-from dtrain.data.reading import Reading, with_channels
+from dtrain.data.formats.array_files import open_idx, open_numpy
+from dtrain.data.formats.cifar import CifarStore
+from dtrain.data.formats.csv_store import open_csv
+from dtrain.data.formats.image_list import open_image_list
+from dtrain.data.formats.image_store import open_image_folder
+from dtrain.data.formats.kvfile import KvfileStore
+from dtrain.data.formats.lmdb_store import LmdbStore
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, suggest
 
 # In the folder of a converted store: what its records have no room for, such as class names.
 INFO_FILE = "survey.json"
 
-BACKENDS: dict[str, Callable[[Path, Reading], Store]] = {
+BACKENDS: dict[str, Callable[[Path, ReadOptions], Store]] = {
     "lmdb": LmdbStore,
     "kvfile": KvfileStore,
     "textfile": open_csv,
@@ -36,28 +36,28 @@ BACKENDS: dict[str, Callable[[Path, Reading], Store]] = {
     "imagefolder": open_image_folder,
     "imagelist": open_image_list,
 }
-AS_IT_IS = Reading()
+DEFAULT_OPTIONS = ReadOptions()
 
 
-def open_store(backend: str, path: str, reading: Reading = AS_IT_IS) -> Store:
+def open_store(backend: str, path: str, options: ReadOptions = DEFAULT_OPTIONS) -> Store:
     """Open a store for reading. An empty backend is told from the path."""
-    with reading_from(path):
-        backend, place = locate(backend, path, reading)
-        if reading.has_ids and backend != "textfile":
+    with explain_read_errors(path):
+        backend, place = locate(backend, path, options)
+        if options.has_ids and backend != "textfile":
             raise InputError(f"{path} is no CSV file, so it has no id columns. Name a CSV file.")
-        if place != Path(path) and not reading.like:
-            report_outside_splits(Path(path), reading)
-        store = BACKENDS[backend](place, reading)
+        if place != Path(path) and not options.like:
+            report_outside_splits(Path(path), options)
+        store = BACKENDS[backend](place, options)
         if backend in ("lmdb", "kvfile"):
             store = _with_stored_info(store, place / INFO_FILE)
         if pair := lookalikes(store.info.class_names):
-            reading.notify(f'{place}: "{pair[0]}" and "{pair[1]}" count as two classes.')
-        if reading.bgr:
+            options.notify(f'{place}: "{pair[0]}" and "{pair[1]}" count as two classes.')
+        if options.bgr:
             store.info = store.info._replace(bgr=True)
         return store
 
 
-def locate(backend: str, path: str, reading: Reading) -> tuple[str, Path]:
+def locate(backend: str, path: str, options: ReadOptions) -> tuple[str, Path]:
     """The backend, and the file or folder that it is to read."""
     if backend and backend not in BACKENDS:
         raise InputError(f'unknown backend "{backend}". {suggest(backend, BACKENDS)}')
@@ -67,46 +67,46 @@ def locate(backend: str, path: str, reading: Reading) -> tuple[str, Path]:
         raise InputError(missing_path(place))
     if not (place.is_file() or place.is_dir()):
         raise InputError(f"{path} is a pipe or a device. Save its data to a file.")
-    splits = splits_of(place, expected=bool(reading.split))
-    if reading.split in splits or (len(splits) == 1 and not reading.split):
-        place = splits[reading.split or next(iter(splits))]
+    splits = splits_of(place, expected=bool(options.split))
+    if options.split in splits or (len(splits) == 1 and not options.split):
+        place = splits[options.split or next(iter(splits))]
     elif splits:
         inner = [f'"{found}"' for found in splits.values() if found != place]
         raise InputError(
             f"{path} holds the splits {', '.join(splits)}. Choose one, as in split: "
             f'"{next(iter(splits))}"{", or name " * bool(inner)}{" or ".join(inner)}.'
         )
-    elif reading.split:
-        raise InputError(f'{path} has no split "{reading.split}". Leave split out.')
-    return backend or backend_of(place, reading), place
+    elif options.split:
+        raise InputError(f'{path} has no split "{options.split}". Leave split out.')
+    return backend or backend_of(place, options), place
 
 
 @contextmanager
-def reading_from(path: str) -> Iterator[None]:
+def explain_read_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
 
 
-def open_like(path: str, trained: DatasetInfo, reading: Reading = AS_IT_IS) -> Store:
+def open_like(path: str, trained: DatasetInfo, options: ReadOptions = DEFAULT_OPTIONS) -> Store:
     """Any data, labelled or not, as records like those that a net was trained on."""
-    with reading_from(path):
-        splits = splits_of(Path(path)) if path and not reading.split else {}
+    with explain_read_errors(path):
+        splits = splits_of(Path(path)) if path and not options.split else {}
         if splits:
-            report_outside_splits(Path(path), reading)
+            report_outside_splits(Path(path), options)
     if len(splits) > 1:
         *others, last = splits
-        reading.notify(f"{path}: reading the split {last}, and leaving out {' and '.join(others)}.")
-    reading = replace(
-        reading,
+        options.notify(f"{path}: reading the split {last}, and leaving out {' and '.join(others)}.")
+    options = replace(
+        options,
         shape=trained.shape,
-        split=reading.split or next(reversed(splits), ""),
+        split=options.split or next(reversed(splits), ""),
         bgr=trained.bgr,
         like=trained,
         once=True,
     )
-    store = open_store("", path, reading)
+    store = open_store("", path, options)
     if fitted := with_shape(store, trained.shape):
         return fitted
     raise InputError(
@@ -153,7 +153,7 @@ class _View:
         values, labels = self._store.read(indices)
         shape, found = self.info.shape, self._store.info.shape
         if len(shape) == len(found) == 3 and shape != found:
-            from dtrain.data.images import resize
+            from dtrain.data.formats.images import resize
 
             resized = [resize(record.reshape(found), shape) for record in values]
             values = np.array(resized, values.dtype).reshape(len(indices), math.prod(shape))

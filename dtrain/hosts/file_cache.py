@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dtrain.atomic import discard, publish
-from dtrain.config.cache import cache_folder
+from dtrain.config.paths import cache_folder
 from dtrain.errors import RunError
 from dtrain.proto.control_pb2 import Offer, Piece
 from dtrain.workspace.contents import digest_of, files_of

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.reading import with_channels
+from dtrain.data.dataset_info import DatasetInfo, with_channels
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array

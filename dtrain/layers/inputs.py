@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from dtrain.data.csv_columns import plain_name
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.files import InputFile
+from dtrain.data.formats.csv_columns import plain_name
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Layer
 

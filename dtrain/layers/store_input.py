@@ -9,13 +9,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from dtrain.data.classes import UNKNOWN, Numbering, spell
-from dtrain.data.csv_columns import column_order
-from dtrain.data.dataset_info import DatasetInfo, Store
+from dtrain.data.classes import UNKNOWN, ClassMapping, class_name_of
+from dtrain.data.dataset_info import DatasetInfo, Store, with_channels
 from dtrain.data.files import InputFile, store_files
+from dtrain.data.formats.csv_columns import column_order
 from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
-from dtrain.data.reading import Reading, with_channels
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import locate, open_store, read_finite
 from dtrain.errors import InputError, suggest
@@ -119,7 +119,7 @@ class StoreInput(Input):
     def files(self) -> list[InputFile]:
         conf = self.conf.store_conf
         statistics = [InputFile(path) for path in (conf.mean_file, conf.std_file) if path]
-        return store_files(conf.backend, conf.path, Reading.of(conf)) + statistics
+        return store_files(conf.backend, conf.path, ReadOptions.of(conf)) + statistics
 
     def open(self) -> None:
         self.statistics  # noqa: B018 - it opens the store too
@@ -181,11 +181,10 @@ class StoreInput(Input):
         if label != int(label):
             return f"has label {label:g}, which is no class. To predict it, use kEuclideanLoss."
         if found == UNKNOWN != label:
-            return (
-                f"has label {spell(label)}, which is not among the classes. Add it to class_name."
-            )
+            name = class_name_of(label)
+            return f"has label {name}, which is not among the classes. Add it to class_name."
         return (
-            f"has label {spell(label)}, but the net has {self.classes} classes, 0 to "
+            f"has label {class_name_of(label)}, but the net has {self.classes} classes, 0 to "
             f"{self.classes - 1}. Correct the label, or raise the last layer's num_output."
         )
 
@@ -194,18 +193,18 @@ class StoreInput(Input):
         return column_order(self.store.info.columns, self.columns)
 
     @cached_property
-    def _numbering(self) -> Numbering:
-        return Numbering(self.store.info.class_names, self.class_names)
+    def _numbering(self) -> ClassMapping:
+        return ClassMapping(self.store.info.class_names, self.class_names)
 
     @cached_property
     def store(self) -> Store:
         conf = self.conf.store_conf
         if not conf.path:
             raise InputError('it has no data. Add store_conf { path: "..." batchsize: 64 }.')
-        reading = Reading.of(conf)
-        store = open_store(conf.backend, conf.path, replace(reading, notify=_notify))
+        options = ReadOptions.of(conf)
+        store = open_store(conf.backend, conf.path, replace(options, notify=_notify))
         if any(field.name in _BACKEND_FIELDS for field, _ in conf.ListFields()):
-            self._backend, _ = locate(conf.backend, conf.path, reading)
+            self._backend, _ = locate(conf.backend, conf.path, options)
         return store
 
     @cached_property

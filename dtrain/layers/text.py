@@ -8,7 +8,7 @@ import numpy as np
 from dtrain.config.checks import SAMPLING_JOB
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.files import InputFile
-from dtrain.data.text import Text, distinct_bytes, numbering, open_text, show_bytes
+from dtrain.data.formats.text import Text, distinct_bytes, numbering, open_text, show_bytes
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Layer, register, require_at_least

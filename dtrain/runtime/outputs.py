@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dtrain.comm.control import Control
-from dtrain.data.kvfile import entry
+from dtrain.data.formats.kvfile import entry
 from dtrain.kernels.protocol import Array
 from dtrain.layers.output import CSVOutput
 from dtrain.net.graph import BatchSizes

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dtrain.config.cache import cache_folder
+from dtrain.config.paths import cache_folder
 from dtrain.workspace.folder import Workspace
 
 BLOCK_BYTES = 1 << 20

@@ -13,7 +13,7 @@ import sys
 import numpy as np
 from PIL import Image
 from pathlib import Path
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 
 kind, path, rows = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
 rng = np.random.default_rng(0)

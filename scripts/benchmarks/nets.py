@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 
 RECORDS = 2000
 RELU, TANH = "type: kReLU", "type: kActivation activation_conf { type: TANH }"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from scripts.benchmarks.testbed import Testbed
 
 SIDE, BIG_SIDE, CLASSES, RECORDS = 32, 384, 10, 64

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from tests.jobs import CLASSES, HYBRID, IMAGE, cluster, smooth_job, wait_for
 
 PLAN = [*cluster(2, 2), *HYBRID]

@@ -3,8 +3,8 @@ import gzip
 import numpy as np
 import pytest
 
-from dtrain.data import csv_store, lines
-from dtrain.data.reading import Reading
+from dtrain.data.formats import csv_store, lines
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_like, open_store
 from dtrain.errors import InputError
 from tests.data.forms import put
@@ -21,7 +21,7 @@ def contents(store):
 
 
 def opened(text, **fields):
-    return open_store("", put("t.csv", text), Reading(**fields))
+    return open_store("", put("t.csv", text), ReadOptions(**fields))
 
 
 def each_line(text, form):

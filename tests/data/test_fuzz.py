@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from dtrain.data.dataset_info import DatasetInfo, blocks
-from dtrain.data.reading import Reading
-from dtrain.data.records import BatchDecoder, DatumDecoder, encode_datum
+from dtrain.data.formats.records import BatchDecoder, DatumDecoder, encode_datum
+from dtrain.data.formats.weights import caffe_layers, singa_params
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import open_like, open_store, read_finite
-from dtrain.data.weights import caffe_layers, singa_params
 from dtrain.errors import InputError
 from tests.data import forms
 from tests.data.forms import examples, png, put
@@ -54,14 +54,14 @@ def read_all(store):
 
 
 def as_store(path, **fields):
-    read_all(open_store("", path, Reading(**fields)))
+    read_all(open_store("", path, ReadOptions(**fields)))
 
 
 def as_datums(path, first):
     """The short cut must agree with protobuf's parser."""
     values = [first, first, Path(path).read_bytes()]
     for order in (values, values[::-1]):
-        decoder = DatumDecoder(order[0], Reading())
+        decoder = DatumDecoder(order[0], ReadOptions())
         found = decoder.batch(order, str)
         try:
             expected = BatchDecoder.batch(decoder, order, str)

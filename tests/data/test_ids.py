@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from dtrain.data.ids import fold, id_of
-from dtrain.data.reading import Reading
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_like, open_store
 from dtrain.errors import InputError
 
 ROWS = [("16777217", "0.5", "a.b", "1"), ("16777216", "1.5", "c, d", "0"), ("7", "2", "", "1")]
 IDS = [[2**24 + 1, id_of("a.b")], [2**24, id_of("c, d")], [7, id_of("")]]
-NAMES = Reading(id_column=("site", "user"), label_column=("clicked",))
+NAMES = ReadOptions(id_column=("site", "user"), label_column=("clicked",))
 
 
-def opened(folder, text, reading=NAMES, like=None):
+def opened(folder, text, options=NAMES, like=None):
     (path := folder / f"{abs(hash(text))}.csv").write_text(text)
-    return open_like(str(path), like.info) if like else open_store("", str(path), reading)
+    return open_like(str(path), like.info) if like else open_store("", str(path), options)
 
 
 def table(columns=(0, 1, 2, 3), separator=",", header=True):

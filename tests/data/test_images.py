@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from dtrain.data.convert import converted, open_splits
-from dtrain.data.reading import Reading
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_like, open_store
 from dtrain.errors import InputError
 from tests.data.forms import caffe_lmdb, png, put
@@ -26,7 +26,7 @@ def values_of(store):
 
 def opened(path, **fields):
     notices = []
-    store = open_store("", path, Reading(notify=notices.append, **fields))
+    store = open_store("", path, ReadOptions(notify=notices.append, **fields))
     return store, [text for text in notices if not text.startswith("Decoding")]
 
 
@@ -59,7 +59,7 @@ def tiff(plane, compressed=False, orientation=1, white_is_zero=False):
 )
 def test_classes_may_be_named_like_splits(classes):
     images(*(f"f/{name}/1.png" for name in classes))
-    (store,) = open_splits("", "f", Reading()).values()
+    (store,) = open_splits("", "f", ReadOptions()).values()
     assert store.info.class_names == tuple(name.split("/")[0] for name in classes)
     assert open_like("f", store.info).info.records == len(classes)
 
@@ -70,7 +70,7 @@ def test_classes_may_be_named_like_splits(classes):
 )
 def test_splits_are_still_splits(train, test):
     images(f"f/{train}/1.png", f"f/{train}/2.png", f"f/{test}/1.png")
-    stores = open_splits("", "f", Reading())
+    stores = open_splits("", "f", ReadOptions())
     assert {name: s.info.records for name, s in stores.items()} == {"train": 2, "test": 1}
 
 
@@ -86,7 +86,7 @@ def test_a_job_that_names_a_split_gets_it():
 def test_the_splits_that_a_prediction_leaves_out_are_named():
     images("f/train/a/1.png", "f/test/a/1.png")
     notices = []
-    open_like("f", opened("f/train")[0].info, Reading(notify=notices.append))
+    open_like("f", opened("f/train")[0].info, ReadOptions(notify=notices.append))
     assert notices == ["f: reading the split test, and leaving out train."]
 
 
@@ -117,7 +117,7 @@ def test_every_file_that_is_left_out_is_counted():
         "f: leaving out 2 files (f/.cache/3.png, ...): hidden.",
         "f: leaving out 3 files (f/train.log, f/b/1.dcm, ...): not named like an image.",
     ]
-    assert open_like("f", store.info, Reading(needs_labels=False)).info.records == 3
+    assert open_like("f", store.info, ReadOptions(needs_labels=False)).info.records == 3
 
 
 def test_a_listed_file_is_no_comment_and_no_title():
@@ -171,7 +171,9 @@ def test_a_16_bit_level_means_the_same_everywhere():
     for level in 7700, 7701:
         Image.fromarray(np.full((16, 16), level, "u2")).save(f"f/a/{level}.png")
     shape = (3, 4, 4)
-    with converted(open_splits("", "f", Reading(shape)), Path("out"), "lmdb", 0, lambda *_: None):
+    with converted(
+        open_splits("", "f", ReadOptions(shape)), Path("out"), "lmdb", 0, lambda *_: None
+    ):
         pass
     trained = opened("f", shape=shape)[0]
     datum = field(4, Path("f/a/7701.png").read_bytes()) + field(7, 1)

@@ -8,7 +8,7 @@ import lmdb
 import numpy as np
 import pytest
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from dtrain.data.store import open_store
 from dtrain.errors import InputError
 

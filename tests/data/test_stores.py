@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from dtrain.config.files import input_paths, with_paths
-from dtrain.data.companions import with_companions
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.reading import Reading
+from dtrain.data.files import with_companions
+from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_like, open_store
 from dtrain.errors import InputError
 from tests.data import forms
@@ -21,11 +21,11 @@ from tests.jobs import job_text, layer, linear, parse_job
 
 pytestmark = pytest.mark.usefixtures("scratch")
 X, Y = examples()
-SHAPED = Reading(shape=X.shape[1:])
+SHAPED = ReadOptions(shape=X.shape[1:])
 
 
-def read(path, reading=None, **fields):
-    store = open_store("", path, reading or Reading(**fields))
+def read(path, options=None, **fields):
+    store = open_store("", path, options or ReadOptions(**fields))
     return store.read(np.arange(store.info.records))
 
 
@@ -63,7 +63,7 @@ def test_the_paths_of_a_job_hold_all_that_its_store_reads(form):
         Path(f"far/{number}").mkdir(parents=True)
         moved[path] = shutil.move(path, f"far/{number}/{Path(path).name}")
     conf = with_paths(job, moved.get).neuralnet.layer[0].store_conf
-    store = open_store(conf.backend, conf.path, Reading.of(conf))
+    store = open_store(conf.backend, conf.path, ReadOptions.of(conf))
     np.testing.assert_equal(store.read(np.arange(12)), (X.reshape(12, -1), Y))
 
 

@@ -75,7 +75,7 @@ def test_outside_an_allocation_the_hint_is_named(runner, data):
 def test_a_job_that_is_given_notice_checkpoints_and_its_requeue_resumes(
     testbed, data, records, alone, shared_folder, notice
 ):
-    from dtrain.data.lmdb_writer import write_lmdb
+    from dtrain.data.formats.lmdb_store import write_lmdb
 
     for name, (images, labels) in records.items():
         write_lmdb(shared_folder / name, zip(images, labels.tolist(), strict=True))

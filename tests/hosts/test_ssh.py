@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from tests.gates import Gates
 from tests.jobs import (
     DEADLINE,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dtrain.data.lmdb_writer import write_lmdb
+from dtrain.data.formats.lmdb_store import write_lmdb
 from dtrain.errors import InputError
 from dtrain.layers.base import Context
 from dtrain.layers.inputs import TARGETS

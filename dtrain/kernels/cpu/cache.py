@@ -8,7 +8,6 @@ import fcntl
 import hashlib
 import importlib.util
 import json
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import NamedTuple
 import llvmlite
 
 from dtrain.atomic import write_atomically
+from dtrain.config.paths import cache_folder
 from dtrain.errors import InputError
 from dtrain.kernels.cpu import target
 
@@ -48,9 +48,7 @@ def cached_build(on_compile: Callable[[], None]) -> Build:
 
 
 def cache_path() -> Path:
-    if folder := os.environ.get("DTRAIN_CACHE_DIR"):
-        return Path(folder) / _file_name()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dtrain", _file_name())
+    return cache_folder() / _file_name()
 
 
 def _file_name() -> str:

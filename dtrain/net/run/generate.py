@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dtrain.data.text import numbering, show_bytes
+from dtrain.data.formats.text import numbering, show_bytes
 from dtrain.errors import InputError, RunError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels

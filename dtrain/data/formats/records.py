@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from dtrain.data.dataset_info import Batch
-from dtrain.data.reading import Reading, check_shape, with_channels
+from dtrain.data.dataset_info import Batch, check_shape, with_channels
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError
 from dtrain.proto.records_pb2 import CaffeBlob, Datum, RecordProto
 
@@ -50,16 +50,16 @@ def decode_record(value: bytes) -> Record:
     return Record(shape, dtype, content, tuple(record.target) or record.label)
 
 
-def decode_datum(value: bytes, reading: Reading) -> Record:
+def decode_datum(value: bytes, options: ReadOptions) -> Record:
     try:
         datum = Datum.FromString(value)
     except DecodeError:
         raise InputError(_NOT_A_DATUM) from None
     label = tuple(datum.target) or datum.label
     if datum.encoded:
-        from dtrain.data.images import decode_image
+        from dtrain.data.formats.images import decode_image
 
-        pixels = decode_image(datum.data, reading.shape, reading.bgr)
+        pixels = decode_image(datum.data, options.shape, options.bgr)
         return Record(pixels.shape, pixels.dtype.name, pixels.tobytes(), label)
     if content := datum.data:
         dtype, count = "uint8", len(content)
@@ -121,8 +121,8 @@ class DatumDecoder(BatchDecoder):
     Recognising those takes a fraction of the time of parsing them.
     """
 
-    def __init__(self, first: bytes, reading: Reading) -> None:
-        super().__init__(first, partial(decode_datum, reading=reading))
+    def __init__(self, first: bytes, options: ReadOptions) -> None:
+        super().__init__(first, partial(decode_datum, options=options))
         datum = Datum.FromString(first)
         self._is_plain = not (datum.encoded or datum.target)
         for name in ("label", "encoded", "target", "float_data" if datum.data else "data"):

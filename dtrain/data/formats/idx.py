@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dtrain.data.array_store import FileArray
 from dtrain.data.cache import cached, copy_up_to, stamp_of
-from dtrain.data.reading import check_shape
+from dtrain.data.dataset_info import check_shape
+from dtrain.data.formats.array_store import FileArray
 from dtrain.errors import InputError, located
 
 GZIP_MAGIC = b"\x1f\x8b"

@@ -15,7 +15,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from dtrain.data.reading import check_shape, with_channels
+from dtrain.data.dataset_info import check_shape, with_channels
 from dtrain.errors import InputError
 
 MAX_PIXELS = 80_000_000

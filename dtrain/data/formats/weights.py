@@ -8,7 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError, Message
 from numpy.typing import NDArray
 
-from dtrain.data.records import blob_array, shaped
+from dtrain.data.formats.records import blob_array, shaped
 from dtrain.errors import InputError, located
 from dtrain.proto.records_pb2 import CaffeModel, SingaCheckpoint
 

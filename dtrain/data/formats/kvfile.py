@@ -12,11 +12,11 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.array_store import FileArray
 from dtrain.data.cache import cached, stamp_of
-from dtrain.data.dataset_info import Batch, DatasetInfo
-from dtrain.data.reading import MAX_VALUES, Reading
-from dtrain.data.records import BatchDecoder, Label, decode_record, encode_record
+from dtrain.data.dataset_info import MAX_VALUES, Batch, DatasetInfo
+from dtrain.data.formats.array_store import FileArray
+from dtrain.data.formats.records import BatchDecoder, Label, decode_record, encode_record
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, located
 
 SHARD = "shard.dat"
@@ -30,7 +30,7 @@ def entry(key: bytes, value: bytes) -> bytes:
 
 
 class KvfileStore:
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path = path = path / SHARD if path.is_dir() else path
         if not path.is_file():
             raise InputError(f"{path.parent} is not a kvfile, nor a folder with {SHARD}. Name one.")

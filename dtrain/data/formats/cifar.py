@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.array_store import FileArray
-from dtrain.data.classes import in_order
+from dtrain.data.classes import natural_sort
 from dtrain.data.dataset_info import Batch, DatasetInfo
-from dtrain.data.lines import numbered_lines
-from dtrain.data.reading import Reading
+from dtrain.data.formats.array_store import FileArray
+from dtrain.data.formats.lines import numbered_lines
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError
 
 SHAPE, RECORD_BYTES, CLASSES = (3, 32, 32), 3073, 10
@@ -19,11 +19,11 @@ BATCHES = {"train": "data_batch_*.bin", "test": "test_batch.bin"}
 class CifarStore:
     """One batch, or those of one split in a folder."""
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
         self._paths, names = [path], list[str]()
         if path.is_dir():
-            pattern = BATCHES.get(reading.split, BATCHES["train"])
-            self._paths = [path / name for name in in_order(f.name for f in path.glob(pattern))]
+            pattern = BATCHES.get(options.split, BATCHES["train"])
+            self._paths = [path / name for name in natural_sort(f.name for f in path.glob(pattern))]
             if not self._paths:
                 raise InputError(f"{path} has no {pattern}. Name CIFAR-10's binary version.")
             if (meta := path / "batches.meta.txt").is_file():

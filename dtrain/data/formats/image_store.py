@@ -12,12 +12,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached
-from dtrain.data.classes import in_order, numbered
-from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks
-from dtrain.data.image_files import counted_files, files_in, is_image, report_left_out
-from dtrain.data.reading import Reading, check_shape, with_channels
+from dtrain.data.classes import natural_sort, number_classes
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks, check_shape, with_channels
+from dtrain.data.formats.array_store import ArrayStore, FileArray
+from dtrain.data.formats.image_files import counted_files, files_in, is_image, report_left_out
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, located
 from dtrain.machine import usable_cores
 
@@ -26,10 +26,10 @@ _LOOKED_AT = 64
 _WORTH_THREADS = 16 << 10  # The size of a file whose decoding outweighs Python's share.
 
 
-def open_image_folder(path: Path, reading: Reading) -> Store:
+def open_image_folder(path: Path, options: ReadOptions) -> Store:
     """A folder for each class. One with images but no such folders, or one image, is unlabelled."""
     if not path.is_dir():
-        return open_files(path, [str(path)], None, (), reading)
+        return open_files(path, [str(path)], None, (), options)
     by_class: dict[str, list[str]] = defaultdict(list)
     left_out: dict[str, list[str]] = defaultdict(list)
     start = len(os.path.join(path, ""))  # noqa: PTH118
@@ -37,17 +37,19 @@ def open_image_folder(path: Path, reading: Reading) -> Store:
         folder, is_inside, _ = file[start:].partition("/")
         (left_out[reason] if reason else by_class[folder if is_inside else ""]).append(file)
     loose = by_class.pop("", [])
-    names = in_order(by_class)
+    names = natural_sort(by_class)
     files = [file for name in names for file in by_class[name]]
-    is_labelled = bool(names) and (reading.needs_labels or not loose)
+    is_labelled = bool(names) and (options.needs_labels or not loose)
     if is_labelled:
         left_out["in no class's folder"] = loose
-    report_left_out(path, left_out, reading.notify)
+    report_left_out(path, left_out, options.notify)
     if is_labelled:
-        return open_files(path, files, *numbered([n for n in names for _ in by_class[n]]), reading)
+        return open_files(
+            path, files, *number_classes([n for n in names for _ in by_class[n]]), options
+        )
     if not files and not loose:
         raise InputError(f"{path} has no images. Put them in one folder for each class.")
-    return open_files(path, files + loose, None, (), reading)
+    return open_files(path, files + loose, None, (), options)
 
 
 def open_files(
@@ -55,18 +57,18 @@ def open_files(
     files: Sequence[str],
     labels: NDArray[Any] | None,
     class_names: tuple[str, ...],
-    reading: Reading,
+    options: ReadOptions,
 ) -> Store:
-    store = _FileStore(files, labels, class_names, reading)
+    store = _FileStore(files, labels, class_names, options)
     if store.holds_tensors:
         return store
-    if reading.once:
+    if options.once:
         for text in store.read_headers():
-            reading.notify(f"{source}: {text}")
+            options.notify(f"{source}: {text}")
         return store
 
     def decode(out: BinaryIO) -> tuple[str, list[str]]:
-        reading.notify(f"Decoding the {len(files):,} images of {source}, once for this host.")
+        options.notify(f"Decoding the {len(files):,} images of {source}, once for this host.")
         notices = store.read_headers()
         for indices in blocks(store.info):
             out.write(store.read(indices)[0].data)
@@ -77,11 +79,11 @@ def open_files(
         status = os.stat(name)  # noqa: PTH116 - a Path for each file would double the time
         facts = name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
         stamp.update(ascii(facts).encode())
-    variant = store.info.shape, bool(reading.shape), reading.bgr
+    variant = store.info.shape, bool(options.shape), options.bgr
     with cached(source, variant, stamp.hexdigest(), decode) as (file, (dtype, notices)):
         pixels = FileArray(file, 0, dtype, (len(files), *store.info.shape))
     for text in notices:
-        reading.notify(f"{source}: {text}")
+        options.notify(f"{source}: {text}")
     decoded = ArrayStore(pixels, labels, store.describe)
     decoded.info = store.info
     return decoded
@@ -93,28 +95,28 @@ class _FileStore:
         files: Sequence[str],
         labels: NDArray[Any] | None,
         class_names: tuple[str, ...],
-        reading: Reading,
+        options: ReadOptions,
     ) -> None:
-        self._files, self._reading = files, reading
+        self._files, self._options = files, options
         self._labels = np.empty((len(files), 0), np.int64) if labels is None else labels
         size = Path(files[0]).stat().st_size
         self._threads = min(usable_cores(), 8) if size > _WORTH_THREADS else 1
         self.holds_tensors = not is_image(files[0])
         self.dtype = "float32"  # Until `read_headers` finds that all values are bytes.
-        self._resizes = len(reading.shape) > 1
-        if self.holds_tensors and not reading.shape:
+        self._resizes = len(options.shape) > 1
+        if self.holds_tensors and not options.shape:
             raise InputError(
                 f"{files[0]} is not named like an image. If it holds raw float32 values in H,W,C "
                 "order, give their shape as [C, H, W]."
             )
         given = self._resizes or self.holds_tensors
-        shape = with_channels(reading.shape) if given else self._common_shape()
+        shape = with_channels(options.shape) if given else self._common_shape()
         check_shape(shape)
         self.info = DatasetInfo(len(files), shape, int(labels is not None), class_names)
 
     def read_headers(self) -> list[str]:
         """Choose the type of the values, and give notices of files that are not read in full."""
-        from dtrain.data.images import image_header
+        from dtrain.data.formats.images import image_header
 
         floats, narrowed, animated, is_deep = [], [], [], False
         for name in self._files:
@@ -135,17 +137,17 @@ class _FileStore:
         return [text.format(counted_files(files)) for text, files in notices.items() if files]
 
     def _common_shape(self) -> tuple[int, ...]:
-        from dtrain.data.images import image_shape
+        from dtrain.data.formats.images import image_shape
 
         shapes = []
         for name in self._files[:: -(-len(self._files) // _LOOKED_AT)]:
             with located(name):
                 shapes.append(image_shape(Path(name)))
         channels, sizes = max(shape[0] for shape in shapes), {shape[1:] for shape in shapes}
-        self._resizes = self._reading.guess
+        self._resizes = self._options.guess
         if len(sizes) == 1 or not self._resizes:
             return channels, *shapes[0][1:]
-        self._reading.notify(
+        self._options.notify(
             f"The images differ in size, so they are resized to {GUESSED_SIDE} x {GUESSED_SIDE}. "
             "Choose another size with --shape."
         )
@@ -167,10 +169,10 @@ class _FileStore:
         return values.reshape(len(indices), math.prod(self.info.shape)), self._labels[indices]
 
     def _image(self, path: Path) -> NDArray[Any]:
-        from dtrain.data.images import decode_image
+        from dtrain.data.formats.images import decode_image
 
         shape = self.info.shape
-        pixels = decode_image(path, shape if self._resizes else (), self._reading.bgr)
+        pixels = decode_image(path, shape if self._resizes else (), self._options.bgr)
         if pixels.shape[1:] != shape[1:] or len(pixels) > shape[0]:
             raise InputError(
                 f"it is {list(pixels.shape)}, but {self._files[0]} is {list(shape)}. Give a shape "

@@ -15,9 +15,9 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from dtrain.data.array_store import FileArray
 from dtrain.data.cache import cached, copy_up_to, stamp_of
-from dtrain.data.reading import check_shape
+from dtrain.data.dataset_info import check_shape
+from dtrain.data.formats.array_store import FileArray
 from dtrain.errors import InputError, located
 
 _MAX_HEADER_BYTES = 10_000

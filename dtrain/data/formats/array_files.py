@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.paths import missing_path
-from dtrain.data.array_store import ArrayStore, FileArray
-from dtrain.data.classes import numbered
+from dtrain.data.classes import number_classes
 from dtrain.data.dataset_info import Store
-from dtrain.data.idx import idx_array
-from dtrain.data.npy import npy_array, npz_array, npz_names
-from dtrain.data.reading import Reading
-from dtrain.data.splits import split_named
+from dtrain.data.formats.array_store import ArrayStore, FileArray
+from dtrain.data.formats.idx import idx_array
+from dtrain.data.formats.npy import npy_array, npz_array, npz_names
+from dtrain.data.read_options import ReadOptions, split_named
 from dtrain.errors import InputError
 
 _VALUE_WORD = re.compile(r"(?<![a-z])(x|images?|imgs|data|features|inputs)(?![a-z])", re.IGNORECASE)
@@ -33,40 +32,40 @@ def label_names(name: str) -> list[str]:
     ]
 
 
-def label_file_of(path: Path, reading: Reading) -> Path | None:
-    if reading.label_file:
-        if not Path(reading.label_file).is_file():
-            raise InputError(f"label_file: {missing_path(Path(reading.label_file))}")
-        return Path(reading.label_file)
+def label_file_of(path: Path, options: ReadOptions) -> Path | None:
+    if options.label_file:
+        if not Path(options.label_file).is_file():
+            raise InputError(f"label_file: {missing_path(Path(options.label_file))}")
+        return Path(options.label_file)
     names = [name.removesuffix(".gz") for name in label_names(path.name)]
     beside = (path.with_name(name + suffix) for name in names for suffix in ("", ".gz"))
     return next((file for file in beside if file.is_file()), None)
 
 
-def open_idx(path: Path, reading: Reading) -> Store:
-    labels = label_file_of(path, reading)
+def open_idx(path: Path, options: ReadOptions) -> Store:
+    labels = label_file_of(path, options)
     return _store(
-        idx_array(path), idx_array(labels) if labels else None, path, str(labels), reading
+        idx_array(path), idx_array(labels) if labels else None, path, str(labels), options
     )
 
 
-def open_numpy(path: Path, reading: Reading) -> Store:
+def open_numpy(path: Path, options: ReadOptions) -> Store:
     with path.open("rb") as file:
         is_archive = file.read(2) == b"PK"
     if not is_archive:
-        labels = label_file_of(path, reading)
+        labels = label_file_of(path, options)
         return _store(
-            npy_array(path), npy_array(labels) if labels else None, path, str(labels), reading
+            npy_array(path), npy_array(labels) if labels else None, path, str(labels), options
         )
     pairs = npz_pairs(path)
-    if reading.split not in pairs:
+    if options.split not in pairs:
         raise InputError(
             f"{path} has the arrays {', '.join(npz_names(path)) or '(none)'}. Name the records "
             '"x" and their labels "y", or "x_train", "y_train", "x_test" and "y_test".'
         )
-    name, label_name = pairs[reading.split]
+    name, label_name = pairs[options.split]
     found = npz_array(path, label_name) if label_name else None
-    store = _store(npz_array(path, name), found, path, f'its array "{label_name}"', reading)
+    store = _store(npz_array(path, name), found, path, f'its array "{label_name}"', options)
     for field, array in NAME_ARRAYS.items():
         if array in npz_names(path):
             titles = npz_array(path, array)
@@ -94,7 +93,7 @@ def _store(
     labels: NDArray[Any] | FileArray | None,
     path: Path,
     label_source: str,
-    reading: Reading,
+    options: ReadOptions,
 ) -> Store:
     if values.dtype.kind in "SU":
         raise InputError(f"{path} holds text, not records. Name the file of the numbers.")
@@ -111,8 +110,8 @@ def _store(
             labels, names = _numbered(labels[np.arange(len(labels))], label_source)
     shape = values.shape[1:]
     # Only a shape that says so puts 1, 3 or 4 columns last without their being channels.
-    channels_last = len(shape) == 3 and shape != reading.shape and shape[2] in (1, 3, 4)
-    channels_last &= shape[:1] not in ((1,), (3,)) or shape[-1:] + shape[:-1] == reading.shape
+    channels_last = len(shape) == 3 and shape != options.shape and shape[2] in (1, 3, 4)
+    channels_last &= shape[:1] not in ((1,), (3,)) or shape[-1:] + shape[:-1] == options.shape
     store = ArrayStore(values, labels, lambda index: f"record {index} of {path}", channels_last)
     store.info = store.info._replace(class_names=names)
     return store
@@ -125,4 +124,4 @@ def _numbered(labels: NDArray[Any], source: str) -> tuple[NDArray[np.int64], tup
         raise InputError(
             f"{source} does not hold one name for each record. Save it again."
         ) from None
-    return numbered(texts)
+    return number_classes(texts)

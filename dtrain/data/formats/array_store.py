@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dtrain.data.cache import Entry
-from dtrain.data.dataset_info import Batch, DatasetInfo
-from dtrain.data.reading import with_channels
+from dtrain.data.dataset_info import Batch, DatasetInfo, with_channels
 from dtrain.errors import InputError
 
 

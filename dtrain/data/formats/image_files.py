@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from dtrain.data.classes import in_order
+from dtrain.data.classes import natural_sort
 
 # HEIC cannot be decoded, but a photo must be refused rather than passed over as a stray file.
 IMAGE_SUFFIXES = (
@@ -40,7 +40,7 @@ def files_in(
         yield str(folder), "hidden"
         return
     folders = []
-    for name in in_order(entries):
+    for name in natural_sort(entries):
         entry = entries[name]
         # Hidden files are only counted, so their links need not be followed.
         if entry.is_dir(follow_symlinks=not (hidden or is_hidden(name))):

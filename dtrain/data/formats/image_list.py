@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from dtrain.config.fields import excerpt
 from dtrain.config.paths import missing_path
-from dtrain.data.classes import numbered, whole_or_float
+from dtrain.data.classes import number_classes, whole_or_float
 from dtrain.data.dataset_info import Store
-from dtrain.data.image_files import IMAGE_SUFFIXES
-from dtrain.data.image_store import open_files
-from dtrain.data.lines import NUMBER, numbered_lines
-from dtrain.data.reading import Reading
+from dtrain.data.formats.image_files import IMAGE_SUFFIXES
+from dtrain.data.formats.image_store import open_files
+from dtrain.data.formats.lines import NUMBER, numbered_lines
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError
 
 _MAX_LINE = 8192
@@ -43,29 +43,29 @@ def split_line(line: str) -> tuple[str, str]:
     return match[1].replace("\\", "/"), match[2] or ""
 
 
-def open_image_list(path: Path, reading: Reading) -> Store:
-    entries = _entries(path, reading)
-    files = _locate(path, entries, reading.image_folder)
+def open_image_list(path: Path, options: ReadOptions) -> Store:
+    entries = _entries(path, options)
+    files = _locate(path, entries, options.image_folder)
     for entry, name in zip(entries, files, strict=True):
         if not os.path.isfile(name):  # noqa: PTH113 - it also takes a name that is too long
             hint = "Start each line with a path from the list's folder, or set image_folder."
             raise InputError(f"{path}, line {entry.line}: {missing_path(Path(name))} {hint}")
-    return open_files(path, files, *_labels(path, entries, reading), reading)
+    return open_files(path, files, *_labels(path, entries, options), options)
 
 
-def image_folder_of(path: Path, reading: Reading) -> str:
+def image_folder_of(path: Path, options: ReadOptions) -> str:
     """The `image_folder` that holds all of the list's images, and as little else as may be."""
-    return _common_folder(listed_files(path, reading)) or "."
+    return _common_folder(listed_files(path, options)) or "."
 
 
-def listed_files(path: Path, reading: Reading) -> list[str]:
-    return _locate(path, _entries(path, reading), reading.image_folder)
+def listed_files(path: Path, options: ReadOptions) -> list[str]:
+    return _locate(path, _entries(path, options), options.image_folder)
 
 
-def _entries(path: Path, reading: Reading) -> list[_Entry]:
+def _entries(path: Path, options: ReadOptions) -> list[_Entry]:
     def is_file(name: str) -> bool:
         """What looks like a comment or a title may name a file after all."""
-        roots = [reading.image_folder] if reading.image_folder else [str(path.parent), ""]
+        roots = [options.image_folder] if options.image_folder else [str(path.parent), ""]
         return any(os.path.isfile(Path(root, name)) for root in roots)  # noqa: PTH113
 
     entries = []
@@ -113,7 +113,7 @@ def _locate(path: Path, entries: list[_Entry], folder: str) -> list[str]:
 
 
 def _labels(
-    path: Path, entries: list[_Entry], reading: Reading
+    path: Path, entries: list[_Entry], options: ReadOptions
 ) -> tuple[NDArray[Any] | None, tuple[str, ...]]:
     if not any(entry.label for entry in entries):
         return None, ()
@@ -128,8 +128,8 @@ def _labels(
     for entry in words:
         if not entry.label:
             raise InputError(f"{path}, line {entry.line}: it has no label. Add one after the path.")
-    if len(words) == len(entries) or reading.text_labels:
-        return numbered([entry.label for entry in entries])
+    if len(words) == len(entries) or options.text_labels:
+        return number_classes([entry.label for entry in entries])
     if words:
         raise InputError(
             f"{path}, line {words[0].line}: the label {excerpt(words[0].label)} is a word among "

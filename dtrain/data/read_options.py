@@ -1,18 +1,23 @@
 """How a path is to be read, and the limits on what is read."""
 
-import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from dtrain.data.dataset_info import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo, check_shape
 from dtrain.errors import InputError
 from dtrain.proto.input_pb2 import StoreProto
 
-MAX_VALUES = 1 << 24  # In one record.
+SPLITS = ("train", "val", "test")
+_WORDS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "t10k"), "test"),
+}
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The fields up to `id_column` are those of StoreProto; None or empty is "find out"."""
 
     shape: tuple[int, ...] = ()
@@ -48,7 +53,7 @@ class Reading:
         return bool(self.like.id_columns if self.like else self.id_column)
 
     @classmethod
-    def of(cls, conf: StoreProto) -> "Reading":
+    def of(cls, conf: StoreProto) -> "ReadOptions":
         given = {
             found.name: tuple(value) if found.is_repeated else value
             for found, value in conf.ListFields()
@@ -57,16 +62,15 @@ class Reading:
         return cls(**given)  # type: ignore[arg-type]
 
 
-def check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) > 3 or min(shape, default=1) < 1:
-        raise InputError(f"a record's shape is {list(shape)}. Make it [D], [H, W] or [C, H, W].")
-    if math.prod(shape) > MAX_VALUES:
-        raise InputError(
-            f"a record of shape {list(shape)} is past the limit of {MAX_VALUES:,} values. "
-            "Use smaller records."
-        )
+def split_named(name: str) -> str:
+    """The split that one of the words of a file's or an array's name stands for, or ""."""
+    return next((_WORDS[word] for word in _words(name) if word in _WORDS), "")
 
 
-def with_channels(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """A record's shape as (C, H, W) or (D,)."""
-    return (1, *shape) if len(shape) == 2 else shape or (1,)
+def other_words(name: str) -> tuple[str, ...]:
+    """The rest of a name, which the splits of one data set have in common."""
+    return tuple(word for word in _words(name) if word and word not in _WORDS)
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[^a-z0-9]+", name.lower())

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.lines import MAX_LINE, NUMBER, numbered_lines
-from dtrain.data.reading import Reading
+from dtrain.data.formats.lines import MAX_LINE, NUMBER, numbered_lines
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError
 
 LABEL_NAMES = ("label", "labels", "target", "class", "y")
@@ -92,21 +92,21 @@ class Table(NamedTuple):
     width: int
 
 
-def read_start(path: Path, reading: Reading) -> Table:
+def read_start(path: Path, options: ReadOptions) -> Table:
     choices = []
-    for separator in [reading.separator] if reading.separator else _SEPARATORS:
+    for separator in [options.separator] if options.separator else _SEPARATORS:
         try:
             choices.append((Dialect(separator), _sample(path, Dialect(separator))))
         except InputError:
-            if reading.separator or separator == ",":
+            if options.separator or separator == ",":
                 raise
-    rate = _count_even_cells if reading.has_ids else _count_numbers
+    rate = _count_even_cells if options.has_ids else _count_numbers
     dialect, rows = max(choices, key=lambda choice: rate(choice[1]))
     if not rows:
         raise InputError(f"{path} has no records. Name a file with a row of numbers for each.")
-    dialect = replace(dialect, decimal_comma=_has_decimal_comma(path, rows, reading))
+    dialect = replace(dialect, decimal_comma=_has_decimal_comma(path, rows, options))
     numeric = [row for row in rows if any(map(dialect.is_number, row.cells))]
-    if reading.has_ids:  # They may all be text.
+    if options.has_ids:  # They may all be text.
         numeric = rows
     if not numeric:
         raise InputError(
@@ -114,7 +114,7 @@ def read_start(path: Path, reading: Reading) -> Table:
             "numbers for each record, or set separator."
         )
     width = Counter(len(row.cells) for row in numeric).most_common(1)[0][0]
-    header, first = _find_header(path, dialect, rows, width, reading)
+    header, first = _find_header(path, dialect, rows, width, options)
     if first == len(rows):
         raise InputError(f"{path} has no records below its header. Add some.")
     if header and width < len(header) and any(header[width:]):
@@ -145,9 +145,9 @@ def _count_even_cells(rows: list[Row]) -> tuple[bool, int, int]:
     return 2 * alike > len(rows), _count_numbers(rows), alike * width
 
 
-def _has_decimal_comma(path: Path, rows: list[Row], reading: Reading) -> bool:
-    if reading.decimal_mark:
-        return reading.decimal_mark == ","
+def _has_decimal_comma(path: Path, rows: list[Row], options: ReadOptions) -> bool:
+    if options.decimal_mark:
+        return options.decimal_mark == ","
     cells = [(row.line, cell) for row in rows for cell in row.cells]
     commas = [(n, cell) for n, cell in cells if "," in cell and Dialect("", True).is_number(cell)]
     if not commas or any("." in cell and NUMBER.fullmatch(cell) for _, cell in cells):
@@ -161,32 +161,32 @@ def _has_decimal_comma(path: Path, rows: list[Row], reading: Reading) -> bool:
 
 
 def _find_header(
-    path: Path, dialect: Dialect, rows: list[Row], width: int, reading: Reading
+    path: Path, dialect: Dialect, rows: list[Row], width: int, options: ReadOptions
 ) -> tuple[list[str] | None, int]:
     """The column names if there are any, and which of the rows is the first record."""
-    known = {*LABEL_NAMES, *(name.lower() for name in reading.label_column if name[:1].isalpha())}
-    trained = set(reading.like.columns) if reading.like else set()
-    if reading.like:
-        known.update(name.lower() for name in reading.like.label_columns)
-    ids = reading.like.id_headers if reading.like else reading.id_column
+    known = {*LABEL_NAMES, *(name.lower() for name in options.label_column if name[:1].isalpha())}
+    trained = set(options.like.columns) if options.like else set()
+    if options.like:
+        known.update(name.lower() for name in options.like.label_columns)
+    ids = options.like.id_headers if options.like else options.id_column
     known.update(name.lower() for name in ids if name[:1].isalpha())
     for index, row in enumerate(rows):
         filled = [cell for cell in row.cells if cell]
         numbers = [cell for cell in filled if dialect.is_number(cell)]
         is_comment = row.cells[0].startswith("#") and row.cells[0] != "#"
         # Among rows of text ids, having no number does not set a header or a title apart.
-        is_like_rest = reading.has_ids and len(row.cells) == width and _has_wordy_row(dialect, rows)
+        is_like_rest = options.has_ids and len(row.cells) == width and _has_wordy_row(dialect, rows)
         if not is_like_rest and _is_title(dialect, row, rows[index + 1 :], width):
             continue
-        if reading.has_header is not None:
-            is_header = reading.has_header
+        if options.has_header is not None:
+            is_header = options.has_header
         elif (not numbers and not is_like_rest) or (trained and trained <= set(filled)):
             is_header = True
         else:
             words = {cell.lower() for cell in filled if cell not in numbers}
             below = {cell.lower() for other in rows[index + 1 :] for cell in other.cells}
             is_header = is_comment or bool(words & known - below - {"y"})
-            if not is_header and not reading.like:
+            if not is_header and not options.like:
                 is_header = _numbers_columns(path, row, numbers, rows[index + 1 :])
         if not is_header:
             return None, index

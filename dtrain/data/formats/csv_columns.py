@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from dtrain.config.fields import excerpt
-from dtrain.data.csv_dialect import LABEL_NAMES, Table
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.data.reading import Reading
+from dtrain.data.formats.csv_dialect import LABEL_NAMES, Table
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, suggest
 
 TRUTHS = {"true": 1.0, "false": 0.0}
@@ -25,17 +25,17 @@ class Columns(NamedTuple):
     ids: dict[int, str]  # As the job names each.
 
 
-def choose_columns(table: Table, reading: Reading) -> Columns:
+def choose_columns(table: Table, options: ReadOptions) -> Columns:
     margins = _margins(table)
     used = [column for column in range(table.width) if column not in margins]
-    if reading.like:
-        values, labels, found = _as_trained(table, used, reading.like)
-        ids = dict(zip(found, reading.like.id_columns, strict=True))
+    if options.like:
+        values, labels, found = _as_trained(table, used, options.like)
+        ids = dict(zip(found, options.like.id_columns, strict=True))
         return Columns(values, labels, margins, ids)
-    labels = [_find(table, used, name) for name in reading.label_column]
-    left_out = {_find(table, used, name) for name in reading.ignore_column}
-    ids = dict(sorted((_find(table, used, name), name) for name in reading.id_column))
-    if len(ids) < len(reading.id_column):
+    labels = [_find(table, used, name) for name in options.label_column]
+    left_out = {_find(table, used, name) for name in options.ignore_column}
+    ids = dict(sorted((_find(table, used, name), name) for name in options.id_column))
+    if len(ids) < len(options.id_column):
         raise InputError("id_column lists a column twice. Remove one.")
     for column in ids.keys() & {*labels, *left_out}:
         raise InputError(
@@ -44,13 +44,13 @@ def choose_columns(table: Table, reading: Reading) -> Columns:
         )
     for column in used if table.header else ():
         is_unnamed = column == used[0] and _name(table, column) in _ROW_NUMBERS
-        is_guessed = reading.guess and column not in labels and _names_rows(table, column)
+        is_guessed = options.guess and column not in labels and _names_rows(table, column)
         if column not in ids and (is_unnamed or is_guessed):
             left_out.add(column)
-            reading.notify(f"Leaving out {describe_column(table, column)}, which names the rows.")
+            options.notify(f"Leaving out {describe_column(table, column)}, which names the rows.")
     used = [column for column in used if column not in left_out and column not in ids]
-    if reading.has_label and not labels and len(used) > (0 if ids else 1):
-        labels = [_default_label(table, used, reading)]
+    if options.has_label and not labels and len(used) > (0 if ids else 1):
+        labels = [_default_label(table, used, options)]
     if not (values := [column for column in used if column not in labels]) and not ids:
         raise InputError("no column is left for the values. Check separator and the columns named.")
     return Columns(values, labels, margins, ids)
@@ -161,9 +161,9 @@ def _find(table: Table, used: Sequence[int], wanted: str) -> int:
     raise InputError(f"it has no column {excerpt(wanted)}. {suggest(wanted, names)}")
 
 
-def _default_label(table: Table, used: list[int], reading: Reading) -> int:
+def _default_label(table: Table, used: list[int], options: ReadOptions) -> int:
     label = _evident_label(table, used)
-    if label is None and reading.guess:
+    if label is None and options.guess:
         first = cells_of(table, used[0])
         counts_classes = all(map(str.isdecimal, first)) and 1 < len(set(first)) <= len(first) // 2
         is_pixels = all(cell.isdecimal() for cell in table.rows[0].cells if cell)
@@ -175,8 +175,8 @@ def _default_label(table: Table, used: list[int], reading: Reading) -> int:
             f"{excerpt(table.header[likely])}, or set has_label: false."
         )
     label = used[0] if label is None else label
-    if reading.guess:
-        reading.notify(
+    if options.guess:
+        options.notify(
             f"The label is {describe_column(table, label)}. Choose another with --label."
         )
     return label

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.fields import excerpt
-from dtrain.data.array_store import ArrayStore, FileArray
 from dtrain.data.cache import cached, stamp_of
-from dtrain.data.classes import are_whole, numbered
-from dtrain.data.csv_columns import (
+from dtrain.data.classes import are_whole, number_classes
+from dtrain.data.dataset_info import Batch, DatasetInfo, Store
+from dtrain.data.formats.array_store import ArrayStore, FileArray
+from dtrain.data.formats.csv_columns import (
     TRUTHS,
     choose_columns,
     describe_column,
@@ -23,11 +24,10 @@ from dtrain.data.csv_columns import (
     holds_truths,
     name_for_flag,
 )
-from dtrain.data.csv_dialect import read_start
-from dtrain.data.dataset_info import Batch, DatasetInfo, Store
+from dtrain.data.formats.csv_dialect import read_start
+from dtrain.data.formats.lines import NUMBER
 from dtrain.data.ids import id_of
-from dtrain.data.lines import NUMBER
-from dtrain.data.reading import Reading
+from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, located
 
 MAX_CLASSES = 1_000_000
@@ -37,10 +37,10 @@ _WORTH_A_NOTICE = 32 << 20
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def open_csv(path: Path, reading: Reading) -> Store:
+def open_csv(path: Path, options: ReadOptions) -> Store:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a CSV file, or leave backend out.")
-    parser = _Parser(path, reading)
+    parser = _Parser(path, options)
     with cached(path, parser.variant, stamp_of(path), parser.write) as (file, about):
         return _CsvStore(path, parser.info, file, **about)
 
@@ -65,7 +65,7 @@ class _CsvStore(ArrayStore):
             return f"{path}, line {int(tails[np.array([index])][0, -1])}"
 
         super().__init__(values, None, describe)
-        self._classes, class_names = numbered(names)
+        self._classes, class_names = number_classes(names)
         self.info = info._replace(records=records, class_names=class_names)
         self._tails, self._all_bytes, self._all_whole = tails, all_bytes, all_whole
         self._ids = FileArray(file, tails.end, np.int64, (records, len(info.id_columns)))
@@ -86,17 +86,17 @@ class _CsvStore(ArrayStore):
 
 
 class _Parser:
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.notify = path, reading.notify
-        self.table = table = read_start(path, reading)
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self.path, self.notify = path, options.notify
+        self.table = table = read_start(path, options)
         with located(str(path)):
-            self.values, self.labels, self.margins, self.ids = choose_columns(table, reading)
-        named = reading.text_labels or (reading.like and reading.like.class_names)
+            self.values, self.labels, self.margins, self.ids = choose_columns(table, options)
+        named = options.text_labels or (options.like and options.like.class_names)
         self.is_text = len(self.labels) == 1 and (holds_text(table, self.labels[0]) or bool(named))
         # Where classes have names, a table may still give their numbers.
-        if reading.like and self.is_text and not holds_text(table, self.labels[0]):
-            self.is_text = any(map(table.dialect.is_number, reading.like.class_names))
-        self.takes_numbers, self.is_for_trained_net = bool(named), bool(reading.like)
+        if options.like and self.is_text and not holds_text(table, self.labels[0]):
+            self.is_text = any(map(table.dialect.is_number, options.like.class_names))
+        self.takes_numbers, self.is_for_trained_net = bool(named), bool(options.like)
         self.truths = {column for column in self.values if holds_truths(table, column)}
         self.names: dict[str, int] = {}
 
