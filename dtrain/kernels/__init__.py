@@ -1,1 +1,1 @@
-"""Arrays in, arrays out."""
+"""The numerical kernels: their protocol, and back ends for the CPU and for PyTorch."""

@@ -1,4 +1,4 @@
-"""What a back end computes. Layers and updaters do all their arithmetic through it.
+"""The interface of a back end, through which layers and updaters do all their arithmetic.
 
 Arrays are C-contiguous float32, either rows of features (N, D) or channels-last images
 (N, H, W, C); N may be 0. Params are laid out as in files: a convolution's weight is
@@ -72,6 +72,8 @@ class Update(NamedTuple):
 
 
 class Kernels(Protocol):
+    """The kernels that layers use. Every back end has them."""
+
     uses_numpy: bool  # If so, its arrays need no `upload` or `download`.
 
     def upload(self, x: Array) -> Array:

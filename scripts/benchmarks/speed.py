@@ -22,7 +22,7 @@ from peers import DDP, FORMS, Peer
 from dtrain.config.load import Conf, make_job
 from dtrain.hosts.agent import CHILD_ENVIRONMENT
 from dtrain.kernels.cpu.cache import cached_build
-from dtrain.kernels.cpu.library import Library, Script
+from dtrain.kernels.cpu.library import Library, Program
 from dtrain.kernels.cpu.product import Panels, Product, offsets
 from dtrain.kernels.cpu.target import CPU_NAME, LANES
 from dtrain.net.model import build_model
@@ -82,14 +82,14 @@ def step_flops(job: str) -> int:
 def peak_flops() -> float:
     """One core's, from register tiles whose operands stay in the cache."""
     rows, depth, columns = 24_000, 256, 2 * LANES
-    script = Script(Library(cached_build(lambda: None), 1), depth, depth * columns, columns)
+    program = Program(Library(cached_build(lambda: None), 1), depth, depth * columns, columns)
     same_row = offsets((rows, 0))
     product = Product(same_row, offsets((depth, 1)), same_row, Panels(columns), rows)
-    product.run(script, *script.operands)
-    arrays, seconds = [np.ones(place.size, np.float32) for place in script.operands], []
+    product.record(program, *program.operands)
+    arrays, seconds = [np.ones(buffer.size, np.float32) for buffer in program.operands], []
     for _ in range(100):
         start = time.thread_time()
-        script.play(*arrays)
+        program.run(*arrays)
         seconds.append(time.thread_time() - start)
     return 2 * rows * depth * columns / min(seconds)
 

@@ -84,14 +84,15 @@ def test_the_folder_follows_the_environment(monkeypatch: pytest.MonkeyPatch) -> 
     assert cache.cache_path().parent == Path("/home/me/.cache/dtrain")
 
 
+@pytest.mark.parametrize("source", ["native/tiles.py", "schemes.py", "target.py"])
 def test_the_name_follows_the_source_and_the_processor(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    source: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     first = cache.cache_path()
     copy = shutil.copytree(Path(cache.__file__).parent, tmp_path / "cpu")
     monkeypatch.setattr(cache, "__file__", str(copy / "cache.py"))
     assert cache.cache_path() == first
-    (copy / "native/tiles.py").write_text("changed")
+    (copy / source).write_text("changed")
     second = cache.cache_path()
     monkeypatch.setattr(target, "CPU_NAME", "another")
     assert len({first, second, cache.cache_path()}) == 3

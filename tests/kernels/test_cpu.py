@@ -56,7 +56,7 @@ def test_threads_do_not_change_a_bit(
     kernels: Kernels, name: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     expected = CASES[name](kernels, Inputs())
-    for least in "WORK_PER_THREAD", "WORK_PER_PIECE":
+    for least in "WORK_PER_THREAD", "WORK_PER_PART":
         monkeypatch.setattr(library, least, 1)
     for threads in 2, 5:
         assert_same_bits(CASES[name](load_kernels(threads), Inputs()), expected)

@@ -9,5 +9,5 @@ from dtrain.kernels.protocol import ServerKernels
 
 
 def load_kernels(threads: int = 1, on_compile: Callable[[], None] = lambda: None) -> ServerKernels:
-    """Load the kernels from the cache. If this process has to fill it, `on_compile` hears first."""
+    """Load the kernels from the cache. `on_compile` is called first if they must be compiled."""
     return CpuKernels(Library(cached_build(on_compile), threads))

@@ -1,4 +1,4 @@
-"""The protocol's arithmetic on elements and rows, and its rankings."""
+"""CPU kernels for arithmetic on elements and rows, and for ranking scores."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ LARGEST_WHOLE_POWER = 2**62
 
 
 class ArithmeticKernels:
+    """The part of `CpuKernels` that works element by element or row by row."""
+
     _library: Library
 
     def _map(self, name: str, inputs: Sequence[Array], *constants: float) -> Array:
@@ -49,18 +51,18 @@ class ArithmeticKernels:
     def add_bias(self, x: Array, bias: Array) -> Array:
         require_size(x.shape[-1], bias)
         y = empty(*x.shape)
-        self._library.run("add_to_rows", math.prod(x.shape[:-1]), x.size, x, bias.size, bias, y)
+        self._library.call("add_to_rows", math.prod(x.shape[:-1]), x.size, x, bias.size, bias, y)
         return y
 
     def row_sums(self, x: Array) -> Array:
         y = empty(len(x), 1)
-        self._library.run("row_sums", len(x), x.size, x, math.prod(x.shape[1:]), y)
+        self._library.call("row_sums", len(x), x.size, x, math.prod(x.shape[1:]), y)
         return y
 
     def fill_rows(self, values: Array, shape: Sequence[int]) -> Array:
         require_size(shape[0], values)
         y = empty(*shape)
-        self._library.run("fill_rows", len(y), y.size, values, math.prod(shape[1:]), y)
+        self._library.call("fill_rows", len(y), y.size, values, math.prod(shape[1:]), y)
         return y
 
     def sum_of_squares(self, x: Array) -> float:
@@ -69,14 +71,14 @@ class ArithmeticKernels:
     def best_indices(self, scores: Array, count: int) -> Array:
         rows, classes = scores.shape
         y = empty(rows, min(count, classes))
-        self._library.run("best_indices", rows, scores.size, scores, classes, y.shape[1], y)
+        self._library.call("best_indices", rows, scores.size, scores, classes, y.shape[1], y)
         return y
 
     def count_correct(self, scores: Array, labels: Array, top_k: int) -> int:
         rows, classes = scores.shape
         require_size(rows, labels)
         ranks = np.empty(rows, np.int64)
-        self._library.run("label_ranks", rows, scores.size, scores, classes, labels, ranks)
+        self._library.call("label_ranks", rows, scores.size, scores, classes, labels, ranks)
         return int(np.count_nonzero(ranks < top_k))
 
     def likelihood_loss(
@@ -86,5 +88,5 @@ class ArithmeticKernels:
         require_size(rows, labels)
         losses, gradient = empty(rows), empty(rows, classes)
         arguments = chances, classes, labels, is_log, scale, losses, gradient
-        self._library.run("likelihood", rows, chances.size, *arguments)
+        self._library.call("likelihood", rows, chances.size, *arguments)
         return float(losses.sum(dtype=np.float64)), gradient

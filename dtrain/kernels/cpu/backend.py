@@ -1,4 +1,4 @@
-"""The kernel protocol on the CPU: allocate the result, then hand the work to machine code."""
+"""The CPU back end's kernels. Each method allocates its result and calls compiled code."""
 
 import math
 from collections.abc import Sequence
@@ -7,19 +7,23 @@ from itertools import accumulate as running_totals
 
 import numpy as np
 
-from dtrain.kernels.cpu import linear, pooling
 from dtrain.kernels.cpu.arithmetic import ArithmeticKernels
 from dtrain.kernels.cpu.batch_norm import BatchNormKernels
 from dtrain.kernels.cpu.choice import plan_convolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
-from dtrain.kernels.cpu.patches import PatchKernels
+from dtrain.kernels.cpu.linear import LinearKernels
 from dtrain.kernels.cpu.product import transpose
 from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
-from dtrain.kernels.protocol import Array, LrnParams, Update, Window
+from dtrain.kernels.cpu.windows import WindowKernels
+from dtrain.kernels.protocol import Array, Update, Window
 
 
-class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKernels):
+class CpuKernels(
+    ArithmeticKernels, BatchNormKernels, LinearKernels, SequenceKernels, WindowKernels
+):
+    """Implements `ServerKernels` on NumPy arrays. Its base classes hold groups of the methods."""
+
     uses_numpy = True
 
     def __init__(self, library: Library) -> None:
@@ -77,23 +81,14 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
         y, size = empty(*records.shape), math.prod(records.shape[1:])
         require_size(size, mean, scale)
         sources = (None, records) if records.dtype == np.uint8 else (records, None)
-        self._library.run("normalise", len(y), y.size, *sources, size, mean, scale, y)
+        self._library.call("normalise", len(y), y.size, *sources, size, mean, scale, y)
         if y.ndim == 2:
             return y
         batch, channels, height, width = y.shape
         shape = batch, height, width, channels
         return y.reshape(shape) if channels == 1 else self.unflatten(y, shape)
 
-    # Layers with params
-
-    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        return linear.forward(self._library, x, weight, bias)
-
-    def linear_input_gradient(self, dy: Array, weight: Array) -> Array:
-        return linear.input_gradient(self._library, dy, weight)
-
-    def linear_weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
-        linear.weight_gradient(self._library, x, dy, out, accumulate)
+    # Convolution and biases
 
     def convolve(
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
@@ -119,32 +114,15 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
         # Threads that shared lines of a narrow dy would only slow each other.
         work = dy.size if columns >= 256 else 0
         arguments = dy, rows, columns, out, accumulate
-        self._library.run("add_rows", ceil_div(columns, LANES), work, *arguments)
-
-    # Pooling
-
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        return pooling.max_pool(self._library, x, window)
-
-    def max_pool_gradient(
-        self, dy: Array, places: Array, window: Window, x_shape: Sequence[int]
-    ) -> Array:
-        return pooling.max_pool_gradient(self._library, dy, places, window, x_shape)
-
-    def average_pool(self, x: Array, window: Window) -> Array:
-        return pooling.links(pooling.image_size(x.shape), window).average(self._library, x)
-
-    def average_pool_gradient(self, dy: Array, window: Window, x_shape: Sequence[int]) -> Array:
-        links = pooling.links(pooling.image_size(x_shape), window, backwards=True)
-        return links.average(self._library, dy)
+        self._library.call("add_rows", ceil_div(columns, LANES), work, *arguments)
 
     # Activations
 
     def relu(self, x: Array, slope: float) -> Array:
-        return self._map("leak", (x, x), slope)
+        return self._map("leaky_relu", (x, x), slope)
 
     def relu_gradient(self, y: Array, dy: Array, slope: float) -> Array:
-        return self._map("leak", (y, dy), slope)
+        return self._map("leaky_relu", (y, dy), slope)
 
     def tanh(self, x: Array, inner: float, outer: float) -> Array:
         return self._map("tanh", (x,), inner, outer)
@@ -161,22 +139,14 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
 
     def softmax(self, x: Array) -> Array:
         y, rows = empty(*x.shape), math.prod(x.shape[:-1])
-        self._library.run("softmax", rows, x.size, x, x.shape[-1], 1.0, y, None, False, None, None)
+        self._library.call("softmax", rows, x.size, x, x.shape[-1], 1.0, y, None, False, None, None)
         return y
 
     def softmax_gradient(self, y: Array, dy: Array) -> Array:
         require_size(y.size, dy)
         dx, rows = empty(*y.shape), math.prod(y.shape[:-1])
-        self._library.run("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
+        self._library.call("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
         return dx
-
-    def response_norm(self, x: Array, lrn: LrnParams) -> tuple[Array, Array]:
-        return pooling.response_norm(self._library, x, lrn)
-
-    def response_norm_gradient(
-        self, x: Array, y: Array, saved: Array, dy: Array, lrn: LrnParams
-    ) -> Array:
-        return pooling.response_norm_gradient(self._library, x, y, saved, dy, lrn)
 
     def softmax_loss(
         self, scores: Array, labels: Array, top_k: int, scale: float
@@ -186,7 +156,7 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
         gradient, losses = empty(rows, classes), np.empty(rows, np.float32)
         ranks = np.empty(rows, np.int64)
         arguments = scores, classes, scale, gradient, labels, True, losses, ranks
-        self._library.run("softmax", rows, scores.size, *arguments)
+        self._library.call("softmax", rows, scores.size, *arguments)
         return sum(losses.tolist(), 0.0), int(np.count_nonzero(ranks < top_k)), gradient
 
     # Randomness
@@ -198,7 +168,7 @@ class CpuKernels(ArithmeticKernels, BatchNormKernels, PatchKernels, SequenceKern
         y, scale = empty(*x.shape), 1 / (1 - ratio) if ratio < 1 else 0.0
         block = x, math.prod(x.shape[1:-1]), x.shape[-1]
         place = rows, first_feature, features
-        self._library.run("dropout", len(x), x.size, *block, key % 2**64, *place, ratio, scale, y)
+        self._library.call("dropout", len(x), x.size, *block, key % 2**64, *place, ratio, scale, y)
         return y
 
     def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:

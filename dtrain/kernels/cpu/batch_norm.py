@@ -1,4 +1,4 @@
-"""The protocol's batch normalisation."""
+"""CPU kernels for batch normalisation."""
 
 import math
 from collections.abc import Sequence
@@ -14,12 +14,14 @@ BLOCK = 64
 
 
 class BatchNormKernels:
+    """The part of `CpuKernels` that measures and normalises channels."""
+
     _library: Library
 
     def moments(self, x: Array) -> Array:
         pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
         blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
-        self._library.run("block_moments", len(blocks), x.size, x, pixels, channels, BLOCK, blocks)
+        self._library.call("block_moments", len(blocks), x.size, x, pixels, channels, BLOCK, blocks)
         return self._merged(blocks)
 
     def merge_moments(self, parts: Sequence[Array]) -> Array:
@@ -30,7 +32,7 @@ class BatchNormKernels:
         while len(parts) != 1:
             merged = empty(max(1, ceil_div(len(parts), BLOCK)), 3, channels)
             arguments = parts, len(parts), channels, BLOCK, merged
-            self._library.run("merge_moments", len(merged), parts.size, *arguments)
+            self._library.call("merge_moments", len(merged), parts.size, *arguments)
             parts = merged
         return parts.reshape(3, channels)
 
@@ -39,7 +41,7 @@ class BatchNormKernels:
         require_size(channels, bias)
         scale = self._factors(channels, statistics, weight, None)[0]
         arguments = x, channels, statistics.mean, scale, bias, y
-        self._library.run("rescale", math.prod(x.shape[:-1]), x.size, *arguments)
+        self._library.call("rescale", math.prod(x.shape[:-1]), x.size, *arguments)
         return y
 
     def batch_norm_sums(self, x: Array, dy: Array, statistics: NormStatistics) -> Array:
@@ -48,10 +50,10 @@ class BatchNormKernels:
         require_size(channels, statistics.mean, statistics.variance)
         blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
         arguments = x, dy, pixels, channels, BLOCK, *statistics, blocks
-        self._library.run("block_norm_sums", len(blocks), x.size, *arguments)
+        self._library.call("block_norm_sums", len(blocks), x.size, *arguments)
         sums = empty(3, channels)
         columns = ceil_div(sums.size, LANES)
-        self._library.run("add_rows", columns, 0, blocks, len(blocks), sums.size, sums, False)
+        self._library.call("add_rows", columns, 0, blocks, len(blocks), sums.size, sums, False)
         return sums
 
     def batch_norm_gradient(
@@ -61,7 +63,7 @@ class BatchNormKernels:
         dx, channels = empty(*x.shape), x.shape[-1]
         factors = self._factors(channels, statistics, weight, sums)
         arguments = x, dy, channels, statistics.mean, factors, dx
-        self._library.run("norm_gradient", math.prod(x.shape[:-1]), x.size, *arguments)
+        self._library.call("norm_gradient", math.prod(x.shape[:-1]), x.size, *arguments)
         return dx
 
     def _factors(

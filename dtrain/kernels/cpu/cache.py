@@ -24,6 +24,8 @@ DIGEST_SIZE = hashlib.sha256().digest_size
 
 
 class Build(NamedTuple):
+    """The compiled kernels: the argument codes of each, and their object code."""
+
     signatures: dict[str, str]
     object_code: bytes
 
@@ -56,7 +58,8 @@ def _file_name() -> str:
     host = (target.TRIPLE, target.CPU_NAME, target.FEATURES, llvmlite.__version__)
     digest = hashlib.sha256(repr(host).encode())
     here = Path(__file__).parent
-    for source in [here / "target.py", *sorted(here.glob("native/*.py")), *_numba_version_file()]:
+    sources = here / "target.py", here / "schemes.py", *sorted(here.glob("native/*.py"))
+    for source in [*sources, *_numba_version_file()]:
         digest.update(source.read_bytes())
     return f"kernels-{digest.hexdigest()[:24]}.bin"
 

@@ -1,28 +1,27 @@
-"""Which algorithm convolves a shape."""
+"""Chooses the algorithm for a convolution (depthwise, Winograd or direct) from its shape."""
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
 
-from dtrain.kernels.cpu.convolution import DirectConvolution
+from dtrain.kernels.cpu.convolution import DirectConvolution, ProgramConvolution
 from dtrain.kernels.cpu.depthwise import DepthwiseConvolution
 from dtrain.kernels.cpu.library import Library, ceil_div
 from dtrain.kernels.cpu.product import PLANS_KEPT
 from dtrain.kernels.cpu.schemes import SCHEMES, Scheme
-from dtrain.kernels.cpu.scripted import ScriptedConvolution
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.cpu.winograd import WinogradConvolution
 from dtrain.kernels.protocol import Window
 
 # What moving a vector costs for each point or tap, in vector multiply-adds.
-SPREAD_COST, COLLECT_COST, FILTER_COST, PACKING_COST = 14, 14, 14, 11
+TRANSFORM_COST, INVERSE_COST, FILTER_COST, PACKING_COST = 14, 14, 14, 11
 REQUIRED_GAIN = 1.15
 
 
 @lru_cache(PLANS_KEPT)
 def plan_convolution(
     library: Library, x_shape: tuple[int, ...], filters: int, window: Window, groups: int
-) -> ScriptedConvolution | DepthwiseConvolution:
+) -> ProgramConvolution | DepthwiseConvolution:
     if groups == filters == x_shape[3]:
         return DepthwiseConvolution(library, x_shape, window)
     if scheme := best_scheme(x_shape, filters, window, groups):
@@ -45,10 +44,10 @@ def best_scheme(x_shape: Sequence[int], filters: int, window: Window, groups: in
     direct = batch * math.prod(out_size) * (2 * forward + backward) + 3 * PACKING_COST * forward
 
     def cost(scheme: Scheme) -> float:
-        def one_pass(size: Sequence[int], depth: int, spread: int, collected: int) -> int:
+        def one_pass(size: Sequence[int], depth: int, read: int, written: int) -> int:
             tiles = batch * math.prod(ceil_div(length, scheme.outputs) for length in size)
-            per_tile = (depth + COLLECT_COST) * collected + SPREAD_COST * spread
-            return tiles * per_tile + FILTER_COST * depth * collected
+            per_tile = (depth + INVERSE_COST) * written + TRANSFORM_COST * read
+            return tiles * per_tile + FILTER_COST * depth * written
 
         passes = 2 * one_pass(out_size, channels, x_vectors, y_vectors)
         passes += one_pass((height, width), filters, y_vectors, x_vectors)

@@ -1,7 +1,4 @@
-"""Direct convolution: each pass is one Product over the padded image, with no im2col copy.
-
-Images go by a few at a time, so that their padded copy stays in the cache.
-"""
+"""Direct convolution, and the base class that it shares with Winograd convolution."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +6,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, Place, Script, ceil_div, odd_lines
+from dtrain.kernels.cpu.library import Buffer, Library, Program, ceil_div, empty, odd_lines
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
@@ -20,7 +17,6 @@ from dtrain.kernels.cpu.product import (
     row_block,
     transpose,
 )
-from dtrain.kernels.cpu.scripted import ScriptedConvolution
 from dtrain.kernels.cpu.target import LANES, LINE_FLOATS, TILE_ROWS
 from dtrain.kernels.protocol import Array, Window
 
@@ -33,7 +29,84 @@ WRITE_COST = 8
 Shape = tuple[int, ...]
 
 
-class DirectConvolution(ScriptedConvolution):
+class ProgramConvolution:
+    """A convolution of one shape, whose three passes are each recorded as a program at first use.
+
+    A subclass records the passes, and may assume that no array is empty.
+    """
+
+    def __init__(
+        self, library: Library, x_shape: tuple[int, ...], filters: int, window: Window, groups: int
+    ) -> None:
+        self.library, self.filters, self.window, self.groups = library, filters, window, groups
+        self.batch, height, width, self.channels = self.x_shape = x_shape
+        if self.channels % groups or filters % groups:
+            raise ValueError(f"{groups} groups do not divide {self.channels} and {filters}")
+        self.depth = self.channels // groups * math.prod(window.kernel)
+        self.out_size = window.output_size(height, width)
+        self.y_shape = (self.batch, *self.out_size, filters)
+        self._sizes = math.prod(x_shape), filters * self.depth, math.prod(self.y_shape)
+        self._weight_gradients: dict[bool, Program] = {}
+
+    def record_forward(
+        self, program: Program, x: Buffer, weight: Buffer, y: Buffer, bias: Buffer
+    ) -> None:
+        raise NotImplementedError
+
+    def record_input_gradient(
+        self, program: Program, dx: Buffer, weight: Buffer, dy: Buffer
+    ) -> None:
+        raise NotImplementedError
+
+    def record_weight_gradient(
+        self, program: Program, x: Buffer, out: Buffer, dy: Buffer, accumulate: bool
+    ) -> None:
+        raise NotImplementedError
+
+    def forward(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        y = empty(*self.y_shape)
+        self._forward.run(x, weight, y, bias)
+        return y
+
+    def input_gradient(self, dy: Array, weight: Array) -> Array:
+        dx = empty(*self.x_shape)
+        self._input_gradient.run(dx, weight, dy)
+        return dx
+
+    def weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
+        if accumulate not in self._weight_gradients:
+            program = Program(self.library, *self._sizes)
+            x_buffer, out_buffer, dy_buffer = program.operands
+            if dy_buffer.size:
+                self.record_weight_gradient(program, x_buffer, out_buffer, dy_buffer, accumulate)
+            elif not accumulate:
+                program.clear(out_buffer)
+            self._weight_gradients[accumulate] = program
+        self._weight_gradients[accumulate].run(x, out, dy)
+
+    @cached_property
+    def _forward(self) -> Program:
+        program = Program(self.library, *self._sizes, self.filters)
+        if all(self.y_shape):
+            self.record_forward(program, *program.operands)
+        return program
+
+    @cached_property
+    def _input_gradient(self) -> Program:
+        program = Program(self.library, *self._sizes)
+        if all(self.y_shape):
+            self.record_input_gradient(program, *program.operands)
+        else:
+            program.clear(program.operands[0])
+        return program
+
+
+class DirectConvolution(ProgramConvolution):
+    """Computes each pass as one `Product` over the padded image, with no im2col copy.
+
+    Images are processed a few at a time, so that their padded copy stays in the cache.
+    """
+
     def __init__(
         self, library: Library, x_shape: tuple[int, ...], filters: int, window: Window, groups: int
     ) -> None:
@@ -56,28 +129,32 @@ class DirectConvolution(ScriptedConvolution):
         is_crowded = self.is_padded and self.channels % (4 * LINE_FLOATS) == 0
         self.pitch = self.channels + LINE_FLOATS * is_crowded
 
-    def write_forward(self, script: Script, x: Place, weight: Place, y: Place, bias: Place) -> None:
-        packed = self._filter_panels.pack_columns(script, weight)
+    def record_forward(
+        self, program: Program, x: Buffer, weight: Buffer, y: Buffer, bias: Buffer
+    ) -> None:
+        packed = self._filter_panels.pack_columns(program, weight)
         products = cache(self._forward_product)
-        for images, padded in self._padded_blocks(script, x, self.threads):
+        for images, padded in self._padded_blocks(program, x, self.threads):
             result = _from_image(y, self.y_shape, images)
-            products(len(images)).run(script, padded, packed, result, bias)
+            products(len(images)).record(program, padded, packed, result, bias)
 
-    def write_weight_gradient(
-        self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
+    def record_weight_gradient(
+        self, program: Program, x: Buffer, out: Buffer, dy: Buffer, accumulate: bool
     ) -> None:
         sums, products = (
-            script.scratch(self.depth, odd_lines(self.filters)),
+            program.scratch(self.depth, odd_lines(self.filters)),
             cache(self._weight_product),
         )
         # The blocks set the order of the sums, so the number of threads must not change them.
-        for images, padded in self._padded_blocks(script, x, threads=1):
+        for images, padded in self._padded_blocks(program, x, threads=1):
             gradient = _from_image(dy, self.y_shape, images)
             product, is_later = products(len(images)), images.start > 0
-            product.run(script, padded, gradient, sums, accumulate=is_later, streamed=gradient)
-        transpose(script, sums, (1, self.depth, self.filters), out, out if accumulate else None)
+            product.record(program, padded, gradient, sums, accumulate=is_later, streamed=gradient)
+        transpose(program, sums, (1, self.depth, self.filters), out, out if accumulate else None)
 
-    def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
+    def record_input_gradient(
+        self, program: Program, dx: Buffer, weight: Buffer, dy: Buffer
+    ) -> None:
         """Each pixel of dy adds its window's worth to dx, so strides and margins waste nothing.
 
         Few filters make a sum that is too short to repay its write. Then a window's rows join
@@ -91,24 +168,24 @@ class DirectConvolution(ScriptedConvolution):
             joined, dy_shape, dy_top, top = rows, (height + reach, *dy_shape[1:]), reach - top, 0
             shape = (height, *shape[1:])
         panels, *places = self._window_panels(joined)
-        packed = panels.pack_scattered(script, weight, *places)
+        packed = panels.pack_scattered(program, weight, *places)
         products = cache(lambda count: self._input_product(count, panels, joined, dy_shape, shape))
         is_written_once = self.window.kernel == self.window.stride == (1, 1)
         is_cropped, all_images = shape != self.x_shape[1:], self._image_blocks(self.threads)
-        dy_room = script.scratch(len(all_images[0]) * (joined > 1), *dy_shape)
-        dx_room = script.scratch(len(all_images[0]) * is_cropped, *shape)
+        dy_room = program.scratch(len(all_images[0]) * (joined > 1), *dy_shape)
+        dx_room = program.scratch(len(all_images[0]) * is_cropped, *shape)
         for images in all_images:
             count, source = len(images), _from_image(dy, self.y_shape, images)
             result = _from_image(dx, self.x_shape, images)
             if joined > 1:
-                _reframe(script, count, source, self.y_shape[1:], dy_room, dy_shape, dy_top, 0)
+                _pad_or_crop(program, count, source, self.y_shape[1:], dy_room, dy_shape, dy_top, 0)
                 source = dy_room
             target = (dx_room if is_cropped else result)._replace(size=count * math.prod(shape))
             if not is_written_once:
-                script.clear(target)
-            products(count).run(script, source, packed, target, accumulate=not is_written_once)
+                program.clear(target)
+            products(count).record(program, source, packed, target, accumulate=not is_written_once)
             if is_cropped:
-                _reframe(script, count, target, shape, result, self.x_shape[1:], -top, -left)
+                _pad_or_crop(program, count, target, shape, result, self.x_shape[1:], -top, -left)
 
     def _joining_pays(self) -> bool:
         return self.x_shape[1] * self.group_filters < self.out_size[0] * (
@@ -120,15 +197,15 @@ class DirectConvolution(ScriptedConvolution):
         return blocks(self.batch, threads * max(fitting, ceil_div(ROW_BLOCK, self.pixels)))
 
     def _padded_blocks(
-        self, script: Script, x: Place, threads: int
-    ) -> Iterator[tuple[range, Place]]:
+        self, program: Program, x: Buffer, threads: int
+    ) -> Iterator[tuple[range, Buffer]]:
         all_images, shape = self._image_blocks(threads), (*self.padded_size, self.pitch)
-        room = script.scratch(len(all_images[0]) * self.is_padded, *shape)
+        room = program.scratch(len(all_images[0]) * self.is_padded, *shape)
         for images in all_images:
             source = _from_image(x, self.x_shape, images)
             if self.is_padded:
-                _reframe(
-                    script, len(images), source, self.x_shape[1:], room, shape, *self.window.pad
+                _pad_or_crop(
+                    program, len(images), source, self.x_shape[1:], room, shape, *self.window.pad
                 )
             yield images, room if self.is_padded else source
 
@@ -232,12 +309,18 @@ class DirectConvolution(ScriptedConvolution):
         )
 
 
-def _from_image(place: Place, shape: Shape, images: range) -> Place:
-    return place.skip(images.start * math.prod(shape[1:]))
+def _from_image(buffer: Buffer, shape: Shape, images: range) -> Buffer:
+    return buffer.skip(images.start * math.prod(shape[1:]))
 
 
-def _reframe(
-    script: Script, count: int, x: Place, shape: Shape, y: Place, new_shape: Shape, *margins: int
+def _pad_or_crop(
+    program: Program,
+    count: int,
+    x: Buffer,
+    shape: Shape,
+    y: Buffer,
+    new_shape: Shape,
+    *margins: int,
 ) -> None:
     work = count * math.prod(new_shape)
-    script.run("reframe", count * new_shape[0], work, x, *shape, y, *new_shape, *margins)
+    program.call("pad_or_crop", count * new_shape[0], work, x, *shape, y, *new_shape, *margins)

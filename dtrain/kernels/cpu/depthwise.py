@@ -6,13 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
-from dtrain.kernels.cpu.pooling import image_size, links
 from dtrain.kernels.cpu.product import transpose
 from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.cpu.windows import image_size, links
 from dtrain.kernels.protocol import Array, Window
 
 
 class DepthwiseConvolution:
+    """The three passes of a depthwise convolution of one shape."""
+
     def __init__(self, library: Library, x_shape: Sequence[int], window: Window) -> None:
         self.library = library
         self.channels, self.cells = x_shape[3], math.prod(window.kernel)
@@ -39,7 +41,7 @@ class DepthwiseConvolution:
         by_cell = np.zeros((self.cells, channels), np.float32)
         arguments = *forward.tables, channels, x, forward.cells, dy, len(x), self.cells, by_cell
         tasks, work = ceil_div(channels, LANES), dy.size * self.cells
-        self.library.run("depthwise_weight_gradient", tasks, work, *arguments)
+        self.library.call("depthwise_weight_gradient", tasks, work, *arguments)
         transpose(
             self.library, by_cell, (1, self.cells, channels), out, out if accumulate else None
         )

@@ -1,4 +1,4 @@
-"""Load the compiled kernels and call them, on several threads when the work repays it."""
+"""Loads the compiled kernels and calls them, singly or as programs, on one or more threads."""
 
 import ctypes
 import math
@@ -19,7 +19,7 @@ ALIGNED_FROM = 1024
 
 WORK_PER_THREAD = 200_000
 """The least work that is worth waking a thread for, in units as long as copying a float."""
-WORK_PER_PIECE = 20_000
+WORK_PER_PART = 20_000
 """The same for a thread that is awake."""
 
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64)
@@ -72,7 +72,7 @@ class _Entry:
 
 
 class Library:
-    """The kernels of `native/`, by name. Each does a range of tasks that share no output."""
+    """The compiled kernels of `native/`, by name. Each does a range of independent tasks."""
 
     def __init__(self, build: Build, threads: int) -> None:
         self.threads = threads
@@ -85,11 +85,12 @@ class Library:
             for name, codes in build.signatures.items()
         }
 
-    def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
+    def call(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
+        """Call a kernel now. `work` estimates its cost, which decides how many threads it gets."""
         if self.threads > 1 and tasks > 1 and work >= 2 * WORK_PER_THREAD:
-            script = Script(self)
-            script.run(name, tasks, work, *arguments)
-            script.play()
+            program = Program(self)
+            program.call(name, tasks, work, *arguments)
+            program.run()
             return
         entry = self.entries[name]
         words = list(arguments)
@@ -99,91 +100,93 @@ class Library:
 
     def map(self, name: str, size: int, *arguments: Any) -> None:
         """Run an element-wise kernel, whose tasks are the vectors in `size` floats."""
-        self.run(name, ceil_div(size, LANES), size, size, *arguments)
+        self.call(name, ceil_div(size, LANES), size, size, *arguments)
 
 
-class Place(NamedTuple):
-    """Floats in one of the arrays that a script will be played on."""
+class Buffer(NamedTuple):
+    """A range of floats in one of a program's operands, or in its scratch memory."""
 
     operand: int
     start: int
     size: int
 
-    def skip(self, floats: int) -> "Place":
-        return Place(self.operand, self.start + floats, self.size - floats)
+    def skip(self, floats: int) -> "Buffer":
+        return Buffer(self.operand, self.start + floats, self.size - floats)
 
 
-Operand: TypeAlias = Array | Place
+Operand: TypeAlias = Array | Buffer
 _CONSTANT, _SCRATCH = range(2)
 
 
-class Script:
-    """Calls that are written down once for a shape, and then played with no Python between them."""
+class Program:
+    """A list of kernel calls, recorded once for a shape and then run with no Python in between."""
 
     def __init__(self, library: Library, *sizes: int) -> None:
-        """`sizes` are those of the arrays that `play` takes, any of which may be None."""
+        """`sizes` are those of the arrays that `run` takes, any of which may be None."""
         self.library, self.threads, self._sizes = library, library.threads, sizes
-        self.operands = [Place(number, 0, size) for number, size in enumerate(sizes, _SCRATCH + 1)]
+        self.operands = [Buffer(number, 0, size) for number, size in enumerate(sizes, _SCRATCH + 1)]
         self._scratch = self._in_use = self._work = self._most_words = 0
-        self._pieces: list[tuple[int, ...]] = []
+        self._parts: list[tuple[int, ...]] = []
         self._words, self._bases = bytearray(), list[int]()
-        self._tables: list[Array | None] = []  # Kept alive, since the words point into them.
+        self._kept_alive: list[Array | None] = []  # The words point into these.
 
-    def scratch(self, *shape: int) -> Place:
-        place = Place(_SCRATCH, self._in_use, math.prod(shape))
-        self._in_use += ceil_div(place.size, LINE_FLOATS) * LINE_FLOATS
-        self._scratch = max(self._scratch, place.start + place.size)
-        return place
+    def scratch(self, *shape: int) -> Buffer:
+        buffer = Buffer(_SCRATCH, self._in_use, math.prod(shape))
+        self._in_use += ceil_div(buffer.size, LINE_FLOATS) * LINE_FLOATS
+        self._scratch = max(self._scratch, buffer.start + buffer.size)
+        return buffer
 
     def free_scratch(self) -> None:
         self._in_use = 0
 
-    def run(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
+    def call(self, name: str, tasks: int, work: int, *arguments: Any) -> None:
+        """Record a call, split into a part for each thread. Arrays may be given as buffers."""
         entry = self.library.entries[name]
         words, bases = list(arguments), [_CONSTANT] * len(arguments)
         for index, dtype in entry.arrays:
-            if isinstance(array := words[index], Place):
+            if isinstance(array := words[index], Buffer):
                 bases[index], words[index] = array.operand, array.start * _FLOAT.itemsize
             else:
                 words[index] = _checked_address(array, dtype)
-                self._tables.append(array)
-        shares = max(1, min(self.threads, tasks, work // WORK_PER_PIECE))
-        shared = len(self._pieces), len(self._bases), len(self._bases) + len(bases)
-        for share in range(shares):
-            first, last = tasks * share // shares, tasks * (share + 1) // shares
-            self._pieces.append((entry.location, first, last, *shared))
+                self._kept_alive.append(array)
+        count = max(1, min(self.threads, tasks, work // WORK_PER_PART))
+        shared = len(self._parts), len(self._bases), len(self._bases) + len(bases)
+        for part in range(count):
+            first, last = tasks * part // count, tasks * (part + 1) // count
+            self._parts.append((entry.location, first, last, *shared))
         self._words += entry.pack(*words)
         self._bases += bases
         self._most_words = max(self._most_words, len(bases))
-        self._work += work if shares > 1 else 0
+        self._work += work if count > 1 else 0
 
-    def clear(self, place: Place) -> None:
-        self.run("clear", ceil_div(place.size, LANES), place.size, place.size, place)
+    def clear(self, buffer: Buffer) -> None:
+        self.call("clear", ceil_div(buffer.size, LANES), buffer.size, buffer.size, buffer)
 
     @cached_property
-    def _text(self) -> tuple[int, ...]:
-        pieces, bases = np.array(self._pieces, np.int64), np.array(self._bases, np.int64)
-        tables = pieces, np.frombuffer(self._words, np.int64), bases
-        self._tables += tables
+    def _runner_arguments(self) -> tuple[int, ...]:
+        parts, bases = np.array(self._parts, np.int64), np.array(self._bases, np.int64)
+        tables = parts, np.frombuffer(self._words, np.int64), bases
+        self._kept_alive += tables
         return *(_checked_address(table, _INT) for table in tables), self._most_words
 
-    def play(self, *arrays: Array | None) -> None:
+    def run(self, *arrays: Array | None) -> None:
+        """Make the recorded calls on these operands."""
         scratch = empty(self._scratch) if self._scratch else None
         counts_and_bases = [0, 0, 0, _checked_address(scratch, _FLOAT)]
         for array, size in zip(arrays, self._sizes, strict=True):
             if array is not None and array.size != size:
                 require_size(size, array)
             counts_and_bases.append(_checked_address(array, _FLOAT))
-        state, entry = np.array(counts_and_bases, _INT), self.library.entries["play"]
-        packed = entry.pack(_checked_address(state, _INT), *self._text)
+        state, entry = np.array(counts_and_bases, _INT), self.library.entries["run_program"]
+        packed = entry.pack(_checked_address(state, _INT), *self._runner_arguments)
         # A helper may wake after the others have finished, so it holds on to the state.
         if self._work:
             for _ in range(1, min(self.threads, self._work // WORK_PER_THREAD)):
                 self.library.pool.submit(self._help, packed, state, arrays, scratch)
-        entry.call(packed, False, len(self._pieces))
+        entry.call(packed, False, len(self._parts))
 
     def _help(self, packed: bytes, *_kept: Any) -> None:
-        self.library.entries["play"].call(packed, True, len(self._pieces))
+        self.library.entries["run_program"].call(packed, True, len(self._parts))
 
 
 def address_table(arrays: Sequence[Array], size: int) -> Array:
@@ -193,7 +196,7 @@ def address_table(arrays: Sequence[Array], size: int) -> Array:
 
 
 def require_size(size: int, *arrays: Array | None) -> None:
-    """Kernels trust their sizes, so a caller's slip has to stop here."""
+    """Check the arrays' sizes, since compiled kernels do no bounds checks."""
     for array in arrays:
         if array is not None and array.size != size:
             raise ValueError(f"expected {size} values, not an array of shape {array.shape}")

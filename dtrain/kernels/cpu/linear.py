@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, Script, ceil_div, empty, require_size
+from dtrain.kernels.cpu.library import Library, Program, ceil_div, empty, require_size
 from dtrain.kernels.cpu.product import (
     L1_BLOCK,
     L2_BLOCK,
@@ -30,48 +30,51 @@ BAND_LENGTH = 4096
 BAND_AHEAD = 16 + 2 * LANES
 
 
-def forward(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
-    batch, (outputs, inputs) = len(x), weight.shape
-    if not (x.size and outputs):
-        require_size(batch * inputs, x)
-        return np.zeros((batch, outputs), np.float32) + (0 if bias is None else bias)
-    y = empty(batch, outputs)
-    _forward(library, batch, outputs, inputs).play(x, weight, bias, y)
-    return y
+class LinearKernels:
+    """The part of `CpuKernels` for linear layers. Each pass is a program, cached by shape."""
 
+    _library: Library
 
-def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
-    batch, (outputs, inputs) = len(dy), weight.shape
-    if not (dy.size and inputs):
-        require_size(batch * outputs, dy)
-        return np.zeros((batch, inputs), np.float32)
-    dx = empty(batch, inputs)
-    _input_gradient(library, batch, outputs, inputs).play(dy, weight, None, dx)
-    return dx
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        batch, (outputs, inputs) = len(x), weight.shape
+        if not (x.size and outputs):
+            require_size(batch * inputs, x)
+            return np.zeros((batch, outputs), np.float32) + (0 if bias is None else bias)
+        y = empty(batch, outputs)
+        _forward(self._library, batch, outputs, inputs).run(x, weight, bias, y)
+        return y
 
+    def linear_input_gradient(self, dy: Array, weight: Array) -> Array:
+        batch, (outputs, inputs) = len(dy), weight.shape
+        if not (dy.size and inputs):
+            require_size(batch * outputs, dy)
+            return np.zeros((batch, inputs), np.float32)
+        dx = empty(batch, inputs)
+        _input_gradient(self._library, batch, outputs, inputs).run(dy, weight, None, dx)
+        return dx
 
-def weight_gradient(library: Library, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
-    (batch, inputs), outputs = x.shape, dy.shape[1]
-    if x.size and dy.size:
-        _weight_gradient(library, batch, outputs, inputs, accumulate).play(x, dy, out)
-    elif not accumulate:
-        out.fill(0)
+    def linear_weight_gradient(self, x: Array, dy: Array, out: Array, accumulate: bool) -> None:
+        (batch, inputs), outputs = x.shape, dy.shape[1]
+        if x.size and dy.size:
+            _weight_gradient(self._library, batch, outputs, inputs, accumulate).run(x, dy, out)
+        elif not accumulate:
+            out.fill(0)
 
 
 def _through_weight(
     library: Library, product: Product, batch: int, depth: int, features: int
-) -> Script:
-    script = Script(library, batch * depth, depth * features, features, batch * features)
-    x, weight, bias, y = script.operands
-    transposed = script.scratch(features, product.panels.width)
-    packed = product.panels.pack_columns(script, x)
-    product.run(script, weight, packed, transposed, streamed=weight)
-    transpose(script, transposed, (1, features, batch), y, bias)
-    return script
+) -> Program:
+    program = Program(library, batch * depth, depth * features, features, batch * features)
+    x, weight, bias, y = program.operands
+    transposed = program.scratch(features, product.panels.width)
+    packed = product.panels.pack_columns(program, x)
+    product.record(program, weight, packed, transposed, streamed=weight)
+    transpose(program, transposed, (1, features, batch), y, bias)
+    return program
 
 
 @lru_cache(PLANS_KEPT)
-def _forward(library: Library, batch: int, outputs: int, inputs: int) -> Script:
+def _forward(library: Library, batch: int, outputs: int, inputs: int) -> Program:
     panels = Panels(batch)
     tile = panels.tile_rows
     # A larger batch would leave the cache between one tile of rows and the next.
@@ -91,7 +94,7 @@ def _forward(library: Library, batch: int, outputs: int, inputs: int) -> Script:
 
 
 @lru_cache(PLANS_KEPT)
-def _input_gradient(library: Library, batch: int, outputs: int, inputs: int) -> Script:
+def _input_gradient(library: Library, batch: int, outputs: int, inputs: int) -> Program:
     panels = Panels(batch)
     product = Product(
         a_rows=offsets((inputs, 1)),
@@ -110,7 +113,7 @@ def _input_gradient(library: Library, batch: int, outputs: int, inputs: int) -> 
 @lru_cache(PLANS_KEPT)
 def _weight_gradient(
     library: Library, batch: int, outputs: int, inputs: int, accumulate: bool
-) -> Script:
+) -> Program:
     panels = Panels(inputs)
     product = Product(
         a_rows=offsets((outputs, batch)),
@@ -122,10 +125,10 @@ def _weight_gradient(
         sweeps=True,
         prefetch=Prefetch(c=panels.tile_rows * inputs),
     )
-    script = Script(library, batch * inputs, batch * outputs, outputs * inputs)
-    x, dy, out = script.operands
+    program = Program(library, batch * inputs, batch * outputs, outputs * inputs)
+    x, dy, out = program.operands
     # In place, a column of dy would crowd one set of the cache if outputs were a power of two.
-    transposed = script.scratch(outputs, batch)
-    transpose(script, dy, (1, batch, outputs), transposed)
-    product.run(script, transposed, panels.pack_rows(script, x), out, accumulate=accumulate)
-    return script
+    transposed = program.scratch(outputs, batch)
+    transpose(program, dy, (1, batch, outputs), transposed)
+    product.record(program, transposed, panels.pack_rows(program, x), out, accumulate=accumulate)
+    return program

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, Operand, Place, Script, ceil_div
+from dtrain.kernels.cpu.library import Buffer, Library, Operand, Program, ceil_div
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS, USUAL_VECTORS
 from dtrain.kernels.protocol import Array
 
@@ -29,6 +29,8 @@ def offsets(*axes: tuple[int, int]) -> Array:
 
 
 class Panel(NamedTuple):
+    """A group of adjacent columns of b, as wide as one register tile."""
+
     column: int
     columns: int
     packed_column: int
@@ -69,24 +71,26 @@ class Panels:
         self.tile_width = widths[0]
         self.tile_rows = TILE_ROWS[widths[0] // LANES - 1]
 
-    def pack_rows(self, script: Script, b: Place) -> Place:
+    def pack_rows(self, program: Program, b: Buffer) -> Buffer:
         depth = b.size // self.columns
-        packed = script.scratch(depth, self.width)
-        script.run("pack_rows", self.count, packed.size, b, self.columns, packed, depth, self.table)
+        packed = program.scratch(depth, self.width)
+        program.call(
+            "pack_rows", self.count, packed.size, b, self.columns, packed, depth, self.table
+        )
         return packed
 
-    def pack_columns(self, script: Script, transposed: Place) -> Place:
+    def pack_columns(self, program: Program, transposed: Buffer) -> Buffer:
         depth = transposed.size // self.columns
-        packed = script.scratch(depth, self.width)
-        script.run("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
+        packed = program.scratch(depth, self.width)
+        program.call("pack_columns", self.count, packed.size, transposed, packed, depth, self.table)
         return packed
 
-    def pack_scattered(self, script: Script, b: Place, rows: Array, columns: Array) -> Place:
+    def pack_scattered(self, program: Program, b: Buffer, rows: Array, columns: Array) -> Buffer:
         """b[k, j] lies at rows[k] + columns[j]."""
         depth = len(rows)
-        packed = script.scratch(depth, self.width)
+        packed = program.scratch(depth, self.width)
         arguments = b, rows, self._with_filler(columns), packed, depth, self.table, self.count
-        script.run("pack_scattered", depth, packed.size, *arguments)
+        program.call("pack_scattered", depth, packed.size, *arguments)
         return packed
 
     def _with_filler(self, columns: Array) -> Array:
@@ -106,7 +110,7 @@ class Prefetch(NamedTuple):
 
 
 class Product:
-    """A product of one shape. Its blocks of rows do not affect the order of the sums."""
+    """A matrix product of one shape. Its blocks of rows do not affect the order of the sums."""
 
     def __init__(
         self,
@@ -126,8 +130,8 @@ class Product:
         It takes them through one panel after another or, if it `sweeps`, takes each tile of rows
         across all the panels. The rows of c must then not overlap.
 
-        With `packs_b`, `run` takes a plain matrix and packs each piece as it goes, which spares a
-        large b a trip to memory. If b is narrow, the tiles of one piece prefetch from the next.
+        With `packs_b`, `record` takes a plain matrix and packs each block as it goes, which saves
+        a large b a trip to memory. If b is narrow, the tiles of one block prefetch from the next.
         """
         assert not (sweeps and packs_b), "a sweep needs all its panels, but only one is packed"
         rows, depth = len(a_rows), len(a_depths)
@@ -135,10 +139,10 @@ class Product:
         a_rows, c_rows = (np.pad(table, (0, max(TILE_ROWS)), "edge") for table in (a_rows, c_rows))
         self.panels = panels
         self._b_pitch = panels.columns if packs_b else 0
-        if packs_b and (piece := depth_block * panels.columns) <= L2_BLOCK // 4:
-            per_row = ceil_div(piece, rows)
+        if packs_b and (block := depth_block * panels.columns) <= L2_BLOCK // 4:
+            per_row = ceil_div(block, rows)
             step = ceil_div(per_row * panels.tile_rows, depth_block)
-            prefetch = Prefetch(piece, per_row, panels.columns, step)
+            prefetch = Prefetch(block, per_row, panels.columns, step)
         self._tasks = ceil_div(rows, row_block) * ceil_div(panels.count, panel_block)
         self._work = rows * depth * panels.width // (2 * LANES)
         self._plan = (
@@ -148,18 +152,18 @@ class Product:
             *(prefetch or Prefetch()),
         )
 
-    def run(
+    def record(
         self,
-        script: Script,
-        a: Place,
-        b: Place,
-        c: Place,
-        bias: Place | None = None,
+        program: Program,
+        a: Buffer,
+        b: Buffer,
+        c: Buffer,
+        bias: Buffer | None = None,
         accumulate: bool = False,
-        streamed: Place | None = None,
+        streamed: Buffer | None = None,
     ) -> None:
         operands = a, b, self._b_pitch, c, bias, accumulate, streamed
-        script.run("multiply", self._tasks, self._work, *operands, *self._plan)
+        program.call("multiply", self._tasks, self._work, *operands, *self._plan)
 
 
 def row_block(rows: int, most: int, unit: int, threads: int) -> int:
@@ -175,7 +179,7 @@ def blocks(total: int, most: int, unit: int = 1) -> list[range]:
 
 
 def transpose(
-    library: Library | Script,
+    library: Library | Program,
     source: Operand,
     shape: tuple[int, int, int],
     target: Operand,
@@ -191,4 +195,4 @@ def transpose(
     pitch = source.size // (count * rows)
     addend_pitch = rows if addend is target else 0
     arguments = source, rows, columns, pitch, target, addend, addend_pitch
-    library.run("transpose", count * ceil_div(columns, LANES), target.size, *arguments)
+    library.call("transpose", count * ceil_div(columns, LANES), target.size, *arguments)

@@ -14,6 +14,8 @@ from dtrain.kernels.protocol import Array
 
 
 class Scheme(NamedTuple):
+    """Winograd's F(outputs, taps), with the points 0, plus and minus `pairs`, and infinity."""
+
     outputs: int
     taps: int
     pairs: tuple[float, ...]

@@ -1,4 +1,4 @@
-"""The protocol's methods for ids, GRUs and RBMs."""
+"""CPU kernels for ids, GRUs and RBMs."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ GATE_WORK = 8
 
 
 class SequenceKernels:
+    """The part of `CpuKernels` that looks up ids, steps a GRU and samples units."""
+
     _library: Library
 
     def as_ids(self, x: Array, count: int) -> Array | None:
@@ -35,7 +37,7 @@ class SequenceKernels:
         if not accumulate:
             out.fill(0)
         tasks = ceil_div(width, LANES)
-        self._library.run("scatter_add", tasks, dy.size, ids, ids.size, dy, width, out)
+        self._library.call("scatter_add", tasks, dy.size, ids, ids.size, dy, width, out)
 
     def gru(
         self, from_input: Sequence[Array], from_state: Sequence[Array], state: Array, first: int
@@ -44,7 +46,7 @@ class SequenceKernels:
         require_size(rows * width, *from_input, *from_state)
         y, gates = empty(rows, width), empty(rows, 4, width)
         arguments = *from_input, *from_state, *_window(state, rows, first, width), gates, y
-        self._library.run("gru", rows, y.size * GATE_WORK, width, *arguments)
+        self._library.call("gru", rows, y.size * GATE_WORK, width, *arguments)
         return y, gates
 
     def gru_gradient(
@@ -55,14 +57,14 @@ class SequenceKernels:
         update, reset, candidate, recalled = results = list(empty(4, rows, width))
         d_state = empty(*state.shape)
         arguments = gates, dy, *_window(state, rows, first, width), *results, d_state
-        self._library.run("gru_gradient", rows, gates.size, width, *arguments)
+        self._library.call("gru_gradient", rows, gates.size, width, *arguments)
         return [update, reset, candidate], [update, reset, recalled], d_state
 
     def sample(self, means: Array, gaussian: bool, key: int, rows: Array) -> Array:
         require_size(len(means), rows)
         y = empty(*means.shape)
         arguments = means, means.shape[1], gaussian, key % 2**64, rows, y
-        self._library.run("sample", len(y), y.size, *arguments)
+        self._library.call("sample", len(y), y.size, *arguments)
         return y
 
 

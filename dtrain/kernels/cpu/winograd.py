@@ -1,9 +1,9 @@
 """Winograd convolution, for square filters of 3 or 5 at stride 1.
 
-Tiles of the image and the filters are spread to a scheme's points. Each point then has a plane: one
-matrix product over the channels, or over the tiles for the weight gradient. The results are
-collected back. Planes are several times larger than their sources, so the largest are made a block
-at a time, and used while they are in the cache.
+Tiles of the image and the filters are transformed to a scheme's points. Each point then has a
+plane: one matrix product over the channels, or over the tiles for the weight gradient. The results
+are transformed back. Planes are several times larger than their sources, so the largest are made a
+block at a time, and used while they are in the cache.
 """
 
 import math
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, Place, Script, ceil_div, odd_lines
+from dtrain.kernels.cpu.convolution import ProgramConvolution
+from dtrain.kernels.cpu.library import Buffer, Library, Program, ceil_div, odd_lines
 from dtrain.kernels.cpu.product import PLANS_KEPT, Panels, Product, blocks, offsets
 from dtrain.kernels.cpu.schemes import FILTER, INPUT, OUTPUT, Scheme
-from dtrain.kernels.cpu.scripted import ScriptedConvolution
 from dtrain.kernels.cpu.target import LANES, TILE_ROWS
 from dtrain.kernels.protocol import Array, Pair, Window
 
@@ -29,7 +29,7 @@ MOST_DEPTH = 1024
 
 
 class _Planes:
-    """c = a b in each plane. With `a_transposed`, a is stored a depth at a time."""
+    """The layouts and the product c = a b of all planes. `a_transposed` stores a by depth."""
 
     def __init__(
         self, scheme: Scheme, rows: int, depth: int, columns: int, a_transposed: bool
@@ -72,7 +72,9 @@ def _pitch(length: int) -> int:
 
 
 class _Tiled(NamedTuple):
-    image: Place
+    """One group's channels of a batch of images, divided into tiles."""
+
+    image: Buffer
     shape: Sequence[int]
     corners: Array  # The image, row and column at which each tile starts.
     channels: range  # Those of one group.
@@ -84,7 +86,9 @@ class _Tiled(NamedTuple):
         return self.image, *self.shape[1:], channels.start, channels.stop, corners
 
 
-class WinogradConvolution(ScriptedConvolution):
+class WinogradConvolution(ProgramConvolution):
+    """Each pass is transforms, a matrix product for each point, and an inverse transform."""
+
     def __init__(
         self,
         library: Library,
@@ -98,34 +102,44 @@ class WinogradConvolution(ScriptedConvolution):
         self.scheme, self.cells = scheme, scheme.taps**2
         self.room = BLOCK_FLOATS // scheme.points**2
 
-    def write_forward(self, script: Script, x: Place, weight: Place, y: Place, bias: Place) -> None:
+    def record_forward(
+        self, program: Program, x: Buffer, weight: Buffer, y: Buffer, bias: Buffer
+    ) -> None:
         inputs = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
         for group in zip(inputs, self._filters(weight), self._tiled(y, self.y_shape), strict=True):
-            self._correlate(script, *group, bias, flipped=False)
+            self._correlate(program, *group, bias, flipped=False)
 
-    def write_input_gradient(self, script: Script, dx: Place, weight: Place, dy: Place) -> None:
+    def record_input_gradient(
+        self, program: Program, dx: Buffer, weight: Buffer, dy: Buffer
+    ) -> None:
         top, left = (self.scheme.taps - 1 - pad for pad in self.window.pad)
         inputs = self._tiled(dy, self.y_shape, self.x_shape, (top, left))
         for group in zip(inputs, self._filters(weight), self._tiled(dx, self.x_shape), strict=True):
-            self._correlate(script, *group, None, flipped=True)
+            self._correlate(program, *group, None, flipped=True)
 
-    def write_weight_gradient(
-        self, script: Script, x: Place, out: Place, dy: Place, accumulate: bool
+    def record_weight_gradient(
+        self, program: Program, x: Buffer, out: Buffer, dy: Buffer, accumulate: bool
     ) -> None:
         inputs = self._tiled(x, self.x_shape, self.y_shape, self.window.pad)
         for group in zip(inputs, self._filters(out), self._tiled(dy, self.y_shape), strict=True):
-            self._sum_over_tiles(script, *group, accumulate)
+            self._sum_over_tiles(program, *group, accumulate)
 
     def _correlate(
-        self, script: Script, x: _Tiled, weight: Place, y: _Tiled, bias: Place | None, flipped: bool
+        self,
+        program: Program,
+        x: _Tiled,
+        weight: Buffer,
+        y: _Tiled,
+        bias: Buffer | None,
+        flipped: bool,
     ) -> None:
-        """The larger of the tiles and the filters goes by in blocks; the other is spread once."""
+        """Of tiles and filters, the larger is taken in blocks and the other is transformed once."""
         scheme, tiles = self.scheme, len(y.corners)
         channels, filters = len(x.channels), len(y.channels)
-        most_tiles, most_filters, room = tiles, filters, script.threads * self.room
+        most_tiles, most_filters, room = tiles, filters, program.threads * self.room
         if tiles >= filters:
             most_tiles = max(
-                script.threads * LEAST_TILES, filters // 4, room // (channels + filters)
+                program.threads * LEAST_TILES, filters // 4, room // (channels + filters)
             )
         else:
             most_filters = max(LEAST_COLUMNS, room // (channels + tiles))
@@ -136,20 +150,22 @@ class WinogradConvolution(ScriptedConvolution):
             (rows, columns, _planes(scheme, len(rows), channels, len(columns), False))
             for rows, columns in pairs(tile_blocks, filter_blocks)
         ]
-        a, b, c = _scratch(script, [planes for _, _, planes in steps])
+        a, b, c = _scratch(program, [planes for _, _, planes in steps])
         for rows, columns, planes in steps:
             if columns.start == 0:
-                self._spread(script, INPUT, x, rows, range(channels), a, planes.a_layout)
+                self._transform(program, INPUT, x, rows, range(channels), a, planes.a_layout)
             if rows.start == 0:
                 matrix = weight.skip(columns.start * pitches[1]), *pitches, len(columns), flipped
                 arguments = scheme.matrix_number(FILTER), scheme.taps, *matrix, b, *planes.b_layout
-                script.run("spread_filters", channels, 2 * b.size, *arguments)
-            planes.product.run(script, a, b, c)
+                program.call("transform_filters", channels, 2 * b.size, *arguments)
+            planes.product.record(program, a, b, c)
             source = scheme.matrix_number(OUTPUT), scheme.outputs, c, *planes.c_layout
-            script.run("collect_image", len(rows), c.size, *source, *y.block(rows, columns), bias)
+            program.call(
+                "inverse_transform_image", len(rows), c.size, *source, *y.block(rows, columns), bias
+            )
 
     def _sum_over_tiles(
-        self, script: Script, inputs: _Tiled, out: Place, outputs: _Tiled, accumulate: bool
+        self, program: Program, inputs: _Tiled, out: Buffer, outputs: _Tiled, accumulate: bool
     ) -> None:
         """The blocks of tiles set the order of the sums, so threads must not change them."""
         scheme, channels, filters = self.scheme, len(inputs.channels), len(outputs.channels)
@@ -158,28 +174,28 @@ class WinogradConvolution(ScriptedConvolution):
         if tiles >= filters:
             most_tiles = max(LEAST_DEPTH, filters // 2, self.room // (channels + filters))
         else:
-            most_filters = script.threads * max(LEAST_ROWS, self.room // (channels + tiles))
+            most_filters = program.threads * max(LEAST_ROWS, self.room // (channels + tiles))
         steps = [
             (depths, rows, _planes(scheme, len(rows), len(depths), channels, True))
             for depths in blocks(tiles, most_tiles, 1)
             for rows in blocks(filters, most_filters, LANES)
         ]
-        a, b, c = _scratch(script, [planes for _, _, planes in steps])
+        a, b, c = _scratch(program, [planes for _, _, planes in steps])
         for depths, rows, planes in steps:
             if rows.start == 0:
-                self._spread(script, INPUT, inputs, depths, range(channels), b, planes.b_layout)
-            self._spread(script, OUTPUT, outputs, depths, rows, a, planes.a_layout)
-            planes.product.run(script, a, b, c, accumulate=depths.start > 0)
+                self._transform(program, INPUT, inputs, depths, range(channels), b, planes.b_layout)
+            self._transform(program, OUTPUT, outputs, depths, rows, a, planes.a_layout)
+            planes.product.record(program, a, b, c, accumulate=depths.start > 0)
             if depths.stop == tiles:
                 source = scheme.matrix_number(FILTER), scheme.taps, c, *planes.c_layout
                 target = out.skip(rows.start * self.depth), channels, accumulate
-                script.run("collect_filters", len(rows), 2 * c.size, *source, *target)
+                program.call("inverse_transform_filters", len(rows), 2 * c.size, *source, *target)
 
-    def _filters(self, weight: Place) -> list[Place]:
+    def _filters(self, weight: Buffer) -> list[Buffer]:
         return [weight.skip(group * weight.size // self.groups) for group in range(self.groups)]
 
     def _tiled(
-        self, image: Place, shape: Sequence[int], result: Sequence[int] = (), pad: Pair = (0, 0)
+        self, image: Buffer, shape: Sequence[int], result: Sequence[int] = (), pad: Pair = (0, 0)
     ) -> list[_Tiled]:
         """Each group's tiles of an image, or of its padded form from which a `result` is made."""
         (batch, height, width, _), size = result or shape, self.scheme.outputs
@@ -190,21 +206,21 @@ class WinogradConvolution(ScriptedConvolution):
             for each in blocks(shape[3], shape[3] // self.groups)
         ]
 
-    def _spread(
+    def _transform(
         self,
-        script: Script,
+        program: Program,
         role: int,
         image: _Tiled,
         tiles: range,
         channels: range,
-        planes: Place,
+        planes: Buffer,
         layout: tuple[int, Array],
     ) -> None:
         source = self.scheme.matrix_number(role), self.scheme.outputs, *image.block(tiles, channels)
-        script.run("spread_image", len(tiles), planes.size, *source, planes, *layout)
+        program.call("transform_image", len(tiles), planes.size, *source, planes, *layout)
 
 
-def _scratch(script: Script, steps: Sequence[_Planes]) -> list[Place]:
+def _scratch(program: Program, steps: Sequence[_Planes]) -> list[Buffer]:
     """Room for the a, b and c of any of the blocks."""
-    script.free_scratch()
-    return [script.scratch(max(planes.sizes[i] for planes in steps)) for i in range(3)]
+    program.free_scratch()
+    return [program.scratch(max(planes.sizes[i] for planes in steps)) for i in range(3)]

@@ -11,6 +11,8 @@ def _scaled(x: Tensor, factor: float) -> Tensor:
 
 
 class ArithmeticKernels:
+    """The part of `TorchKernels` that works element by element or row by row."""
+
     def relu(self, x: Tensor, slope: float) -> Tensor:
         return torch.ops.aten.leaky_relu(x, slope)
 

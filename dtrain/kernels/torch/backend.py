@@ -17,6 +17,8 @@ KERNEL_NAMES = [name for name in vars(Kernels) if not name.startswith("_")]
 class TorchKernels(
     ArithmeticKernels, BatchNormKernels, DrawKernels, LossKernels, ProductKernels, WindowKernels
 ):
+    """Implements `Kernels` on tensors. Every method explains a lack of device memory."""
+
     uses_numpy = False
 
     def __init__(self, device: torch.device, factor_type: torch.dtype) -> None:

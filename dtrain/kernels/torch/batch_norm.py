@@ -9,11 +9,13 @@ from dtrain.kernels.protocol import NormStatistics
 from dtrain.kernels.torch.moves import as_rows
 
 
-def _inverse_spread(statistics: NormStatistics) -> Tensor:
+def _inverse_std(statistics: NormStatistics) -> Tensor:
     return torch.rsqrt(statistics.variance + statistics.epsilon)
 
 
 class BatchNormKernels:
+    """The part of `TorchKernels` that measures and normalises channels."""
+
     def moments(self, x: Tensor) -> Tensor:
         rows = as_rows(x)
         if not len(rows):
@@ -32,17 +34,17 @@ class BatchNormKernels:
     def batch_norm(
         self, x: Tensor, statistics: NormStatistics, weight: Tensor, bias: Tensor
     ) -> Tensor:
-        return torch.addcmul(bias, x - statistics.mean, weight * _inverse_spread(statistics))
+        return torch.addcmul(bias, x - statistics.mean, weight * _inverse_std(statistics))
 
     def batch_norm_sums(self, x: Tensor, dy: Tensor, statistics: NormStatistics) -> Tensor:
         of_bias = as_rows(dy).sum(0)
-        of_weight = as_rows((x - statistics.mean).mul_(dy)).sum(0) * _inverse_spread(statistics)
+        of_weight = as_rows((x - statistics.mean).mul_(dy)).sum(0) * _inverse_std(statistics)
         return torch.stack([torch.full_like(of_bias, len(as_rows(x))), of_bias, of_weight])
 
     def batch_norm_gradient(
         self, x: Tensor, dy: Tensor, statistics: NormStatistics, weight: Tensor, sums: Tensor | None
     ) -> Tensor:
-        inverse = _inverse_spread(statistics)
+        inverse = _inverse_std(statistics)
         if sums is not None:
             count, of_bias, of_weight = sums
             dy = dy - torch.addcmul(

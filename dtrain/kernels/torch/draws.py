@@ -42,6 +42,8 @@ def _single(number: float) -> float:
 
 
 class DrawKernels(MoveKernels):
+    """The part of `TorchKernels` that draws random numbers."""
+
     def _positions(self, rows: Array, pixels: int, width: int, features: int) -> Tensor:
         """Where the first `width` of each pixel's `features` lie in the whole batch."""
         places = self.upload(rows)[:, None] * pixels + self._range(pixels)

@@ -13,6 +13,8 @@ def _total(values: Tensor) -> float:
 
 
 class LossKernels:
+    """The part of `TorchKernels` that computes losses and ranks scores."""
+
     def softmax_loss(
         self, scores: Tensor, labels: Tensor, top_k: int, scale: float
     ) -> tuple[float, int, Tensor]:

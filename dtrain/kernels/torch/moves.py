@@ -30,6 +30,8 @@ def deliver(gradient: Tensor, out: Tensor, accumulate: bool) -> None:
 
 
 class MoveKernels:
+    """The part of `TorchKernels` that copies, joins, splits and looks up values."""
+
     device: torch.device
 
     def upload(self, x: Array) -> Tensor:

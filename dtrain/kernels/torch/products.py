@@ -12,7 +12,10 @@ _INPUT, _WEIGHT = range(2)  # Among the results of convolution_backward.
 
 
 class ProductKernels:
-    """Factors are rounded to `factor_type`, and so is their product. All else is float32."""
+    """The part of `TorchKernels` for linear layers and convolutions.
+
+    Factors are rounded to `factor_type`, and so is their product. All else is float32.
+    """
 
     factor_type: torch.dtype
 

@@ -55,6 +55,8 @@ def _window_mean(x: Tensor, lrn: LrnParams, backwards: bool = False) -> Tensor:
 
 
 class WindowKernels:
+    """The part of `TorchKernels` that slides a window over images."""
+
     def max_pool(self, x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
         framed = _Frame(x.shape, window).around(x, -math.inf)
         y, places = torch.ops.aten.max_pool2d_with_indices(

@@ -20,7 +20,7 @@ from dtrain.kernels.cpu.target import LANES
 
 
 @kernel
-def leak(
+def leaky_relu(
     first: Int, last: Int, size: Int, signs: Floats, x: Floats, slope: Float, y: Floats
 ) -> None:
     """x where `signs` is positive and slope * x elsewhere: both ReLU and its gradient."""

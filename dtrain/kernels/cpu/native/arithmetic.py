@@ -1,4 +1,4 @@
-"""Element-wise arithmetic, whose tasks are vectors, and sums and spreads, whose tasks are rows."""
+"""Element-wise arithmetic, whose tasks are vectors, and row sums and fills, by the row."""
 
 from math import inf, nan
 

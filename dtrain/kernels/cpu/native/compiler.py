@@ -27,7 +27,7 @@ MODULES = (
     "arithmetic",
     "moments",
     "patches",
-    "player",
+    "runner",
     "ranks",
     "depthwise",
     "draws",

@@ -69,11 +69,11 @@ def primitive(emit: Callable[..., Any]) -> Callable[..., Any]:
 
     A number that is passed for a Vector fills every lane.
     """
-    teach(emit, emit, [(types.VarArg(types.Any),)])
+    register_lowering(emit, emit, [(types.VarArg(types.Any),)])
     return emit
 
 
-def teach(name: Any, emit: Callable[..., Any], patterns: list[tuple[Any, ...]]) -> None:
+def register_lowering(name: Any, emit: Callable[..., Any], patterns: list[tuple[Any, ...]]) -> None:
     """Have Numba compile calls of `name`, on arguments that fit a pattern, with `emit`."""
     wanted = {argument: notes[0] for argument, notes in annotations(emit).items()}
     result = wanted.pop("return", types.void)
@@ -97,7 +97,7 @@ def teach(name: Any, emit: Callable[..., Any], patterns: list[tuple[Any, ...]]) 
         lower_builtin(name, *pattern)(lower)
 
 
-def call_apart(
+def call_outlined(
     builder: ir.IRBuilder,
     emit: Callable[..., None],
     constants: tuple[int, ...],

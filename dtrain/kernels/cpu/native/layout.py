@@ -1,4 +1,4 @@
-"""Kernels that move values, and the sums that are no more than that."""
+"""Kernels that transpose, pad, clear, normalise and sum arrays."""
 
 from dtrain.kernels.cpu.native.language import Bytes, Floats, Int, Ints, Vector, helper, kernel
 from dtrain.kernels.cpu.native.tiles import transpose_tile
@@ -49,7 +49,7 @@ def transpose(
 
 
 @kernel
-def reframe(
+def pad_or_crop(
     first: Int,
     last: Int,
     source: Floats,

@@ -15,7 +15,7 @@ from dtrain.kernels.cpu.native.language import (
     Int,
     Ints,
     branch,
-    call_apart,
+    call_outlined,
     lanes_of,
     primitive,
     splat,
@@ -69,7 +69,7 @@ def multiply_tiles(
             middle = builder.select(is_short, builder.sub(bottom, rest), bottom)
             for tile, rows in (height, [top, middle]), (SHORT_TILE, [middle, bottom]):
                 with builder.if_then(builder.icmp_signed("<", *rows)):
-                    call_apart(builder, _emit_tiles, (tile, vectors), rows + operands)
+                    call_outlined(builder, _emit_tiles, (tile, vectors), rows + operands)
 
 
 def _emit_tiles(builder: ir.IRBuilder, height: int, vectors: int, *arguments: ir.Value) -> None:
@@ -197,7 +197,7 @@ def transpose_tile(
     It writes `width` floats of each target row; any beyond `rows` are filler. `addend` may be null.
     """
     places = source, source_pitch, target, target_pitch, addend, addend_pitch
-    call_apart(builder, _emit_transposition, (), [*places, rows, columns, width])
+    call_outlined(builder, _emit_transposition, (), [*places, rows, columns, width])
 
 
 def _emit_transposition(builder: ir.IRBuilder, *arguments: ir.Value) -> None:

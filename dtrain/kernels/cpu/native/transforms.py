@@ -18,7 +18,7 @@ from dtrain.kernels.cpu.native.language import (
     Int,
     Vector,
     branch,
-    call_apart,
+    call_outlined,
     lanes_of,
     primitive,
 )
@@ -33,7 +33,7 @@ MOST_IN_REGISTERS = 24
 
 
 @primitive
-def spread_tile(
+def transform_tile(
     builder: ir.IRBuilder,
     matrix: Int,
     source: Floats,
@@ -49,11 +49,13 @@ def spread_tile(
 ) -> None:
     """planes = M source M'. Cells outside the four bounds, and lanes from `count`, read as zero."""
     arguments = source, row_pitch, column_pitch, top, bottom, left, right, count
-    _choose(builder, matrix, range(len(MATRICES)), _emit_spread, [*arguments, planes, plane_pitch])
+    _choose(
+        builder, matrix, range(len(MATRICES)), _emit_transform, [*arguments, planes, plane_pitch]
+    )
 
 
 @primitive
-def collect_tile(
+def inverse_transform_tile(
     builder: ir.IRBuilder,
     matrix: Int,
     planes: Floats,
@@ -69,7 +71,7 @@ def collect_tile(
     """target = M' planes M + addend, as far as `rows`, `columns` and `count` lanes reach."""
     numbers = [number for number in range(len(MATRICES)) if number % len(ROLES) != INPUT]
     arguments = planes, plane_pitch, target, row_pitch, column_pitch, rows, columns, count, addend
-    _choose(builder, matrix, numbers, _emit_collect, arguments)
+    _choose(builder, matrix, numbers, _emit_inverse, arguments)
 
 
 def _choose(
@@ -81,10 +83,10 @@ def _choose(
 ) -> None:
     for number in numbers:
         with builder.if_then(builder.icmp_signed("==", matrix, I64(number))):
-            call_apart(builder, emit, (number,), arguments)
+            call_outlined(builder, emit, (number,), arguments)
 
 
-def _emit_spread(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> None:
+def _emit_transform(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> None:
     source, row_pitch, column_pitch, top, bottom, left, right, count = arguments[:8]
     planes, plane_pitch = arguments[8:]
     matrix = MATRICES[number]
@@ -111,7 +113,7 @@ def _emit_spread(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> No
             with cgutils.for_range(builder, I64(length)) as counter:
                 yield counter.index
 
-    def spread(is_whole: bool) -> None:
+    def transform(is_whole: bool) -> None:
         for j in loop(size):
             cells = [read(I64(i), j, is_whole) for i in range(size)]
             half.put_column(j, _to_points(builder, matrix, cells))
@@ -121,10 +123,10 @@ def _emit_spread(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> No
                 store(builder, planes, at(row, plane_pitch, I64(j), plane_pitch), WHOLE, value)
 
     inside = (top, I64(0)), (left, I64(0)), (I64(size), bottom), (I64(size), right), (WHOLE, count)
-    branch(builder, _ascend(builder, *inside), spread)
+    branch(builder, _ascend(builder, *inside), transform)
 
 
-def _emit_collect(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> None:
+def _emit_inverse(builder: ir.IRBuilder, number: int, *arguments: ir.Value) -> None:
     planes, plane_pitch, target, row_pitch, column_pitch, rows, columns, count, addend = arguments
     matrix = MATRICES[number]
     points, size = matrix.shape

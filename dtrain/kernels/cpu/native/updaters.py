@@ -1,6 +1,6 @@
 """Updaters that sum the gradients, clip, decay and step in one pass. A task is one vector.
 
-A share is how far a running average moves towards a new value: 1 - beta, or 1 - rho.
+A weight is how far a running average moves towards a new value: 1 - beta, or 1 - rho.
 """
 
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
@@ -117,7 +117,7 @@ def adadelta(
     new_value: Floats,
     decay: Float,
     rate: Float,
-    share: Float,
+    weight: Float,
     epsilon: Float,
     squares: Floats,
     step_squares: Floats,
@@ -127,10 +127,10 @@ def adadelta(
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         square, step_square = stream(squares, i, left), stream(step_squares, i, left)
-        square = fma(gradient * gradient - square, share, square)
+        square = fma(gradient * gradient - square, weight, square)
         step = gradient * sqrt((step_square + epsilon) / (square + epsilon))
         store(squares, i, left, square)
-        store(step_squares, i, left, fma(step * step - step_square, share, step_square))
+        store(step_squares, i, left, fma(step * step - step_square, weight, step_square))
         store_result(new_value, i, size, fma(step, -rate, old))
 
 
@@ -147,8 +147,8 @@ def adam(
     new_value: Floats,
     decay: Float,
     corrected_rate: Float,
-    mean_share: Float,
-    square_share: Float,
+    mean_weight: Float,
+    square_weight: Float,
     root_correction: Float,
     epsilon: Float,
     shrink: Float,
@@ -160,12 +160,14 @@ def adam(
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         mean, square = stream(means, i, left), stream(squares, i, left)
-        mean = fma(gradient - mean, mean_share, mean)
-        square = fma(gradient * gradient - square, square_share, square)
+        mean = fma(gradient - mean, mean_weight, mean)
+        square = fma(gradient * gradient - square, square_weight, square)
         store(means, i, left, mean)
         store(squares, i, left, square)
-        spread = fma(sqrt(square), root_correction, epsilon)
-        store_result(new_value, i, size, old - fma(old, shrink, corrected_rate * mean / spread))
+        denominator = fma(sqrt(square), root_correction, epsilon)
+        store_result(
+            new_value, i, size, old - fma(old, shrink, corrected_rate * mean / denominator)
+        )
 
 
 @kernel
@@ -181,7 +183,7 @@ def adamax(
     new_value: Floats,
     decay: Float,
     corrected_rate: Float,
-    mean_share: Float,
+    mean_weight: Float,
     kept: Float,
     epsilon: Float,
     means: Floats,
@@ -192,7 +194,7 @@ def adamax(
         old = stream(value, i, left)
         gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
         mean, peak = stream(means, i, left), stream(peaks, i, left) * kept
-        mean = fma(gradient - mean, mean_share, mean)
+        mean = fma(gradient - mean, mean_weight, mean)
         magnitude = where(gradient < 0.0, 0.0 - gradient, gradient) + epsilon
         peak = where(peak > magnitude, peak, magnitude)
         store(means, i, left, mean)

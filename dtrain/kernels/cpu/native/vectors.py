@@ -28,8 +28,8 @@ from dtrain.kernels.cpu.native.language import (
     call,
     lanes_of,
     primitive,
+    register_lowering,
     splat,
-    teach,
 )
 from dtrain.kernels.cpu.target import HAS_AVX512, LANES
 
@@ -40,35 +40,35 @@ SUFFIX = f"v{LANES}f32"
 OPERANDS = [(VECTOR_TYPE, VECTOR_TYPE), (VECTOR_TYPE, types.Number), (types.Number, VECTOR_TYPE)]
 
 
-def _teach_arithmetic(instruction: str, *operators: Any) -> None:
+def _register_arithmetic(instruction: str, *operators: Any) -> None:
     def emit(builder: ir.IRBuilder, left: Vector, right: Vector) -> Vector:
         return getattr(builder, instruction)(left, right)
 
     for each in operators:
-        teach(each, emit, OPERANDS)
+        register_lowering(each, emit, OPERANDS)
 
 
-def _teach_comparison(symbol: str, comparison: Any) -> None:
+def _register_comparison(symbol: str, comparison: Any) -> None:
     def emit(builder: ir.IRBuilder, left: Vector, right: Vector) -> Mask:
         compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
         return compare(symbol, left, right)
 
-    teach(comparison, emit, OPERANDS)
+    register_lowering(comparison, emit, OPERANDS)
 
 
 def _either(builder: ir.IRBuilder, left: Mask, right: Mask) -> Mask:
     return builder.or_(left, right)
 
 
-_teach_arithmetic("fadd", operator.add, operator.iadd)
-_teach_arithmetic("fsub", operator.sub, operator.isub)
-_teach_arithmetic("fmul", operator.mul, operator.imul)
-_teach_arithmetic("fdiv", operator.truediv)
-_teach_comparison("<", operator.lt)
-_teach_comparison(">", operator.gt)
-_teach_comparison("==", operator.eq)
-_teach_comparison("!=", operator.ne)
-teach(operator.or_, _either, [(MASK_TYPE, MASK_TYPE)])
+_register_arithmetic("fadd", operator.add, operator.iadd)
+_register_arithmetic("fsub", operator.sub, operator.isub)
+_register_arithmetic("fmul", operator.mul, operator.imul)
+_register_arithmetic("fdiv", operator.truediv)
+_register_comparison("<", operator.lt)
+_register_comparison(">", operator.gt)
+_register_comparison("==", operator.eq)
+_register_comparison("!=", operator.ne)
+register_lowering(operator.or_, _either, [(MASK_TYPE, MASK_TYPE)])
 
 
 # Arithmetic

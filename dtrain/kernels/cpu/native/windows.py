@@ -104,7 +104,7 @@ def weighted_pool(
 
 
 @helper
-def _damping(base: Vector, inverse: Vector, beta: Float) -> Vector:
+def _lrn_factor(base: Vector, inverse: Vector, beta: Float) -> Vector:
     """base ^ -beta. The beta that nearly every net has takes only two roots."""
     if beta == 0.75:
         root = sqrt(inverse)
@@ -113,7 +113,7 @@ def _damping(base: Vector, inverse: Vector, beta: Float) -> Vector:
 
 
 @kernel
-def damp_across(
+def lrn_across(
     first: Int,
     last: Int,
     x: Floats,
@@ -135,7 +135,7 @@ def damp_across(
                 total = fma(value, value, total)
             base = fma(total, alpha / size, k)
             inverse = 1.0 / base
-            scale = _damping(base, inverse, beta)
+            scale = _lrn_factor(base, inverse, beta)
             result = stream(x, at + c, left) * scale
             store(y, at + c, left, result)
             store(scales, at + c, left, scale)
@@ -143,7 +143,7 @@ def damp_across(
 
 
 @kernel
-def damp_across_gradient(
+def lrn_across_gradient(
     first: Int,
     last: Int,
     x: Floats,
@@ -173,7 +173,7 @@ def square(first: Int, last: Int, size: Int, x: Floats, y: Floats) -> None:
 
 
 @kernel
-def damp(
+def lrn_scale(
     first: Int,
     last: Int,
     size: Int,
@@ -187,11 +187,11 @@ def damp(
     """y = x * (k + alpha * energy) ^ -beta."""
     for i in range(first * LANES, last * LANES, LANES):
         base = fma(load(energy, i, size - i), alpha, k)
-        store(y, i, size - i, load(x, i, size - i) * _damping(base, 1.0 / base, beta))
+        store(y, i, size - i, load(x, i, size - i) * _lrn_factor(base, 1.0 / base, beta))
 
 
 @kernel
-def damp_energy_gradient(
+def lrn_energy_gradient(
     first: Int,
     last: Int,
     size: Int,

@@ -6,7 +6,7 @@ at `layout[2 * v] + i * layout[2 * v + 1]`. In planes that it wrote, rows lie `p
 
 from dtrain.kernels.cpu.native.language import Floats, Int, Ints, helper, kernel
 from dtrain.kernels.cpu.native.tiles import transpose_tile
-from dtrain.kernels.cpu.native.transforms import collect_tile, spread_tile
+from dtrain.kernels.cpu.native.transforms import inverse_transform_tile, transform_tile
 from dtrain.kernels.cpu.native.vectors import (
     advance,
     floats_at,
@@ -32,7 +32,7 @@ def _prefetch_below(
 
 
 @kernel
-def spread_image(
+def transform_image(
     first: Int,
     last: Int,
     matrix: Int,
@@ -54,7 +54,7 @@ def spread_image(
         corner = advance(x, ((image * height + top) * width + left) * channels + start)
         for v in range((stop - start + LANES - 1) // LANES):
             _prefetch_below(corner, size, width, channels, left, start + v * LANES)
-            spread_tile(
+            transform_tile(
                 matrix,
                 advance(corner, v * LANES),
                 width * channels,
@@ -70,7 +70,7 @@ def spread_image(
 
 
 @kernel
-def collect_image(
+def inverse_transform_image(
     first: Int,
     last: Int,
     matrix: Int,
@@ -93,7 +93,7 @@ def collect_image(
         corner = advance(y, ((image * height + top) * width + left) * channels)
         for c in range(start, stop, LANES):
             _prefetch_below(corner, size, width, channels, left, c)
-            collect_tile(
+            inverse_transform_tile(
                 matrix,
                 advance(planes, tile * pitch + c - start),
                 plane_pitch,
@@ -108,7 +108,7 @@ def collect_image(
 
 
 @kernel
-def spread_filters(
+def transform_filters(
     first: Int,
     last: Int,
     matrix: Int,
@@ -144,13 +144,13 @@ def spread_filters(
                     LANES,
                 )
             target = advance(planes, layout[2 * v] + row * layout[2 * v + 1])
-            spread_tile(
+            transform_tile(
                 matrix, corner, size * step, step, 0, size, 0, size, LANES, target, plane_pitch
             )
 
 
 @kernel
-def collect_filters(
+def inverse_transform_filters(
     first: Int,
     last: Int,
     matrix: Int,
@@ -170,7 +170,7 @@ def collect_filters(
             source, start = advance(planes, row * pitch + c), (row * channels + c) * cells
             for cell in range(cells):
                 prefetch(weight, start + WRITES_AHEAD + cell * LANES)
-            collect_tile(
+            inverse_transform_tile(
                 matrix, source, plane_pitch, taps, size * LANES, LANES, size, size, LANES, 0.0
             )
             for cell in range(0, cells, LANES):

@@ -1,7 +1,7 @@
-"""Plays a script of kernel calls. Any number of threads may join in, at any time.
+"""Runs a program of kernel calls. Any number of threads may join in, at any time.
 
-A call is cut into pieces. A thread takes the next piece, and waits until the earlier calls are
-done. So no thread waits for one that has not begun, and one thread alone can finish the script.
+Each call is split into parts. A thread takes the next part, and waits until the earlier calls are
+done. So no thread waits for one that has not begun, and one thread alone can finish the program.
 """
 
 from llvmlite import ir
@@ -9,7 +9,7 @@ from llvmlite import ir
 from dtrain.kernels.cpu.native.language import I32, I64, Int, Ints, call, helper, kernel, primitive
 
 TAKEN, DONE, BASES = range(3)
-ENTRY, FIRST, LAST, EARLIER, FIRST_WORD, LAST_WORD, PIECE_FIELDS = range(7)
+ENTRY, FIRST, LAST, EARLIER, FIRST_WORD, LAST_WORD, PART_FIELDS = range(7)
 
 
 @primitive
@@ -40,17 +40,17 @@ def _enter(builder: ir.IRBuilder, entry: Int, words: Ints, first: Int, last: Int
 
 
 @helper
-def _await(state: Ints, pieces: Int) -> None:
-    while _read(state, DONE) < pieces:
+def _await(state: Ints, parts: Int) -> None:
+    while _read(state, DONE) < parts:
         _yield()
 
 
 @kernel
-def play(
+def run_program(
     is_helper: Int,
     count: Int,
     state: Ints,
-    pieces: Ints,
+    parts: Ints,
     words: Ints,
     operands: Ints,
     most_words: Int,
@@ -59,12 +59,12 @@ def play(
     arguments = _stack_words(most_words)
     taken = _count(state, TAKEN)
     while taken < count:
-        at = taken * PIECE_FIELDS
-        start = pieces[at + FIRST_WORD]
-        for i in range(start, pieces[at + LAST_WORD]):
+        at = taken * PART_FIELDS
+        start = parts[at + FIRST_WORD]
+        for i in range(start, parts[at + LAST_WORD]):
             arguments[i - start] = words[i] + state[BASES + operands[i]]
-        _await(state, pieces[at + EARLIER])
-        _enter(pieces[at + ENTRY], arguments, pieces[at + FIRST], pieces[at + LAST])
+        _await(state, parts[at + EARLIER])
+        _enter(parts[at + ENTRY], arguments, parts[at + FIRST], parts[at + LAST])
         _count(state, DONE)
         taken = _count(state, TAKEN)
     if not is_helper:
