@@ -14,8 +14,7 @@ from dtrain.api.sparse_tables import make_param, read_param
 from dtrain.checkpoint.format import MODEL
 from dtrain.checkpoint.restore import fresh_origin, newest_whole
 from dtrain.checkpoint.tensor_file import read_shapes
-from dtrain.data.dataset_info import DatasetInfo, check_shape
-from dtrain.data.formats.array_store import ArrayStore
+from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -81,18 +80,6 @@ def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
 
 
 def _read_info(layer: Input) -> DatasetInfo:
-    """A kMemoryData that has no arrays yet is built on one record of the shape that it states."""
-    conf, label_count = layer.conf.store_conf, layer.conf.label_count
-    if not isinstance(layer, MemoryData) or conf.path:
-        return layer.read_info()
-    if not 1 <= len(conf.shape) <= 3 or min(*conf.shape, label_count) < 1:
-        raise InputError(
-            "it needs the shape of one record, and a label_count of 1 or more. Add "
-            "store_conf { shape: [3, 32, 32] }, or shape: 13 for flat records."
-        )
-    check_shape(tuple(conf.shape))
-    values, labels = np.zeros((1, *conf.shape), np.uint8), np.zeros((1, label_count), int)
-    layer.store = ArrayStore(values, labels, str)
-    info = layer.read_info()
-    del layer.store
-    return info
+    if isinstance(layer, MemoryData) and not layer.conf.store_conf.path:
+        return layer.stated_info()
+    return layer.read_info()

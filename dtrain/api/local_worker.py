@@ -1,7 +1,6 @@
 """Runs part of a graph in this process, as the only worker of a plan."""
 
 import copy
-import sys
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
@@ -76,15 +75,11 @@ class Feed(Input):
 
     def use(self, store: Store | None, batch_size: int = 0, labelled: bool = True) -> None:
         """Read this store in its order, or else the layer's own data as the job says."""
-        self.reader = copy.copy(self.original)
-        if store is not None:
-            reader = reads_stores(self.reader)
-            reader.conf = copy.deepcopy(reader.conf)
-            reader.conf.ClearField("store_conf")
-            reader.conf.store_conf.shuffle = False
-            reader.store = store if labelled else _Unlabelled(store)
-            reader.batch_size = batch_size or reader.batch_size
-            reader.classes = reader.classes if labelled else sys.maxsize
+        if store is None:
+            self.reader = copy.copy(self.original)
+        else:
+            source = store if labelled else _Unlabelled(store)
+            self.reader = reads_stores(self.original).reading(source, batch_size, labelled)
         self.info = self.reader.info if store is None else store.info
         self.batch_size = self.reader.batch_size
 

@@ -11,6 +11,8 @@ from dtrain.kernels.protocol import Array
 
 
 class Builder:
+    """Collects the nodes and constants of an ONNX graph, and names their results."""
+
     def __init__(self, params: Mapping[str, Array]) -> None:
         self.params = params
         self.nodes: list[NodeProto] = []

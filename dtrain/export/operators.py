@@ -18,14 +18,14 @@ from dtrain.layers.batch_norm import BatchNorm
 from dtrain.layers.connection import Concate, Slice, Split
 from dtrain.layers.convolution import Convolution, Im2col
 from dtrain.layers.dropout import Dropout
-from dtrain.layers.dummy import Dummy
+from dtrain.layers.dummy import Dummy, Identity
 from dtrain.layers.gru import GATES, GRU
 from dtrain.layers.ids import Embedding, Encoder, OneHot
 from dtrain.layers.inner_product import InnerProduct
 from dtrain.layers.normalisation import LocalResponseNorm, Softmax
 from dtrain.layers.output import ArgSort
 from dtrain.layers.pooling import Pooling
-from dtrain.layers.preprocess import Identity, ImagePreprocess
+from dtrain.layers.preprocess import ImagePreprocess
 from dtrain.layers.rbm import Hidden
 from dtrain.layers.shapes import Shape
 from dtrain.layers.store_input import StoreInput
@@ -237,7 +237,7 @@ def _best_indices(onnx: Builder, layer: ArgSort, shape: Shape, x: str) -> str:
 
 @_exports(Slice)
 def _slice(onnx: Builder, layer: Slice, shape: Shape, x: str) -> list[str]:
-    if layer.axis == 0:  # Only a cut into one part keeps the batch, and gets this far.
+    if layer.axis == 0:  # Only a slice into one part keeps the batch, and gets this far.
         return [x]
     return onnx.add_several("Split", layer.parts, x, onnx.integers(*layer.sizes), axis=1)
 

@@ -1,15 +1,10 @@
+"""Activation functions."""
+
 from typing import ClassVar
 
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import ActivationProto
 
@@ -25,9 +20,8 @@ class Activation(Layer):
     function: ActivationProto.ActivationType | None = None
     slope = 0.0
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         self.function = self.function or self.conf.activation_conf.type
-        return {}
 
     def forward(self, context: Context, x: Array) -> Forward:
         if self.function in TANH_SCALES:
@@ -48,28 +42,35 @@ class Activation(Layer):
 
 @register("kReLU")
 class ReLU(Activation):
+    """max(x, 0), or a leaky ReLU if negative_slope is given."""
+
     conf_field = "relu_conf"
     function = ActivationProto.RELU
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         self.slope = self.conf.relu_conf.negative_slope
         require_at_least(0, negative_slope=self.slope)
-        return {}
 
 
 @register("kTanh")
 class Tanh(Activation):
+    """tanh(x)."""
+
     conf_field = None
     function = ActivationProto.TANH
 
 
 @register("kSTanh")
 class ScaledTanh(Activation):
+    """LeCun's 1.7159 * tanh(2x / 3)."""
+
     conf_field = None
     function = ActivationProto.STANH
 
 
 @register("kSigmoid")
 class Sigmoid(Activation):
+    """1 / (1 + exp(-x))."""
+
     conf_field = None
     function = ActivationProto.SIGMOID

@@ -10,6 +10,8 @@ from dtrain.layers.shapes import Shape, show_shape
 
 
 class Elementwise(Layer):
+    """A layer whose sources all have the shape of its output."""
+
     splits_features = FeatureSplit.SAME
 
     def reshape(self, *shapes: Shape) -> list[Shape]:
@@ -22,6 +24,8 @@ class Elementwise(Layer):
 
 @register("kAdd")
 class Add(Elementwise):
+    """The sum of any number of sources."""
+
     source_counts = range(1, sys.maxsize)
 
     def forward(self, context: Context, *xs: Array) -> Forward:
@@ -33,6 +37,8 @@ class Add(Elementwise):
 
 @register("kSubtract")
 class Subtract(Elementwise):
+    """a - b."""
+
     source_counts = range(2, 3)
 
     def forward(self, context: Context, a: Array, b: Array) -> Forward:
@@ -44,6 +50,8 @@ class Subtract(Elementwise):
 
 @register("kMultiply")
 class Multiply(Elementwise):
+    """a * b."""
+
     source_counts = range(2, 3)
 
     def forward(self, context: Context, a: Array, b: Array) -> Forward:
@@ -58,6 +66,8 @@ class Multiply(Elementwise):
 
 @register("kDivide")
 class Divide(Elementwise):
+    """a / b."""
+
     source_counts = range(2, 3)
 
     def forward(self, context: Context, a: Array, b: Array) -> Forward:
@@ -74,6 +84,8 @@ class Divide(Elementwise):
 
 @register("kLog")
 class Log(Elementwise):
+    """The natural logarithm."""
+
     def forward(self, context: Context, x: Array) -> Forward:
         return [context.kernels.log(x)], x
 
@@ -83,6 +95,8 @@ class Log(Elementwise):
 
 @register("kExp")
 class Exp(Elementwise):
+    """exp(x)."""
+
     def forward(self, context: Context, x: Array) -> Forward:
         y = context.kernels.exp(x)
         return [y], y
@@ -93,6 +107,8 @@ class Exp(Elementwise):
 
 @register("kAbs")
 class Abs(Elementwise):
+    """The absolute value."""
+
     def forward(self, context: Context, x: Array) -> Forward:
         return [context.kernels.times_sign(x, x)], x
 
@@ -102,14 +118,15 @@ class Abs(Elementwise):
 
 @register("kPow")
 class Pow(Elementwise):
+    """(scale * x + shift) ** power."""
+
     conf_field = "pow_conf"
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         conf = self.conf.pow_conf
         self.power, self.scale, self.shift = conf.power, conf.scale, conf.shift
         if not all(map(math.isfinite, (self.power, self.scale, self.shift))):
             raise InputError("power, scale or shift is not finite. Give three numbers.")
-        return {}
 
     def forward(self, context: Context, x: Array) -> Forward:
         base = _affine(context.kernels, x, self.scale, self.shift)
@@ -128,6 +145,8 @@ def _affine(kernels: Kernels, x: Array, scale: float, shift: float) -> Array:
 
 @register("kSum")
 class Sum(Layer):
+    """The sum of each row's values, as one feature."""
+
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(1,)]
 

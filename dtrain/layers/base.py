@@ -1,13 +1,12 @@
 """The layer contract, and the registry that maps a conf's `type` to a class."""
 
 import math
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
-from google.protobuf.message import Message
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
@@ -37,7 +36,10 @@ class Param(NamedTuple):
 
 
 class SparseTable(Protocol):
-    """A param that is not at hand. Ids are distinct and ascending, and all arrays are NumPy's."""
+    """An embedding table whose rows are fetched on demand. Ids are distinct and ascending.
+
+    All its arrays are NumPy's.
+    """
 
     def pull(self, ids: Array) -> Array:
         """These rows."""
@@ -59,7 +61,7 @@ class Link(Protocol):
 
 @dataclass(slots=True)
 class Context:
-    """Which block of the whole a call computes, and what it computes with."""
+    """What one call of a layer works on: its rows and features, its params and the kernels."""
 
     kernels: Kernels
     seed: int
@@ -105,9 +107,9 @@ class Layer:
     def type_name(self) -> str:
         return LayerType.Name(self.conf.type)
 
-    def setup(self, *shapes: Any, **_: Any) -> dict[str, tuple[int, ...]]:
-        """Check the conf, once, and give each param's shape by its role, such as "weight"."""
-        return {}
+    def setup(self, *shapes: Any, **_: Any) -> dict[str, tuple[int, ...]] | None:
+        """Check the conf, once, and give the shapes of any params by role, such as "weight"."""
+        return None
 
     def default_init(self, role: str) -> ParamGenProto:
         """The starting values of a param whose conf gives none."""
@@ -175,21 +177,3 @@ def register(*type_names: str) -> Callable[[L], L]:
 def class_of(conf: LayerProto) -> type[Layer]:
     """The class registered for the conf's type. A kLabel has none, and counts as a plain Layer."""
     return LAYERS.get(LayerType.Name(conf.type), Layer)
-
-
-def idle_fields(conf: Message, names: Container[str], where: str) -> list[str]:
-    """A notice for each of these fields that the conf gives."""
-    given = (field.name for field, _ in conf.ListFields())
-    return [f"{name} has no effect {where}." for name in given if name in names]
-
-
-def require_at_least(least: int, **fields: float) -> None:
-    for name, value in fields.items():
-        if not least <= value < math.inf:
-            raise InputError(f"{name} is {value:g}. Set it to {least} or more.")
-
-
-def require_at_most(most: int, **fields: int) -> None:
-    for name, value in fields.items():
-        if value > most:
-            raise InputError(f"{name} is {value}. Set it to {most:,} or less.")

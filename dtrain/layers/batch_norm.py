@@ -1,7 +1,7 @@
 """Batch normalisation.
 
 `BatchNorm` normalises by the running statistics. Where training uses those of the batch, the
-planner replaces it by three layers, and joins the workers' shares between the first two:
+planner replaces it by three layers, and gathers the workers' moments between the first two:
 
     x -> Measure -> (the moments of all workers) -> Normalise -> y
                                                         `-> Track, which moves the statistics
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, NormStatistics
-from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, Param, register
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.gradients import write_bias_gradient
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
@@ -23,6 +24,8 @@ COUNT, MEAN, VARIANCE = range(MOMENTS := 3)  # The rows of `Kernels.moments`.
 
 @register("kBatchNorm", "kBM", "kCudnnBM")
 class BatchNorm(Layer):
+    """Batch normalisation by the running statistics."""
+
     conf_field = "bm_conf"
     splits_features = FeatureSplit.SAME
     statistic_roles = ("running_mean", "running_var")
@@ -65,17 +68,12 @@ class BatchNorm(Layer):
 
 def _write_gradients(context: Context, sums: Array) -> None:
     weight, bias, *_ = context.params
-    for param, row in (bias, sums[1:2]), (weight, sums[2:3]):
-        _write(context, param, row)
+    write_bias_gradient(context.kernels, sums[1:2], bias)
+    write_bias_gradient(context.kernels, sums[2:3], weight)
 
 
-def _write(context: Context, param: Param, row: Array) -> None:
-    if param.gradient is not None:
-        context.kernels.bias_gradient(row, param.gradient, param.accumulate)
-
-
-class _Unfinished(NamedTuple):
-    """Stands for the gradient of x until the sums of all workers are in, so x is read once less."""
+class _DeferredGradient(NamedTuple):
+    """The terms of x's gradient, which waits for all workers' sums so that x is read once less."""
 
     x: Array
     dy: Array
@@ -84,21 +82,23 @@ class _Unfinished(NamedTuple):
 
 
 class Measure(Layer):
-    """Passes x on, with its moments."""
+    """Computes the moments of this worker's block of x, and passes x on."""
 
     def forward(self, context: Context, x: Array) -> Forward:
         return [x, context.kernels.moments(x)], None
 
-    def backward(self, context: Context, saved: None, rest: _Unfinished, sums: Array) -> Gradients:
-        return [context.kernels.batch_norm_gradient(*rest, sums)]
+    def backward(
+        self, context: Context, saved: None, deferred: _DeferredGradient, sums: Array
+    ) -> Gradients:
+        return [context.kernels.batch_norm_gradient(*deferred, sums)]
 
 
 class Normalise(Layer):
-    """Gives y and the batch's moments. Each worker's moments get this worker's sums back."""
+    """Normalises by the batch's moments, and gives those too. Their gradient is the sums."""
 
-    def forward(self, context: Context, x: Array, shares: list[Array] | Array) -> Forward:
+    def forward(self, context: Context, x: Array, each: list[Array] | Array) -> Forward:
         kernels, (weight, bias) = context.kernels, context.params
-        moments = kernels.merge_moments(shares if isinstance(shares, list) else [shares])
+        moments = kernels.merge_moments(each if isinstance(each, list) else [each])
         standard = NormStatistics(moments[MEAN], moments[VARIANCE], self.conf.bm_conf.epsilon)
         return [kernels.batch_norm(x, standard, weight.value, bias.value), moments], (x, standard)
 
@@ -108,12 +108,12 @@ class Normalise(Layer):
         x, standard = saved
         sums = context.kernels.batch_norm_sums(x, dy, standard)
         _write_gradients(context, sums)
-        rest = _Unfinished(x, dy, standard, context.params[0].value)
-        return [rest, sums]
+        deferred = _DeferredGradient(x, dy, standard, context.params[0].value)
+        return [deferred, sums]
 
 
 class Track(Layer):
-    """Writes, in place of a gradient, how far each running statistic is to fall in this step."""
+    """Updates the running statistics, by writing each one's decrease as its gradient."""
 
     def __init__(self, conf: LayerProto, pixels: int) -> None:
         super().__init__(conf)
@@ -124,9 +124,10 @@ class Track(Layer):
 
     def backward(self, context: Context, moments: Array) -> Gradients:
         kernels, count = context.kernels, float(context.kernels.download(moments[COUNT])[0])
-        share = count / max(context.total_rows * self.pixels, 1)  # Of this micro-batch.
-        rate = self.conf.bm_conf.momentum * share
+        fraction = count / max(context.total_rows * self.pixels, 1)  # Of this micro-batch.
+        rate = self.conf.bm_conf.momentum * fraction
         unbiased = kernels.affine(moments[VARIANCE], count / max(count - 1, 1), 0)
         for param, seen in zip(context.params, (moments[MEAN], unbiased), strict=True):
-            _write(context, param, kernels.affine(kernels.subtract(param.value, seen), rate, 0))
+            change = kernels.affine(kernels.subtract(param.value, seen), rate, 0)
+            write_bias_gradient(kernels, change, param)
         return [None]

@@ -6,7 +6,8 @@ import numpy as np
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, Forward, Gradients, register, require_at_least
+from dtrain.layers.base import Context, Forward, Gradients, register
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.loss import ClassLoss
 from dtrain.layers.shapes import Shape
 from dtrain.score import Score
@@ -24,7 +25,7 @@ class SigmoidLoss(ClassLoss):
     conf_field = "sigmoidloss_conf"
     classes, top_k = 2, 1
 
-    def setup(self, scores: Shape, labels: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, scores: Shape, labels: Shape) -> None:
         if (count := math.prod(scores)) != 1:
             raise InputError(
                 f"it reads one score for each row, not {count}. Set the last layer's num_output "
@@ -32,7 +33,6 @@ class SigmoidLoss(ClassLoss):
             )
         self.scale = self.conf.sigmoidloss_conf.scale
         require_at_least(0, scale=self.scale)
-        return {}
 
     def check_source(self, type_name: str) -> None:
         if type_name in ("kSigmoid", "kSoftmax"):

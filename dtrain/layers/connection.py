@@ -8,16 +8,8 @@ import numpy as np
 from dtrain.errors import InputError
 from dtrain.even_split import even_sizes, ranges_of
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    register,
-    require_at_least,
-    require_at_most,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least, require_at_most
 from dtrain.layers.shapes import Rows, Shape, show_shape
 from dtrain.proto.layer_pb2 import LayerProto
 
@@ -25,6 +17,8 @@ MAX_SLICES = 2**16
 
 
 class Connection(Layer):
+    """A layer that moves values and computes nothing."""
+
     def flops(self, *shapes: Shape) -> int:
         return 0
 
@@ -37,7 +31,7 @@ def _axis(field: str, dim: int) -> int:
 
 @register("kSlice")
 class Slice(Connection):
-    """Cut the source into parts. A part that nobody reads gets a zero gradient."""
+    """Splits the source into parts. A part that nobody reads gets a zero gradient."""
 
     conf_field = "slice_conf"
 
@@ -48,7 +42,7 @@ class Slice(Connection):
         self.parts = len(self.sizes) or conf.slice_conf.num_slices
         self.splits_rows = self.axis != 0
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         require_at_least(1, num_slices=self.parts)
         require_at_most(MAX_SLICES, num_slices=self.parts)
         conf = self.conf.slice_conf
@@ -60,7 +54,7 @@ class Slice(Connection):
         if self.axis == 0:
             if self.sizes:
                 raise InputError("size cuts features. Set slice_dim: 1, or use num_slices.")
-            return {}
+            return
         if self.parts > shape[-1]:
             raise InputError(f"{shape[-1]} features cannot make {self.parts} parts. Use fewer.")
         self.sizes = self.sizes or even_sizes(shape[-1], self.parts)
@@ -69,7 +63,6 @@ class Slice(Connection):
                 f"size is {self.sizes}. Give positive sizes that add up to the source's "
                 f"{shape[-1]} features."
             )
-        return {}
 
     def reshape(self, shape: Shape) -> list[Shape]:
         if self.axis == 0:
@@ -100,7 +93,7 @@ class Slice(Connection):
 
 @register("kConcate")
 class Concate(Connection):
-    """Join the sources along one axis; hand each its share of the gradient."""
+    """Joins the sources along one axis."""
 
     conf_field = "concate_conf"
     source_counts = range(1, sys.maxsize)
@@ -111,14 +104,13 @@ class Concate(Connection):
         self.splits_rows = self.axis != 0
         self.splits_features = FeatureSplit.NONE if self.axis else FeatureSplit.SAME
 
-    def setup(self, *shapes: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, *shapes: Shape) -> None:
         conf = self.conf.concate_conf
         if conf.HasField("num_concates") and conf.num_concates != len(shapes):
             raise InputError(
                 f"num_concates is {conf.num_concates}, but it has {len(shapes)} srclayers. "
                 "Leave num_concates out."
             )
-        return {}
 
     def reshape(self, *shapes: Shape) -> list[Shape]:
         if len({shape[:-1] if self.axis else shape for shape in shapes}) > 1:
@@ -146,7 +138,7 @@ class Concate(Connection):
 
 @register("kSplit", "kBridgeSrc", "kBridgeDst")
 class Split(Connection):
-    """Hand the source to each output, and sum their gradients.
+    """Gives the source to each output, and sums their gradients.
 
     A bridge written by hand is this too: it fixes where a tensor is, and partitioning puts
     a Send and a Receive on every edge that crosses workers.
@@ -163,7 +155,7 @@ class Split(Connection):
 
 
 class Send(Connection):
-    """The end of a bridge that has the tensor."""
+    """The sending end of a bridge between two workers."""
 
     def forward(self, context: Context, x: Array) -> Forward:
         context.links[0].send(x)
@@ -174,7 +166,7 @@ class Send(Connection):
 
 
 class Receive(Connection):
-    """The end of a bridge that needs the tensor, whose rows have this shape."""
+    """The receiving end of a bridge. `shape` is that of one row."""
 
     def __init__(self, conf: LayerProto, shape: Shape) -> None:
         super().__init__(conf)
@@ -201,7 +193,7 @@ class SendToAll(Connection):
 
 
 class ReceiveFromAll(Connection):
-    """The second half. It gives a list of all workers' tensors, which get the same gradient."""
+    """The second half of an all-gather: a list of all workers' tensors, with one gradient."""
 
     def __init__(self, conf: LayerProto, worker: int) -> None:
         super().__init__(conf)

@@ -4,16 +4,9 @@ import math
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    idle_fields,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least, unused_fields
+from dtrain.layers.gradients import write_bias_gradient
 from dtrain.layers.shapes import Shape
 from dtrain.layers.window import overridden_pairs, read_window, require_image, slide
 from dtrain.proto.layer_pb2 import LayerProto, kCudnnConv
@@ -27,6 +20,8 @@ def has_bias(conf: LayerProto) -> bool:
 
 @register("kConvolution", "kCConvolution", "kCudnnConv")
 class Convolution(Layer):
+    """A 2-D convolution, with groups and dilation."""
+
     conf_field = "convolution_conf"
 
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
@@ -61,8 +56,7 @@ class Convolution(Layer):
 
     def backward(self, context: Context, x: Array, dy: Array) -> Gradients:
         kernels, (weight, *bias) = context.kernels, context.params
-        if bias and bias[0].gradient is not None:
-            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
+        write_bias_gradient(kernels, dy, *bias)
         if weight.gradient is not None:
             kernels.convolve_weight_gradient(
                 x, dy, self.window, self.groups, weight.gradient, weight.accumulate
@@ -76,17 +70,18 @@ class Convolution(Layer):
 
 @register("kIm2col")
 class Im2col(Layer):
+    """Lays out each window of an image as the channels of one pixel."""
+
     conf_field = "convolution_conf"
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         require_image(shape)
         self.window = read_window(self.conf.convolution_conf)
-        return {}
 
     def notices(self) -> list[str]:
         conf = self.conf.convolution_conf
-        idle = idle_fields(conf, ("num_filters", "group", "bias_term"), "on a kIm2col")
-        return idle + overridden_pairs(conf)
+        unused = unused_fields(conf, ("num_filters", "group", "bias_term"), "on a kIm2col")
+        return unused + overridden_pairs(conf)
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(*slide(self.window, shape), shape[-1] * math.prod(self.window.kernel))]

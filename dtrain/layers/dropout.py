@@ -1,3 +1,5 @@
+"""Dropout."""
+
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -7,16 +9,18 @@ from dtrain.layers.shapes import Shape
 
 @register("kDropout")
 class Dropout(Layer):
-    """The mask depends on a value's place in the whole batch, so backward draws it again."""
+    """Zeroes random values in training.
+
+    The mask depends only on a value's place in the whole batch, so backward draws it again.
+    """
 
     conf_field = "dropout_conf"
     splits_features = FeatureSplit.SAME
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         self.ratio, self.features = self.conf.dropout_conf.dropout_ratio, shape[-1]
         if not 0 <= self.ratio < 1:
             raise InputError(f"dropout_ratio is {self.ratio:g}. Make it at least 0 and below 1.")
-        return {}
 
     def forward(self, context: Context, x: Array) -> Forward:
         return [self._drop(context, x) if context.training else x], None

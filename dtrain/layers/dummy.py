@@ -1,4 +1,4 @@
-"""kDummy, which tries a net without data or labels."""
+"""Layers that compute nothing: the identity, and kDummy, which runs a net without data."""
 
 import math
 from typing import Any
@@ -9,25 +9,32 @@ from dtrain.data.dataset_info import DatasetInfo, with_channels
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    End,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    idle_fields,
-    register,
-)
+from dtrain.layers.base import Context, End, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import unused_fields
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape, inner_shape
 from dtrain.proto.layer_pb2 import LayerProto
 
 
-@register("kDummy")
-class Dummy(Layer):
-    conf_field = "dummy_conf"
+@register("kMnist", "kPrefetch")
+class Identity(Layer):
+    """Passes its source on. The work of these two types is done by their input layer."""
+
+    conf_field = "mnist_conf"
     splits_features = FeatureSplit.SAME
+
+    def forward(self, context: Context, x: Array) -> Forward:
+        return [x], None
+
+    def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
+        return [dy]
+
+
+@register("kDummy")
+class Dummy(Identity):
+    """A kDummy. It is the identity, unless its conf makes it an input or an output."""
+
+    conf_field = "dummy_conf"
 
     def __new__(cls, conf: LayerProto) -> Any:
         if conf.dummy_conf.input and conf.dummy_conf.output:
@@ -37,16 +44,12 @@ class Dummy(Layer):
         return DummyOutput(conf) if conf.dummy_conf.output else super().__new__(cls)
 
     def notices(self) -> list[str]:
-        return idle_fields(self.conf.dummy_conf, ["shape"], "without input: true")
-
-    def forward(self, context: Context, x: Array) -> Forward:
-        return [x], None
-
-    def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
-        return [dy]
+        return unused_fields(self.conf.dummy_conf, ["shape"], "without input: true")
 
 
 class DummyInput(Input):
+    """An input of random values, all with the label 0."""
+
     conf_field = "dummy_conf"
 
     def read_info(self) -> DatasetInfo:
@@ -58,9 +61,8 @@ class DummyInput(Input):
             )
         return DatasetInfo(shape[0], with_channels(shape[1:]))
 
-    def setup(self) -> dict[str, tuple[int, ...]]:
+    def setup(self) -> None:
         self.batch_size = self.info.records
-        return {}
 
     def reshape(self) -> list[Shape]:
         return [inner_shape(self.info.shape), (), (1,)]
@@ -73,6 +75,8 @@ class DummyInput(Input):
 
 
 class DummyOutput(End):
+    """An end of a net that sends back a random gradient."""
+
     conf_field = "dummy_conf"
     trains = True
 

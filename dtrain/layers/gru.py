@@ -1,19 +1,14 @@
+"""The gated recurrent unit."""
+
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    Param,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, Param, register
+from dtrain.layers.checks import require_at_least
+from dtrain.layers.gradients import write_bias_gradient, write_linear_gradients
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.proto.updater_pb2 import ParamGenProto
 
@@ -22,7 +17,7 @@ GATES = "zrc"  # Update, reset and candidate.
 
 @register("kGRU")
 class GRU(Layer):
-    """One time step. It reads the input, and then the state unless that is zero."""
+    """One time step of a GRU. Its sources are the input and, unless that is zero, the state."""
 
     conf_field = "gru_conf"
     source_counts = range(1, 3)
@@ -69,11 +64,9 @@ class GRU(Layer):
         kernels, params, (flat, shape, state, gates) = context.kernels, context.params, saved
         of_input, of_state, carried = kernels.gru_gradient(gates, dy, state, context.first_feature)
         for param, x, d in zip(params, [flat] * 3 + [state] * 3, of_input + of_state, strict=False):
-            if param.gradient is not None:
-                kernels.linear_weight_gradient(x, d, param.gradient, param.accumulate)
+            write_linear_gradients(kernels, x, d, param)
         for bias, d in zip(params[6:], of_input, strict=False):
-            if bias.gradient is not None:
-                kernels.bias_gradient(d, bias.gradient, bias.accumulate)
+            write_bias_gradient(kernels, d, bias)
         wants_input, *wants_state = context.wants_gradient
         gradients: list[Array | None] = [None] * len(context.wants_gradient)
         if wants_input:

@@ -7,7 +7,9 @@ import numpy as np
 from dtrain.data.ids import fold
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, Forward, Gradients, Layer, register, require_at_least
+from dtrain.layers.base import Context, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least
+from dtrain.layers.gradients import zero_gradient
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.layers.text import TextInput
@@ -18,7 +20,7 @@ MAX_TABLE_VALUES = 2**40
 
 
 class IdReader(Layer):
-    """A copy of an unrolled one reads the ids of its own time step."""
+    """A layer that reads ids. Each unrolled copy reads those of its own time step."""
 
     steps_ahead = 0
     text: TextInput | None = None  # Set before `setup`, if that is its source.
@@ -26,12 +28,13 @@ class IdReader(Layer):
 
 @register("kRNNLabel")
 class NextId(IdReader):
+    """The id of a text's next character, as a label."""
+
     steps_ahead = 1
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         if not self.text:
             raise InputError("it labels a text. Give it a kCharRNN layer as its source.")
-        return {}
 
     def forward(self, context: Context, ids: Array) -> Forward:
         return [ids], None
@@ -81,27 +84,27 @@ class Encoder(IdReader):
     def as_rows(self, vectors: Array) -> Array:
         return vectors.reshape(len(vectors), math.prod(vectors.shape[1:]))
 
-    def no_gradient(self, context: Context, shape: Shape) -> Gradients:
-        return [context.kernels.zeros(shape) if context.wants_gradient[0] else None]
-
 
 @register("kOneHot")
 class OneHot(Encoder):
+    """Encodes each id as a one-hot vector."""
+
     conf_field = "onehot_conf"
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         self.width = self.count_ids(shape)
-        return {}
 
     def forward(self, context: Context, x: Array) -> Forward:
         return [self.as_rows(context.kernels.one_hot(self.ids_in(context, x), self.count))], x.shape
 
     def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
-        return self.no_gradient(context, shape)
+        return [zero_gradient(context, shape)]
 
 
 @register("kEmbedding")
 class Embedding(Encoder):
+    """Looks each id up in an embedding table."""
+
     conf_field = "embedding_conf"
     id_source: Input | None = None  # Set before `setup`, if it reads that layer's id columns.
 
@@ -157,4 +160,4 @@ class Embedding(Encoder):
             context.sparse_table.add(touched, kernels.download(gradients))
         elif table.gradient is not None:
             kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
-        return self.no_gradient(context, shape)
+        return [zero_gradient(context, shape)]

@@ -1,21 +1,19 @@
+"""The fully connected layer."""
+
 import math
 
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least
+from dtrain.layers.gradients import write_bias_gradient, write_linear_gradients
 from dtrain.layers.shapes import Shape
 from dtrain.proto.updater_pb2 import ParamGenProto
 
 
 @register("kInnerProduct")
 class InnerProduct(Layer):
+    """x @ weight.T + bias, of the flattened source."""
+
     conf_field = "innerproduct_conf"
     splits_features = FeatureSplit.ALL
 
@@ -25,7 +23,7 @@ class InnerProduct(Layer):
         self.inputs, self.outputs = math.prod(shape), conf.num_output
         self.transpose = conf.transpose
         weight, bias = (self.outputs, self.inputs), (self.outputs,)
-        if self.transpose:  # Params are cut into rows, which are then not the outputs.
+        if self.transpose:  # Params are split by rows, which are then not the outputs.
             weight, self.splits_features = (self.inputs, self.outputs), FeatureSplit.NONE
         return {"weight": weight, "bias": bias} if conf.bias_term else {"weight": weight}
 
@@ -51,11 +49,9 @@ class InnerProduct(Layer):
 
     def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
         kernels, (weight, *bias), (flat, shape) = context.kernels, context.params, saved
-        if bias and bias[0].gradient is not None:
-            kernels.bias_gradient(dy, bias[0].gradient, bias[0].accumulate)
-        if weight.gradient is not None:
-            factors = (dy, flat) if self.transpose else (flat, dy)
-            kernels.linear_weight_gradient(*factors, weight.gradient, weight.accumulate)
+        write_bias_gradient(kernels, dy, *bias)
+        factors = (dy, flat) if self.transpose else (flat, dy)
+        write_linear_gradients(kernels, *factors, weight)
         if not context.wants_gradient[0]:
             return [None]
         if self.transpose:

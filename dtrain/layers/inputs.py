@@ -16,7 +16,10 @@ VALUES, LABELS, TARGETS, IDS = 0, 1, 2, 3
 
 
 class Input(Layer):
-    """A subclass has `read_info`, `setup`, `reshape` and `read`. It may leave out TARGETS."""
+    """A layer that reads records. Subclasses have `read_info`, `setup`, `reshape` and `read`.
+
+    They may leave out the output TARGETS.
+    """
 
     source_counts = range(1)
     info: DatasetInfo  # Set before `setup`.
@@ -45,6 +48,15 @@ class Input(Layer):
         """Where these id columns, or else all, lie in IDS. Their ids must be below `rows`."""
         raise NotImplementedError
 
+    def match_training(self, trained: Sequence["Input"]) -> None:
+        """Take the classes and column order of the train input of this name, or a similar one."""
+        namesake = next((layer for layer in trained if layer.name == self.name), None)
+        if trained and (names := (namesake or trained[0]).class_names):
+            self.adopt_classes(names)
+        alike = (layer for layer in trained if same_columns(layer.info, self.info))
+        if source := namesake or next(alike, None):
+            self.adopt_columns(source.info.columns)
+
     def adopt_classes(self, names: tuple[str, ...]) -> None:
         """Number the classes as the training data does."""
         self.class_names = names
@@ -57,18 +69,6 @@ class Input(Layer):
 
     def forward(self, context: Context) -> Forward:
         return self.read(context, context.step), None
-
-
-def share_classes(trained: Sequence[Input], others: Sequence[Input]) -> None:
-    """Give each input the classes of its namesake in training, or else of the first there."""
-    by_name = {layer.name: layer for layer in trained}
-    for layer in others:
-        if trained and (names := by_name.get(layer.name, trained[0]).class_names):
-            layer.adopt_classes(names)
-        if layer.name in by_name:
-            layer.adopt_columns(by_name[layer.name].info.columns)
-        elif twins := [each for each in trained if same_columns(each.info, layer.info)]:
-            layer.adopt_columns(twins[0].info.columns)
 
 
 def same_columns(one: DatasetInfo, other: DatasetInfo) -> bool:

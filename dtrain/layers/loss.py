@@ -5,13 +5,14 @@ from typing import Any
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import Context, End, Forward, Gradients, register, require_at_least
+from dtrain.layers.base import Context, End, Forward, Gradients, register
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.score import Score
 
 
 class Loss(End):
-    """Sets `context.score`."""
+    """A layer that scores a batch, and puts the result in `context.score`."""
 
     source_counts = range(1, 3)
     trains = True
@@ -23,17 +24,16 @@ class Loss(End):
 
 
 class ClassLoss(Loss):
-    """Reads a score for each class, and labels. It has an accuracy too."""
+    """A loss over classes, with an accuracy. It reads a score for each class, and labels."""
 
     classes: int
 
-    def setup(self, scores: Shape, labels: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, scores: Shape, labels: Shape) -> None:
         conf = getattr(self.conf, str(self.conf_field))
         self.classes, self.top_k = math.prod(scores), conf.topk
         self.scale = getattr(conf, "scale", 0.0)
         require_at_least(0, scale=self.scale)
         require_top_k(self.top_k, self.classes)
-        return {}
 
     def class_scores(self, kernels: Kernels, scores: Array) -> Array:
         """Its first source, as a score for each class."""
@@ -50,6 +50,8 @@ def require_top_k(top_k: int, classes: int) -> None:
 
 @register("kSoftmaxLoss", "kCudnnSoftmaxLoss")
 class SoftmaxLoss(ClassLoss):
+    """The cross-entropy of the softmax of the scores."""
+
     conf_field = "softmaxloss_conf"
 
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
@@ -62,6 +64,8 @@ class SoftmaxLoss(ClassLoss):
 
 @register("kNLLLoss")
 class LikelihoodLoss(ClassLoss):
+    """The negative log-likelihood of probabilities, or of their logarithms."""
+
     conf_field = "nllloss_conf"
 
     def check_source(self, type_name: str) -> None:
@@ -86,7 +90,7 @@ class LikelihoodLoss(ClassLoss):
 
 @register("kAccuracy")
 class Accuracy(ClassLoss):
-    """It adds nothing to the loss, so its gradient is zero."""
+    """The top-k accuracy alone. Its loss and gradient are zero."""
 
     conf_field = "argsort_conf"
     trains = False
@@ -102,14 +106,13 @@ class Accuracy(ClassLoss):
 
 @register("kEuclideanLoss")
 class EuclideanLoss(Loss):
-    """It reports the squared distance, but its gradient is that of half of it, as in SINGA."""
+    """The squared distance to a target. As in SINGA, the gradient is that of half of it."""
 
     conf_field = "euclideanloss_conf"
 
-    def setup(self, prediction: Shape, target: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, prediction: Shape, target: Shape) -> None:
         self.scale = self.conf.euclideanloss_conf.scale
         require_at_least(0, scale=self.scale)
-        return {}
 
     def reshape(self, *shapes: Shape) -> list[Shape]:
         if not all(shapes) or len({math.prod(shape) for shape in shapes}) > 1:

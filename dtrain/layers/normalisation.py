@@ -4,16 +4,8 @@ import math
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, LrnParams
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    register,
-    require_at_least,
-    require_at_most,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least, require_at_most
 from dtrain.layers.shapes import Shape
 from dtrain.layers.window import require_image
 from dtrain.proto.layer_pb2 import LRNProto
@@ -23,6 +15,8 @@ MAX_LOCAL_SIZE = 1023
 
 @register("kSoftmax", "kCudnnSoftmax")
 class Softmax(Layer):
+    """The softmax of each flattened row."""
+
     conf_field = "softmax_conf"
 
     def reshape(self, shape: Shape) -> list[Shape]:
@@ -39,9 +33,11 @@ class Softmax(Layer):
 
 @register("kLRN", "kCudnnLRN")
 class LocalResponseNorm(Layer):
+    """Local response normalisation, across channels or within each."""
+
     conf_field = "lrn_conf"
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         conf = self.conf.lrn_conf
         require_image(shape)
         require_at_least(0, alpha=conf.alpha, beta=conf.beta)
@@ -54,7 +50,6 @@ class LocalResponseNorm(Layer):
         self.splits_features = FeatureSplit.NONE if across else FeatureSplit.SAME
         k = conf.knorm if across else 1.0
         self.response = LrnParams(conf.local_size, conf.alpha, conf.beta, k, across)
-        return {}
 
     def notices(self) -> list[str]:
         conf = self.conf.lrn_conf

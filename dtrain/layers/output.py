@@ -4,19 +4,21 @@ import math
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, End, Forward, Gradients, Layer, idle_fields, register
+from dtrain.layers.base import Context, End, Forward, Gradients, Layer, register
+from dtrain.layers.checks import unused_fields
 from dtrain.layers.loss import require_top_k
 from dtrain.layers.shapes import Shape
 
 
 @register("kArgSort")
 class ArgSort(Layer):
+    """The indices of each row's `topk` largest values."""
+
     conf_field = "argsort_conf"
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         self.top_k = self.conf.argsort_conf.topk
         require_top_k(self.top_k, math.prod(shape))
-        return {}
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(self.top_k,)]
@@ -29,14 +31,14 @@ class ArgSort(Layer):
 
 
 class Output(End):
-    """Reads values and perhaps labels, and sets `context.output`. One worker gets all the rows."""
+    """Puts a batch's values and any labels in `context.output`, for a file. It is never split."""
 
     conf_field = "store_conf"
     source_counts = range(1, 3)
     splits_rows = False
     backend: str
 
-    def setup(self, *shapes: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, *shapes: Shape) -> None:
         conf = self.conf.store_conf
         self.path = conf.path
         if not conf.path or "\0" in conf.path:
@@ -46,12 +48,11 @@ class Output(End):
                 f'a {self.type_name} writes a "{self.backend}", not "{conf.backend}". '
                 "Leave backend out."
             )
-        return {}
 
     def notices(self) -> list[str]:
         conf = self.conf.store_conf
         unread = set(conf.DESCRIPTOR.fields_by_name) - {"path", "backend"}
-        return idle_fields(conf, unread, f"on a {self.type_name}")
+        return unused_fields(conf, unread, f"on a {self.type_name}")
 
     def forward(self, context: Context, x: Array, labels: Array | None = None) -> Forward:
         kernels = context.kernels
@@ -65,9 +66,13 @@ class Output(End):
 
 @register("kCSVOutput")
 class CSVOutput(Output):
+    """An output that is written as a CSV."""
+
     backend = "textfile"
 
 
 @register("kRecordOutput")
 class RecordOutput(Output):
+    """An output that is written as records in a kvfile."""
+
     backend = "kvfile"

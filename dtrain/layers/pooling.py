@@ -1,14 +1,9 @@
+"""Pooling."""
+
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Window
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    idle_fields,
-    register,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import unused_fields
 from dtrain.layers.shapes import Shape
 from dtrain.layers.window import (
     PAIR_FIELDS,
@@ -24,25 +19,26 @@ from dtrain.proto.layer_pb2 import PoolingProto
 
 @register("kPooling", "kCPooling", "kCudnnPool")
 class Pooling(Layer):
+    """The maximum or average of each window, or of the whole image."""
+
     conf_field = "pooling_conf"
     splits_features = FeatureSplit.SAME
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         conf = self.conf.pooling_conf
         require_image(shape)
         self.is_global, self.is_max = conf.global_pooling, conf.pool == PoolingProto.MAX
         if self.is_global:
-            return {}
+            return
         kernel, pad = read_pair(conf, "kernel", 1), read_pad(conf)
         if pad[0] >= kernel[0] or pad[1] >= kernel[1]:
             raise InputError("some windows would hold only padding. Make pad less than kernel.")
         self.sliding = Window(kernel, read_pair(conf, "stride", 1), pad, ceil_mode=conf.ceil_mode)
-        return {}
 
     def notices(self) -> list[str]:
         conf = self.conf.pooling_conf
         if self.is_global:
-            return idle_fields(conf, SQUARE_FIELDS + PAIR_FIELDS, "with global_pooling")
+            return unused_fields(conf, SQUARE_FIELDS + PAIR_FIELDS, "with global_pooling")
         notices = overridden_pairs(conf)
         if self.type_name == "kCudnnPool" and not self.is_max and any(self.sliding.pad):
             notices.append("its average counts the padding as zeros, which cuDNN leaves out.")

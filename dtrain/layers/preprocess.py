@@ -8,33 +8,25 @@ from dtrain.data.order import split_mix
 from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import (
-    Context,
-    FeatureSplit,
-    Forward,
-    Gradients,
-    Layer,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.layers.window import require_image
 
 
 @register("kImagePreprocess", "kRGBImage")
 class ImagePreprocess(Layer):
-    """An image's crop and flip depend on the step and its row in the whole batch, nothing else."""
+    """Crops, flips and scales images. The draws depend on the step and the row in the batch."""
 
     conf_field = "rgbimage_conf"
     splits_features = FeatureSplit.SAME
 
-    def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
+    def setup(self, shape: Shape) -> None:
         conf = self.conf.rgbimage_conf
         require_at_least(0, cropsize=conf.cropsize, pad=conf.pad)
         self.scale = conf.scale or 1.0
         if not math.isfinite(self.scale):
             raise InputError(f"scale is {self.scale}. Give a number.")
-        return {}
 
     def notices(self) -> list[str]:
         if self.conf.rgbimage_conf.meanfile:
@@ -71,17 +63,3 @@ class ImagePreprocess(Layer):
         top, left, flips = places.T
         back = np.stack([-top, np.where(flips, left + dy.shape[2] - width, -left), flips], 1)
         return [context.kernels.crop(dy, back, (height, width), self.scale)]
-
-
-@register("kMnist", "kPrefetch")
-class Identity(Layer):
-    """What these do is done by the input layer; see net/parsers.py."""
-
-    conf_field = "mnist_conf"
-    splits_features = FeatureSplit.SAME
-
-    def forward(self, context: Context, x: Array) -> Forward:
-        return [x], None
-
-    def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
-        return [dy]

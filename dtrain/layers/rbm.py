@@ -9,22 +9,17 @@ import math
 
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
-from dtrain.layers.base import (
-    Context,
-    Forward,
-    Gradients,
-    Layer,
-    Param,
-    idle_fields,
-    register,
-    require_at_least,
-)
+from dtrain.layers.base import Context, Forward, Gradients, Layer, Param, register
+from dtrain.layers.checks import require_at_least, unused_fields
+from dtrain.layers.gradients import write_linear_gradients, zero_gradient
 from dtrain.layers.loss import Loss
 from dtrain.layers.shapes import Shape
 from dtrain.score import Score
 
 
 class RBMLayer(Layer):
+    """What the two layers of an RBM have in common."""
+
     conf_field = "rbm_conf"
 
     def weight_shape(self, shape: Shape) -> tuple[int, int]:
@@ -38,18 +33,17 @@ class RBMLayer(Layer):
         total = kernels.linear(v, weight.value, bias.value if bias else None)
         return total if self.conf.rbm_conf.gaussian else kernels.sigmoid(total)
 
-    def no_gradient(self, context: Context, shape: Shape) -> Array | None:
-        return context.kernels.zeros(shape) if context.wants_gradient[0] else None
-
 
 @register("kRBMHid")
 class Hidden(RBMLayer):
+    """The hidden units' means, given the data."""
+
     def setup(self, shape: Shape) -> dict[str, tuple[int, ...]]:
         weight = self.weight_shape(shape)
         return {"weight": weight} | ({"bias": weight[:1]} if self.conf.rbm_conf.bias_term else {})
 
     def notices(self) -> list[str]:
-        return idle_fields(self.conf.rbm_conf, ["cd_k"], "on a kRBMHid; set it on the kRBMVis")
+        return unused_fields(self.conf.rbm_conf, ["cd_k"], "on a kRBMHid; set it on the kRBMVis")
 
     def reshape(self, shape: Shape) -> list[Shape]:
         return [(self.conf.rbm_conf.hdim,)]
@@ -59,16 +53,16 @@ class Hidden(RBMLayer):
         h = self.hidden_means(context.kernels, v, weight, bias[0] if bias else None)
         return [h], (v, x.shape)
 
-    def backward(self, context: Context, saved: tuple[Array, Shape], share: Array) -> Gradients:
-        """`share` is -h / batch: the free energy's slope at the units' totals."""
+    def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
+        """dy is -h / batch size: the free energy's gradient at the units' pre-activations."""
         (weight, *bias), (v, shape) = context.params, saved
-        _correlate(context.kernels, v, share, weight, bias[0] if bias else None)
-        return [self.no_gradient(context, shape)]
+        write_linear_gradients(context.kernels, v, dy, weight, *bias)
+        return [zero_gradient(context, shape)]
 
 
 @register("kRBMVis")
 class Visible(RBMLayer, Loss):
-    """Runs the Gibbs chain. Its loss is the squared error of the first reconstruction."""
+    """The visible units. Runs the Gibbs chain, and scores the first reconstruction's error."""
 
     source_counts = range(2, 3)
 
@@ -84,11 +78,8 @@ class Visible(RBMLayer, Loss):
         return shapes
 
     def forward(self, context: Context, x: Array, data_hidden: Array) -> Forward:
-        kernels, conf, (weight, bias, hidden_bias) = (
-            context.kernels,
-            self.conf.rbm_conf,
-            self._own(context),
-        )
+        kernels, conf = context.kernels, self.conf.rbm_conf
+        weight, bias, hidden_bias = self._params(context)
         data, h = kernels.flatten(x), data_hidden
         for number in range(conf.cd_k):
             key = random_key(context.seed, "gibbs", self.name, context.step, number)
@@ -105,21 +96,14 @@ class Visible(RBMLayer, Loss):
     def backward(
         self, context: Context, saved: tuple[Shape, Array, Array, Array, Array]
     ) -> Gradients:
-        kernels, (weight, bias, hidden_bias) = context.kernels, self._own(context)
-        (shape, data, data_hidden, v, h), share = saved, self.weight_of_a_row(context)
-        _correlate(kernels, v, kernels.affine(h, share, 0), weight, hidden_bias)
+        kernels, (weight, bias, hidden_bias) = context.kernels, self._params(context)
+        (shape, data, data_hidden, v, h), scale = saved, self.weight_of_a_row(context)
+        write_linear_gradients(kernels, v, kernels.affine(h, scale, 0), weight, hidden_bias)
         if bias and bias.gradient is not None:
-            difference = kernels.affine(kernels.subtract(v, data), share, 0)
+            difference = kernels.affine(kernels.subtract(v, data), scale, 0)
             kernels.bias_gradient(difference, bias.gradient, bias.accumulate)
-        return [self.no_gradient(context, shape), kernels.affine(data_hidden, -share, 0)]
+        return [zero_gradient(context, shape), kernels.affine(data_hidden, -scale, 0)]
 
-    def _own(self, context: Context) -> tuple[Param, Param | None, Param | None]:
+    def _params(self, context: Context) -> tuple[Param, Param | None, Param | None]:
         params = dict(zip(self.roles, context.params, strict=True))
         return params["weight"], params.get("bias"), params.get("hidden_bias")
-
-
-def _correlate(kernels: Kernels, v: Array, h: Array, weight: Param, bias: Param | None) -> None:
-    if weight.gradient is not None:
-        kernels.linear_weight_gradient(v, h, weight.gradient, weight.accumulate)
-    if bias and bias.gradient is not None:
-        kernels.bias_gradient(h, bias.gradient, bias.accumulate)

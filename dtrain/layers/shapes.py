@@ -21,7 +21,7 @@ class Rows(NamedTuple):
 
 def show_shape(shape: Shape) -> str:
     """A row's shape as users write it, channels first."""
-    return "x".join(map(str, shape[-1:] + shape[:-1])) or "label"
+    return "x".join(map(str, outer_shape(shape))) or "label"
 
 
 def outer_shape(shape: Shape) -> tuple[int, ...]:

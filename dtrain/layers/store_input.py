@@ -1,5 +1,6 @@
 """Input layers that read batches of records from a store."""
 
+import copy
 import math
 import sys
 from collections.abc import Sequence
@@ -10,8 +11,9 @@ from typing import Any, cast
 import numpy as np
 
 from dtrain.data.classes import UNKNOWN, ClassMapping, class_name_of
-from dtrain.data.dataset_info import DatasetInfo, Store, with_channels
+from dtrain.data.dataset_info import DatasetInfo, Store, check_shape, with_channels
 from dtrain.data.files import InputFile, store_files
+from dtrain.data.formats.array_store import ArrayStore
 from dtrain.data.formats.csv_columns import column_order
 from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
@@ -21,9 +23,11 @@ from dtrain.data.store import locate, open_store, read_finite
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, idle_fields, register, require_at_least
+from dtrain.layers.base import Context, register
+from dtrain.layers.checks import require_at_least, unused_fields
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.shapes import Shape, inner_shape
+from dtrain.proto.input_pb2 import StoreProto
 
 # The backends that read each of the fields that not all of them read.
 _BACKEND_FIELDS = {
@@ -38,7 +42,10 @@ _BACKEND_FIELDS = {
 
 @register("kRecordInput", "kProtoRecord", "kCSVInput", "kCSVRecord", "kShardData", "kLMDBData")
 class StoreInput(Input):
-    """`store` and `statistics` are read from files on first use, unless they were assigned."""
+    """An input layer that reads a store, and standardises its records.
+
+    `store` and `statistics` are read from files on first use, unless they were assigned.
+    """
 
     conf_field = "store_conf"
     _backend = ""  # Known only where the store was opened, and only if a notice depends on it.
@@ -58,7 +65,7 @@ class StoreInput(Input):
             )
         return with_channels(shape)
 
-    def setup(self) -> dict[str, tuple[int, ...]]:
+    def setup(self) -> None:
         conf = self.conf.store_conf
         self.batch_size = sum(conf.batchsize)
         require_at_least(1, batchsize=min(conf.batchsize, default=0))
@@ -67,17 +74,16 @@ class StoreInput(Input):
             raise InputError("class_name lists a class twice. Remove one.")
         self.record_shape, self.columns = self._shape_of(self.info), self.info.columns
         self.class_names = tuple(conf.class_name) or self.info.class_names
-        self.id_limits: list[tuple[int, int, str]] = []  # A column, a table's rows, its layer.
-        return {}
+        self.id_limits: list[tuple[int, int, str]] = []  # A column, vocab_size and its layer.
 
     def notices(self) -> list[str]:
         conf, notices = self.conf.store_conf, []
         if self._backend:
             unread = [name for name, each in _BACKEND_FIELDS.items() if self._backend not in each]
-            notices += idle_fields(conf, unread, f'on the backend "{self._backend}"')
+            notices += unused_fields(conf, unread, f'on the backend "{self._backend}"')
         for name in "mean", "std":
             if getattr(conf, f"{name}_file"):
-                notices += idle_fields(conf, [f"{name}_value"], f"beside {name}_file")
+                notices += unused_fields(conf, [f"{name}_value"], f"beside {name}_file")
         return notices
 
     def choose_ids(self, names: Sequence[str], rows: int | None, reader: str) -> list[int]:
@@ -111,6 +117,15 @@ class StoreInput(Input):
     def adopt_columns(self, names: tuple[str, ...]) -> None:
         column_order(self.info.columns, names)
         self.columns = names
+
+    def reading(self, store: Store, batch_size: int, labelled: bool) -> "StoreInput":
+        """A copy that reads another store in order, with this layer's statistics and classes."""
+        reader = copy.copy(self)
+        reader.conf = copy.deepcopy(self.conf)
+        reader.conf.store_conf.CopyFrom(StoreProto(shuffle=False))
+        reader.store, reader.batch_size = store, batch_size or self.batch_size
+        reader.classes = self.classes if labelled else sys.maxsize
+        return reader
 
     def reshape(self) -> list[Shape]:
         shapes = [inner_shape(self.record_shape), (), (self.info.label_count,)]
@@ -170,10 +185,10 @@ class StoreInput(Input):
             return classes
         if (outside := np.flatnonzero((classes < 0) | (classes >= self.classes))).size:
             place, label = self.store.describe(int(indices[outside[0]])), labels[outside[0]]
-            raise InputError(f"{place} {self._complaint(label, classes[outside[0]])}")
+            raise InputError(f"{place} {self._label_error(label, classes[outside[0]])}")
         return classes
 
-    def _complaint(self, label: Any, found: int) -> str:
+    def _label_error(self, label: Any, found: int) -> str:
         names = self.store.info.class_names
         if names and 0 <= label < len(names):
             hint = suggest(names[label], self.class_names)
@@ -239,7 +254,7 @@ def _notify(text: str) -> None:
 
 @register("kMemoryData")
 class MemoryData(StoreInput):
-    """A net in this process feeds it; `dtrain.launch` writes the arrays out and sets its path."""
+    """An input of arrays from Python. `dtrain.launch` writes them to a file and sets its path."""
 
     @cached_property
     def store(self) -> Store:
@@ -249,3 +264,18 @@ class MemoryData(StoreInput):
                 "dtrain.launch as data=(records, labels). To read a file, use kRecordInput."
             )
         return super().store
+
+    def stated_info(self) -> DatasetInfo:
+        """The info of one record of the shape that the conf states, before there are arrays."""
+        shape, label_count = tuple(self.conf.store_conf.shape), self.conf.label_count
+        if not 1 <= len(shape) <= 3 or min(*shape, label_count) < 1:
+            raise InputError(
+                "it needs the shape of one record, and a label_count of 1 or more. Add "
+                "store_conf { shape: [3, 32, 32] }, or shape: 13 for flat records."
+            )
+        check_shape(shape)
+        values, labels = np.zeros((1, *shape), np.uint8), np.zeros((1, label_count), int)
+        self.store = ArrayStore(values, labels, str)
+        info = self.read_info()
+        del self.store
+        return info

@@ -11,7 +11,8 @@ from dtrain.data.files import InputFile
 from dtrain.data.formats.text import Text, distinct_bytes, numbering, open_text, show_bytes
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
-from dtrain.layers.base import Context, Layer, register, require_at_least
+from dtrain.layers.base import Context, Layer, register
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import LayerProto
@@ -19,7 +20,7 @@ from dtrain.proto.layer_pb2 import LayerProto
 
 @register("kCharRNN")
 class TextInput(Input):
-    """Row i reads stream i of the text, window by window. Output j has the windows' j-th ids.
+    """A text as batches of ids. Row i reads stream i window by window; output j is the j-th ids.
 
     A record is a window, and the classes are the vocabulary: one Latin-1 character for each byte.
     """
@@ -57,9 +58,8 @@ class TextInput(Input):
         derived = f"{self.vocab_path} does not exist, so the vocabulary comes from the text."
         return [derived] * self._lacks_vocabulary_file
 
-    def setup(self) -> dict[str, tuple[int, ...]]:
+    def setup(self) -> None:
         self.class_names = self.info.class_names
-        return {}
 
     def adopt_classes(self, names: tuple[str, ...]) -> None:
         super().adopt_classes(names)
@@ -101,8 +101,8 @@ class TextInput(Input):
         return list(context.kernels.upload(ids))
 
     def _require_within(self, vocabulary: bytes, owner: str, hint: str) -> None:
-        if strangers := self._present.translate(None, vocabulary):
-            raise InputError(f"{owner} lacks {show_bytes(strangers)} of {self.path}. {hint}")
+        if unknown := self._present.translate(None, vocabulary):
+            raise InputError(f"{owner} lacks {show_bytes(unknown)} of {self.path}. {hint}")
 
     @cached_property
     def _text(self) -> Text:
@@ -117,6 +117,8 @@ class TextInput(Input):
 
 @register("kRNNDummy", "kCharRNNOutput")
 class Sampling(Layer):
+    """Refuses SINGA's layers for sampling text, whose work `dtrain generate` does."""
+
     def __init__(self, conf: LayerProto) -> None:
         super().__init__(conf)
         raise InputError(f"a {self.type_name} belongs to {SAMPLING_JOB}")

@@ -25,6 +25,8 @@ from dtrain.user.code import Callbacks, current
 
 @register("kUserLayer")
 class UserLayer(Layer):
+    """Runs a `dtrain.Layer`. For a `dtrain.Loss`, one of the losses below is made instead."""
+
     source_counts = range(1, sys.maxsize)
 
     def __new__(cls, conf: LayerProto) -> Any:
@@ -35,10 +37,7 @@ class UserLayer(Layer):
         return super().__new__(cls)
 
     def make(self) -> contracts.Layer:
-        made: contracts.Layer = current().make(
-            self.conf.user_type, contracts.Layer, self.conf.setting
-        )
-        return made
+        return current().make(self.conf.user_type, contracts.Layer, self.conf.setting)
 
     def setup(self, *shapes: Shape) -> dict[str, tuple[int, ...]]:
         self.user = self.make()
@@ -115,6 +114,8 @@ class UserLayer(Layer):
 
 @register("kCallback")
 class Callback(UserLayer):
+    """Runs the functions that its conf names."""
+
     conf_field = "callback_conf"
 
     def make(self) -> contracts.Layer:
@@ -123,11 +124,13 @@ class Callback(UserLayer):
 
 
 class _UserLoss(Loss):
+    """Runs a `dtrain.Loss`."""
+
     def __init__(self, conf: LayerProto) -> None:
         super().__init__(conf)
-        self.user: contracts.Loss = current().make(conf.user_type, contracts.Loss, conf.setting)
+        self.user = current().make(conf.user_type, contracts.Loss, conf.setting)
 
-    def measure(self, context: Context, scores: Array, labels: Array, correct: int) -> Forward:
+    def score(self, context: Context, scores: Array, labels: Array, correct: int) -> Forward:
         rows = context.rows[0]
         call, what = _call(self, context, rows, (scores, labels), {}), f'layer "{self.name}"'
         with guarded(f"{what}: forward"):
@@ -148,21 +151,24 @@ class _UserLoss(Loss):
 
 
 class UserClassLoss(_UserLoss, ClassLoss):
-    def setup(self, scores: Shape, labels: Shape) -> dict[str, tuple[int, ...]]:
+    """A user's loss whose labels are classes."""
+
+    def setup(self, scores: Shape, labels: Shape) -> None:
         self.classes, self.top_k = math.prod(scores), 1
-        return {}
 
     def forward(self, context: Context, scores: Array, labels: Array) -> Forward:
         correct = context.kernels.count_correct(context.kernels.flatten(scores), labels, 1)
-        return self.measure(context, scores, labels, correct)
+        return self.score(context, scores, labels, correct)
 
 
 class UserTargetLoss(_UserLoss, EuclideanLoss):
-    def setup(self, prediction: Shape, target: Shape) -> dict[str, tuple[int, ...]]:
-        return {}
+    """A user's loss whose labels are regression targets."""
+
+    def setup(self, prediction: Shape, target: Shape) -> None:
+        """There is no conf to check."""
 
     def forward(self, context: Context, prediction: Array, target: Array) -> Forward:
-        return self.measure(context, prediction, target, 0)
+        return self.score(context, prediction, target, 0)
 
 
 def _call(

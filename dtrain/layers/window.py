@@ -2,7 +2,7 @@
 
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Pair, Window
-from dtrain.layers.base import require_at_least, require_at_most
+from dtrain.layers.checks import require_at_least, require_at_most
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.proto.layer_pb2 import ConvolutionProto, PoolingProto
 

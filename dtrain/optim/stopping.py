@@ -9,12 +9,14 @@ from dtrain.proto.job_pb2 import EarlyStoppingProto, JobProto
 
 
 class Stop(NamedTuple):
+    """The validation at which training stops early."""
+
     step: int
     best_step: int  # Of the last validation that counted as an improvement.
 
 
 def stop_of(job: JobProto, lines: Iterable[Mapping[str, Any]]) -> Stop | None:
-    """The validation that ended an earlier, shorter run counts only if it was due anyway."""
+    """Where the job stops, if it does. The last validation of a shorter run counts only if due."""
     due = (line for line in lines if is_due(line["step"], job.validate_freq, job.validate_after))
     return early_stop(job.early_stopping, due) if job.HasField("early_stopping") else None
 

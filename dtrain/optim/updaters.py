@@ -12,6 +12,11 @@ from dtrain.proto.updater_pb2 import UpdaterProto
 
 
 class Updater(ABC):
+    """An update rule, with the job's learning rate, weight decay and gradient clipping."""
+
+    # Checkpoints store state under these names, so one name must keep one meaning.
+    state: tuple[str, ...] = ()
+
     def __init__(self, conf: UpdaterProto, kernels: ServerKernels) -> None:
         self.conf = conf
         self.kernels = kernels
@@ -38,18 +43,19 @@ class Updater(ABC):
         update = Update(gradients, value, new_value, rate, decay, self.clip)
         self._advance(step if updates is None else updates, update, state)
 
-    @staticmethod
-    @abstractmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        """Checkpoints store state under these names, so one name must keep one meaning."""
+    @classmethod
+    def state_names(cls, conf: UpdaterProto) -> tuple[str, ...]:
+        return cls.state
 
     @abstractmethod
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None: ...
 
 
 class SGD(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
+    """Stochastic gradient descent, with or without momentum."""
+
+    @classmethod
+    def state_names(cls, conf: UpdaterProto) -> tuple[str, ...]:
         return ("sgd_history",) if conf.momentum else ()
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
@@ -57,27 +63,27 @@ class SGD(Updater):
 
 
 class Nesterov(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("nesterov_history",)
+    """SGD with Nesterov's momentum."""
+
+    state = ("nesterov_history",)
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         self.kernels.nesterov(update, self.conf.momentum, state[0])
 
 
 class AdaGrad(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("adagrad_square",)
+    """Divides by the root of the sum of squared gradients."""
+
+    state = ("adagrad_square",)
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         self.kernels.adagrad(update, 1.0, 1.0, self.conf.delta, state[0])
 
 
 class RMSProp(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("rmsprop_square",)
+    """Divides by the root of a moving average of squared gradients."""
+
+    state = ("rmsprop_square",)
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         rho = self.conf.rmsprop_conf.rho
@@ -85,20 +91,18 @@ class RMSProp(Updater):
 
 
 class AdaDelta(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("adadelta_square", "adadelta_step_square")
+    """RMSProp, scaled by a moving average of squared updates."""
+
+    state = ("adadelta_square", "adadelta_step_square")
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         self.kernels.adadelta(update, self.conf.adadelta_conf.rho, self.conf.delta, *state)
 
 
 class Adam(Updater):
-    """kAdam and kAdamW, whose state means the same."""
+    """Adam and AdamW, whose state means the same."""
 
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("adam_mean", "adam_square")
+    state = ("adam_mean", "adam_square")
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         conf, (mean, square) = self.conf, state
@@ -108,9 +112,9 @@ class Adam(Updater):
 
 
 class AdamMax(Updater):
-    @staticmethod
-    def state_names(conf: UpdaterProto) -> tuple[str, ...]:
-        return ("adamax_mean", "adamax_peak")
+    """Adam with the infinity norm."""
+
+    state = ("adamax_mean", "adamax_peak")
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
         betas = self.conf.adammax_conf.beta1, self.conf.adammax_conf.beta2
@@ -118,6 +122,8 @@ class AdamMax(Updater):
 
 
 class UserUpdater(Updater):
+    """Runs a `dtrain.Updater`."""
+
     state_names = staticmethod(user_state_names)
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:

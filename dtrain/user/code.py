@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,13 +24,14 @@ from dtrain.proto.user_pb2 import SettingProto
 from dtrain.user.calling import guarded
 from dtrain.user.contracts import Call, Floats, Layer, function_name, registered_name
 
+T = TypeVar("T")
 Settings = Iterable[SettingProto]
 Sources = Mapping[str, bytes]  # The content of user_code files, by the path that the job gives.
 
 
 @dataclass(frozen=True, eq=False)
 class UserCode:
-    """What one job's files define."""
+    """The classes and functions that one job's files define."""
 
     sources: Sources = field(default_factory=dict)
     classes: Mapping[str, type] = field(default_factory=dict)
@@ -49,7 +50,7 @@ class UserCode:
             raise InputError(f'"{name}" is no {wanted}. Derive its class from that.')
         return self.classes[name]
 
-    def make(self, name: str, base: type, settings: Settings) -> Any:
+    def make(self, name: str, base: type[T], settings: Settings) -> T:
         kind, own = self.find(name, base), read_settings(settings)
         if unknown := own.keys() - _keywords(kind, own):
             taken = inspect.signature(kind).parameters
@@ -57,7 +58,7 @@ class UserCode:
             raise InputError(f'{kind.__name__} takes no setting "{min(unknown)}". {hint}')
         given = {**self.shared, **own}
         with guarded(f"{kind.__name__}.__init__", InputError):
-            return kind(**{key: given[key] for key in _keywords(kind, given)})
+            return cast("T", kind(**{key: given[key] for key in _keywords(kind, given)}))
 
     def callbacks(self, names: Mapping[str, str], settings: Settings) -> dict[str, Any]:
         """Named functions, each bound to those of the settings that it takes."""
@@ -80,15 +81,12 @@ class UserCode:
         installed = sys.prefix, sys.base_prefix, site.getusersitepackages(), own_package
         modules = [_run(*each) for each in self.sources.items()]
         for module in modules:  # The list grows meanwhile.
-            for thing in list(vars(module).values()):
-                if inspect.ismodule(thing) or inspect.isclass(thing) or inspect.isfunction(thing):
-                    home = inspect.getmodule(thing)
+            for value in list(vars(module).values()):
+                if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value):
+                    home = inspect.getmodule(value)
                     path = Path(getattr(home, "__file__", None) or sys.prefix)
-                    if (
-                        home
-                        and home not in modules
-                        and not any(map(path.is_relative_to, installed))
-                    ):
+                    is_installed = any(map(path.is_relative_to, installed))
+                    if home and home not in modules and not is_installed:
                         modules.append(home)
         return sorted({str(module.__file__) for module in modules} - self.sources.keys())
 
@@ -100,7 +98,7 @@ class UserCode:
 
 # Confs name user code in many places that never see the whole job. Each thread has its own job.
 _CURRENT: ContextVar[UserCode] = ContextVar("user_code")
-_AT_HAND: ContextVar[tuple[Any, ...]] = ContextVar("at_hand", default=())
+_IN_MEMORY: ContextVar[tuple[Any, ...]] = ContextVar("in_memory", default=())
 _LOADING: ContextVar[tuple[bytes, ...]] = ContextVar("loading", default=())
 
 
@@ -108,40 +106,41 @@ def current() -> UserCode:
     return _CURRENT.get(UserCode())
 
 
-def activate(job: JobProto, kept: Sources | None = None) -> None:
+def activate(job: JobProto, saved: Sources | None = None) -> None:
     """Run the job's files, unless this process already has, and look names up in them.
 
-    A file whose content is `kept` from the start of the run is not read again.
+    A file whose content is `saved` from the start of the run is not read again.
     """
-    sources = {path: kept[path] if kept and path in kept else _read(path) for path in job.user_code}
+    saved = saved or {}
+    sources = {path: saved[path] if path in saved else _read(path) for path in job.user_code}
     classes: dict[str, type] = {}
     functions: dict[str, Callable[..., Any]] = {}
     for path, source in sources.items():
-        for name, thing in vars(_run(path, source)).items():
-            if user_type := registered_name(thing):
-                if classes.setdefault(user_type, thing) is not thing:
+        for name, value in vars(_run(path, source)).items():
+            if user_type := registered_name(value):
+                if classes.setdefault(user_type, value) is not value:
                     raise InputError(f'{path}: a second class is registered as "{user_type}".')
-            elif callable(thing) and not isinstance(thing, type):
-                functions[name] = thing
-    for thing in _AT_HAND.get():
-        if user_type := registered_name(thing):
-            classes[user_type] = thing
+            elif callable(value) and not isinstance(value, type):
+                functions[name] = value
+    for value in _IN_MEMORY.get():
+        if user_type := registered_name(value):
+            classes[user_type] = value
         else:
-            functions[function_name(thing)] = thing
+            functions[function_name(value)] = value
     _CURRENT.set(UserCode(sources, classes, functions, read_settings(job.setting)))
 
 
 @contextmanager
-def own_scope(things: Iterable[Any] = ()) -> Iterator[None]:
+def own_scope(user_objects: Iterable[Any] = ()) -> Iterator[None]:
     """Build a net of this process without disturbing a job whose user code may be the caller.
 
-    `things` are classes and functions that the net uses, and that need be in no file.
+    `user_objects` are classes and functions that the net uses, and that need be in no file.
     """
-    at_hand, outer = _AT_HAND.set(tuple(things)), current()
+    token, outer = _IN_MEMORY.set(tuple(user_objects)), current()
     try:
         yield
     finally:
-        _AT_HAND.reset(at_hand)
+        _IN_MEMORY.reset(token)
         _CURRENT.set(outer)
 
 
@@ -198,7 +197,7 @@ def _run(path: str, source: bytes) -> ModuleType:
 
 
 class Callbacks(Layer):
-    """Where a function is missing or returns None, the first source passes through."""
+    """A user layer made of functions. If one is missing or returns None, the source passes."""
 
     def __init__(self, functions: Mapping[str, Callable[..., Any]]) -> None:
         self.functions = functions

@@ -12,7 +12,7 @@ Floats: TypeAlias = NDArray[np.float32]
 
 @dataclass
 class Call:
-    """One worker's rows of one batch on their way through a layer, forward and then backward."""
+    """One worker's rows of one batch in a layer, from the forward pass to the backward pass."""
 
     inputs: tuple[NDArray[Any], ...]
     params: Mapping[str, Floats]  # By role.
@@ -72,7 +72,7 @@ class Loss:
 
 
 class Updater:
-    """Turns gradients into new values, element by element: servers hold flat pieces of params."""
+    """An update rule. It must work element by element, since servers hold flat chunks of params."""
 
     state: Sequence[str] = ()  # Arrays kept beside each value. They start at 0.
 
@@ -84,12 +84,16 @@ class Updater:
 
 
 class Schedule:
+    """A learning-rate schedule."""
+
     def rate(self, step: int, base_lr: float, /) -> float:
         """The learning rate after `step` updates. It must depend on nothing else that changes."""
         raise NotImplementedError(f"{type(self).__name__} has no rate(self, step, base_lr).")
 
 
 class Initialiser:
+    """Makes the initial values of a param."""
+
     def values(self, shape: tuple[int, ...], random: np.random.Generator, /) -> ArrayLike:
         """A whole param's first values. Draw only from `random`, which the job's seed fixes."""
         raise NotImplementedError(f"{type(self).__name__} has no values(self, shape, random).")

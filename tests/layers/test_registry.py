@@ -106,7 +106,7 @@ def test_another_image_size_needs_no_new_setup(data, case):
     node = graph.nodes["tested"]
     larger = [(9, 7, shape[-1]) for shape in graph.source_shapes(node)]
     fresh = LAYERS[case.kind](node.layer.conf)
-    assert fresh.setup(*larger) == node.param_shapes
+    assert (fresh.setup(*larger) or {}) == node.param_shapes
     call(node.layer, graph.source_shapes(node), node.param_shapes)
     results, expected = (call(each, larger, node.param_shapes) for each in (node.layer, fresh))
     np.testing.assert_equal(results, expected)

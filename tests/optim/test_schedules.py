@@ -1,7 +1,7 @@
 import pytest
 from google.protobuf.text_format import Parse
 
-from dtrain.optim.schedules import SCHEDULES, learning_rate
+from dtrain.optim.schedules import learning_rate
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto
 
 LAST_STEP = 2**31 - 1
@@ -26,7 +26,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("kind", sorted(set(map(ChangeMethod.Name, SCHEDULES)) - {"kUserChange"}))
+@pytest.mark.parametrize("kind", sorted(set(ChangeMethod.keys()) - {"kUserChange"}))
 def test_each_schedule_meets_rates_worked_out_from_its_formula(kind):
     text, rates = CASES[kind]
     conf = Parse(f"type: {kind} base_lr: 2 {text}", LRGenProto())

@@ -8,11 +8,12 @@ from graphlib import CycleError, TopologicalSorter
 
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, located
-from dtrain.layers.base import End, Layer, class_of, require_at_least, written_name
+from dtrain.layers.base import End, Layer, class_of, written_name
 from dtrain.layers.binary import SigmoidLoss
+from dtrain.layers.checks import require_at_least
 from dtrain.layers.connection import Concate, Slice
 from dtrain.layers.ids import Embedding, IdReader, NextId
-from dtrain.layers.inputs import IDS, LABELS, TARGETS, VALUES, Input, share_classes
+from dtrain.layers.inputs import IDS, LABELS, TARGETS, VALUES, Input
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
 from dtrain.layers.output import Output
 from dtrain.layers.shapes import show_shape
@@ -44,7 +45,7 @@ def build_graph(
         with located(f'layer "{written_name(conf)}"'):
             builder.add(conf)
             if isinstance(layer := builder.graph.nodes[conf.name].layer, Input):
-                share_classes(trained, [layer])
+                layer.match_training(trained)
     if not builder.graph.ends:
         raise InputError(f"the {phase} net has no loss. End it with a kSoftmaxLoss layer.")
     return builder.graph
@@ -125,7 +126,7 @@ class _Builder:
 
     def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
         shapes = [self.graph.shape(source) for source in sources]
-        param_shapes = layer.setup(*shapes)
+        param_shapes = layer.setup(*shapes) or {}
         outputs = tuple(layer.reshape(*shapes))
         self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
         _require_within_limits(self.graph.nodes[name])

@@ -25,12 +25,16 @@ def layer_notices(graphs: Mapping[str, Graph], params: Mapping[str, ParamSpec]) 
     notices += [
         f'layer "{node.layer.written_name}": {text}'
         for node in nodes
-        for text in (*_stray_fields(node), *_idle_param_fields(node, params), *node.layer.notices())
+        for text in (
+            *_unused_layer_fields(node),
+            *_unused_param_fields(node, params),
+            *node.layer.notices(),
+        )
     ]
     return list(dict.fromkeys(notices))
 
 
-def _stray_fields(node: Node) -> Iterator[str]:
+def _unused_layer_fields(node: Node) -> Iterator[str]:
     layer, conf = node.layer, node.layer.conf
     if node.sources and not conf.srclayers:  # A twin that carries labels.
         return
@@ -46,7 +50,7 @@ def _stray_fields(node: Node) -> Iterator[str]:
             yield f"shift has no effect on a {UnrollConnType.Name(kind)} link."
 
 
-def _idle_param_fields(node: Node, params: Mapping[str, ParamSpec]) -> Iterator[str]:
+def _unused_param_fields(node: Node, params: Mapping[str, ParamSpec]) -> Iterator[str]:
     for conf, name in zip(node.layer.conf.param, node.params, strict=False):
         if not conf.share_from:
             kind = InitMethod.Name(conf.init.type)

@@ -7,7 +7,8 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from dtrain.errors import InputError, located
-from dtrain.layers.base import class_of, require_at_least
+from dtrain.layers.base import class_of
+from dtrain.layers.checks import require_at_least
 from dtrain.proto import layer_pb2, sequence_pb2
 from dtrain.proto.layer_pb2 import LayerProto
 
