@@ -1,4 +1,4 @@
-"""Users' names and paths, made safe to show."""
+"""Escapes users' names and paths for terminals, HTML and SVG."""
 
 import re
 from html import escape
@@ -13,5 +13,5 @@ def printable(text: str) -> str:
 
 
 def markup_text(text: str) -> str:
-    """As the content of an element or attribute, in SVG or HTML."""
+    """Escape text for the content of an element or attribute, in SVG or HTML."""
     return escape(printable(text))

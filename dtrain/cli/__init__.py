@@ -1,1 +1,1 @@
-"""The commands and the terminal display."""
+"""The commands. Each imports what it needs when it runs, so that start-up stays fast."""

@@ -1,4 +1,4 @@
-"""Commands that make stores and look into them."""
+"""The `data` commands, and the options that say how to read data."""
 
 import os
 import re

@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from dtrain.workspace.folder import Workspace
 
-MARK = "DTRAIN_DETACHED"
-ALL_IS_WELL = b"\0"
+DETACHED_VARIABLE = "DTRAIN_DETACHED"
+STARTED = b"\0"
 
 
 def run_detached() -> NoReturn:
@@ -22,35 +22,37 @@ def run_detached() -> NoReturn:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
-        env=os.environ | {MARK: "1"},
+        env=os.environ | {DETACHED_VARIABLE: "1"},
     )
     assert child.stdout
     try:
-        said, is_well, result = child.stdout.read().partition(ALL_IS_WELL)
+        messages, has_started, result = child.stdout.read().partition(STARTED)
     except KeyboardInterrupt:
         child.terminate()
         raise
-    sys.stderr.buffer.write(said)
+    sys.stderr.buffer.write(messages)
     sys.stdout.buffer.write(result)
-    sys.exit(0 if is_well else child.wait())
+    sys.exit(0 if has_started else child.wait())
 
 
 class Detached:
+    """The state of the background process that `run_detached` started."""
+
     def __init__(self) -> None:
-        self.has_let_go = False
+        self.is_released = False
 
     @staticmethod
     def current() -> "Detached | None":
-        return Detached() if os.environ.pop(MARK, None) else None
+        return Detached() if os.environ.pop(DETACHED_VARIABLE, None) else None
 
-    def let_go(self, workspace: Workspace) -> None:
+    def release_terminal(self, workspace: Workspace) -> None:
         """Write to a log from here on, which lets the first command return."""
-        if self.has_let_go:
+        if self.is_released:
             return
-        self.has_let_go, log = True, workspace.logs / "launcher.log"
+        self.is_released, log = True, workspace.logs / "launcher.log"
         root = shlex.quote(str(workspace.root))
         print(f"See `dtrain status {root}`, `dtrain stop {root}` and {log}.", file=sys.stderr)
-        os.write(1, ALL_IS_WELL + os.fsencode(f"{workspace.root}\n"))
+        os.write(1, STARTED + os.fsencode(f"{workspace.root}\n"))
         with log.open("ab") as file:
             os.dup2(file.fileno(), 1)
             os.dup2(file.fileno(), 2)

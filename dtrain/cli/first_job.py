@@ -1,4 +1,4 @@
-"""A sensible job for some data, as the text of a job.conf."""
+"""Generates a first job.conf for a data set."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -18,7 +18,7 @@ _WIDTHS = (32, 64, 128, 128)
 
 
 def net_shape(store: Store) -> tuple[int, ...]:
-    """Photos are scaled down, and a row of pixels is folded into its square."""
+    """The shape to train on: photos are scaled down, and a row of pixels becomes a square."""
     shape, names = store.info.shape, store.info.columns
     if len(shape) == 3:
         scale = min(LONGEST_SIDE / max(shape[1:]), 1)
@@ -53,6 +53,8 @@ def classes_of(by_split: Mapping[str, DataStatistics], task: str | None) -> list
 
 @dataclass
 class FirstJob:
+    """A small CNN or MLP, with a training length, that suits the statistics of a data set."""
+
     by_split: Mapping[str, DataStatistics]  # By split, that of training first.
     classes: list[str] | None
 

@@ -1,4 +1,4 @@
-"""Commands that take a cluster."""
+"""The `hosts` commands, which take a cluster."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The command that writes starter files."""
+"""The `init` command, which writes starter files."""
 
 import os
 import shlex
@@ -60,9 +60,9 @@ def init(folder: Path, path: str | None, task: str | None, **options: Any) -> No
     else:
         texts["job.conf"] = _start_from(open_data(path, **options), folder, task, options["shape"])
         texts["cluster.conf"] = texts["cluster.conf"].replace("runs/lenet", "runs/first")
-    with staged(folder, list(texts)) as scratch:
+    with staged(folder, list(texts)) as temporary:
         for name, text in texts.items():
-            (scratch / name).write_text(text, "utf-8")
+            (temporary / name).write_text(text, "utf-8")
     ready = f"Ready: cd {shlex.quote(str(folder))} && dtrain launch cluster.conf job.conf"
     click.echo(os.fsencode(ready))  # The folder's name may not be UTF-8.
 

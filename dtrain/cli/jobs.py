@@ -1,4 +1,4 @@
-"""Commands that take a job."""
+"""The commands that take a job: launch, resume and plan."""
 
 import json
 import os
@@ -156,7 +156,7 @@ def _train(request: "Request", detached: Detached | None) -> None:
     from dtrain.display import Display, scores
 
     folder = request.workspace
-    on_under_way = partial(detached.let_go, folder) if detached else lambda: None
+    on_under_way = partial(detached.release_terminal, folder) if detached else lambda: None
     with closing(Display()) as display:
         outcome = launcher.launch(request, display, on_under_way)
     if request.profiles:

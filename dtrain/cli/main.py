@@ -1,4 +1,4 @@
-"""The `dtrain` command. Each command imports what it needs, so that the others start fast."""
+"""The `dtrain` command: its subcommands, and the exit codes of errors."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""Commands that take a trained model out of its workspace."""
+"""The commands that use a trained model: eval, predict, export and generate."""
 
 import codecs
 import json
@@ -25,7 +25,7 @@ takes_layer = click.option(
 
 @contextmanager
 def _loaded(workspace: Path) -> Iterator["LocalModel"]:
-    """What user code prints meanwhile stays out of the results."""
+    """Load a workspace's model. Inside the block, what user code prints goes to stderr."""
     from dtrain.api.loading import load_model
 
     with redirect_stdout(sys.stderr):

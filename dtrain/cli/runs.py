@@ -1,4 +1,4 @@
-"""Commands that take a workspace."""
+"""The commands that watch or stop a run: status, stop, report and tensorboard."""
 
 import json
 import time
@@ -82,22 +82,22 @@ def report(workspaces: tuple[Path, ...], output: Path | None) -> None:
       dtrain report runs/lenet
       dtrain report runs/slow runs/fast --output compared.html
     """
-    from dtrain.report.record import read_record
+    from dtrain.report.run import read_run
 
-    records = [read_record(root) for root in workspaces]
+    found = [read_run(root) for root in workspaces]
     if output and output.suffix.lower() not in (".html", ".htm") and output.is_file():
         raise InputError(f"the page would overwrite {output}. Give a name that ends in .html.")
     from dtrain.atomic import replacing
     from dtrain.report.page import labelled, render, verdict_of
 
-    runs, output = labelled(records), output or Workspace(workspaces[0]).report
+    runs, output = labelled(found), output or Workspace(workspaces[0]).report
     page = render(runs)
     with replacing(output) as temporary:
         temporary.write_text(page, "utf-8")
-    for label, record in runs.items():
-        for text in record.notices:
+    for label, run in runs.items():
+        for text in run.notices:
             click.echo(printable(text), err=True)
-        verdict = verdict_of(record)
+        verdict = verdict_of(run)
         heading = f"{label}: " * (len(runs) > 1)
         click.echo(printable(f"{heading}{verdict.finding} {verdict.advice}"))
     click.echo(b"report: " + bytes(output))
@@ -116,16 +116,16 @@ def tensorboard(workspace: Path, follow: bool) -> None:
     """
     if not find_spec("tensorboard"):
         raise InputError("this needs the tensorboard package. Run: pip install tensorboard")
-    from dtrain.report.events import Events
-    from dtrain.report.record import read_record
+    from dtrain.report.events import EventWriter
+    from dtrain.report.run import read_run
 
     folder = Workspace(workspace)
-    with closing(Events(folder.events)) as events:
+    with closing(EventWriter(folder.events)) as events:
         while follow and folder.is_in_use():
-            events.add(read_record(workspace))
+            events.add(read_run(workspace))
             time.sleep(FOLLOW_SECONDS)
-        events.add(record := read_record(workspace))
-    for text in record.notices:
+        events.add(run := read_run(workspace))
+    for text in run.notices:
         click.echo(printable(text), err=True)
     if not events.steps:
         raise InputError(f"{workspace} has no metrics yet. Use --follow while the run goes on.")

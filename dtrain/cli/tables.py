@@ -1,3 +1,5 @@
+"""Prints plans, profiles and processes as tables on the terminal."""
+
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence

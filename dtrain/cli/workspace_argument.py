@@ -1,4 +1,4 @@
-"""The WORKSPACE argument, which points from a path near a run to the run itself."""
+"""The WORKSPACE argument of commands."""
 
 import os
 from pathlib import Path
@@ -13,6 +13,8 @@ _MOST_OFFERED = 5
 
 
 class WorkspacePath(click.Path):
+    """A path to a workspace. One inside or above a run is refused, with the run as a hint."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         path = Path(value)
         is_completing = ctx is not None and ctx.resilient_parsing

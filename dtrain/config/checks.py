@@ -1,4 +1,4 @@
-"""Checks of a job's own values. Layers, params and shapes are checked where the net is built."""
+"""Checks of a job's values, and notices of settings that have no effect."""
 
 from collections.abc import Iterator
 
@@ -6,13 +6,13 @@ from dtrain.config.cluster_checks import (
     asynchrony_problems,
     group_problems,
     host_problems,
-    idle_group_fields,
+    unused_group_fields,
 )
-from dtrain.config.fields import Remark
+from dtrain.config.fields import FieldIssue
 from dtrain.config.legacy import changed_defaults, legacy_fields
 from dtrain.config.ranges import value_problems
-from dtrain.config.updater_checks import idle_updater_fields, updater_problems
-from dtrain.config.user_types import idle_settings
+from dtrain.config.updater_checks import unused_updater_fields, updater_problems
+from dtrain.config.user_types import unused_settings
 from dtrain.proto import job_pb2, layer_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto, NetProto
@@ -23,7 +23,7 @@ SAMPLING_JOB = (
 )
 
 
-def problems(job: JobProto) -> Iterator[Remark]:
+def problems(job: JobProto) -> Iterator[FieldIssue]:
     """Everything that keeps the job from running, each with the dotted path of its field."""
     if not job.neuralnet.layer:
         yield "neuralnet", "has no layers. Add neuralnet { layer { ... } }."
@@ -44,7 +44,7 @@ def problems(job: JobProto) -> Iterator[Remark]:
         yield "early_stopping", "needs validation. Set validate_freq and validate_steps."
 
 
-def cluster_problems(cluster: ClusterProto) -> Iterator[Remark]:
+def cluster_problems(cluster: ClusterProto) -> Iterator[FieldIssue]:
     yield from value_problems(cluster, "cluster.")
     yield from group_problems(cluster)
     yield from host_problems(cluster)
@@ -52,13 +52,17 @@ def cluster_problems(cluster: ClusterProto) -> Iterator[Remark]:
 
 def notices(job: JobProto) -> list[str]:
     """One line for each setting that has no effect where its writer would expect one."""
-    idle = [*_idle_events(job), *idle_updater_fields(job.updater), *_idle_cluster_fields(job)]
-    idle += [*_idle_net_fields(job.neuralnet), *_idle_device_fields(job)]
-    idle += [*_idle_rbm_fields(job), *idle_settings(job), *dict(legacy_fields(job)).items()]
-    return [f"{field} has no effect: {reason}." for field, reason in idle] + changed_defaults(job)
+    unused = [
+        *_unused_events(job),
+        *unused_updater_fields(job.updater),
+        *_unused_cluster_fields(job),
+    ]
+    unused += [*_unused_net_fields(job.neuralnet), *_unused_device_fields(job)]
+    unused += [*_unused_rbm_fields(job), *unused_settings(job), *dict(legacy_fields(job)).items()]
+    return [f"{field} has no effect: {reason}." for field, reason in unused] + changed_defaults(job)
 
 
-def _idle_events(job: JobProto) -> Iterator[Remark]:
+def _unused_events(job: JobProto) -> Iterator[FieldIssue]:
     for event in ("disp", "test", "validate", "checkpoint"):
         freq, after = getattr(job, f"{event}_freq"), getattr(job, f"{event}_after")
         if freq and event in ("test", "validate") and not getattr(job, f"{event}_steps"):
@@ -69,7 +73,7 @@ def _idle_events(job: JobProto) -> Iterator[Remark]:
             yield f"{event}_freq", f"{event}_after is past the last step, {job.train_steps}"
 
 
-def _idle_net_fields(net: NetProto) -> Iterator[Remark]:
+def _unused_net_fields(net: NetProto) -> Iterator[FieldIssue]:
     if net.auto_partition and net.partition_dim:
         yield "neuralnet.partition_dim", "auto_partition chooses in its place"
     phases = {layer_pb2.kTrain, layer_pb2.kVal, layer_pb2.kTest}
@@ -78,14 +82,14 @@ def _idle_net_fields(net: NetProto) -> Iterator[Remark]:
             yield f'layer "{layer.name}"', "it is in none of kTrain, kVal and kTest"
 
 
-def _idle_device_fields(job: JobProto) -> Iterator[Remark]:
+def _unused_device_fields(job: JobProto) -> Iterator[FieldIssue]:
     if job.precision != JobProto.kFloat32 and not job.gpu and job.backend == "cpu":
         yield "precision", 'the "cpu" back end computes in float32'
     if job.cudnn_search and max(job.gpu, default=-1) < 0:
         yield "cudnn_search", "the job names no gpu"
 
 
-def _idle_rbm_fields(job: JobProto) -> Iterator[Remark]:
+def _unused_rbm_fields(job: JobProto) -> Iterator[FieldIssue]:
     if job.train_one_batch.HasField("cd_conf") and job.train_one_batch.alg != job_pb2.kCD:
         yield "train_one_batch.cd_conf", "alg is not kCD"
     gaussian = [layer for layer in job.neuralnet.layer if layer.rbm_conf.gaussian]
@@ -93,8 +97,8 @@ def _idle_rbm_fields(job: JobProto) -> Iterator[Remark]:
         yield f'gaussian in layer "{gaussian[0].name}"', "visible units are always logistic"
 
 
-def _idle_cluster_fields(job: JobProto) -> Iterator[Remark]:
-    yield from idle_group_fields(job.cluster)
+def _unused_cluster_fields(job: JobProto) -> Iterator[FieldIssue]:
+    yield from unused_group_fields(job.cluster)
     if job.cluster.HasField("start_port"):
         yield "cluster.start_port", "ports are chosen freely, or from first_port to last_port"
     for role in ("worker", "server"):

@@ -1,10 +1,10 @@
-"""Checks of a cluster's groups."""
+"""Checks of a cluster's groups, hosts and ports."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-from dtrain.config.fields import Remark
+from dtrain.config.fields import FieldIssue
 from dtrain.proto import layer_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto
@@ -12,7 +12,7 @@ from dtrain.proto.job_pb2 import JobProto
 MOST_PROCESSES = 4096  # Of each role.
 
 
-def group_problems(cluster: ClusterProto) -> Iterator[Remark]:
+def group_problems(cluster: ClusterProto) -> Iterator[FieldIssue]:
     workers, servers = cluster.nworker_groups, cluster.nserver_groups
     if min(workers, servers) > 0 and workers % servers:
         complaint = f"is {servers}, which does not divide nworker_groups, {workers}."
@@ -28,8 +28,8 @@ def group_problems(cluster: ClusterProto) -> Iterator[Remark]:
             yield "cluster.host", f"asks for {excess} List fewer hosts, or fewer {role}s on them."
 
 
-def asynchrony_problems(job: JobProto) -> Iterator[Remark]:
-    """What needs steps to be taken in order."""
+def asynchrony_problems(job: JobProto) -> Iterator[FieldIssue]:
+    """The features of a job that need steps in order, and so a single worker group."""
     if job.cluster.nworker_groups <= 1:
         return
     hint = "Leave it out, or set nworker_groups to 1."
@@ -46,7 +46,7 @@ def asynchrony_problems(job: JobProto) -> Iterator[Remark]:
             yield "neuralnet", f"{complaint} {hint}"
 
 
-def idle_group_fields(cluster: ClusterProto) -> Iterator[Remark]:
+def unused_group_fields(cluster: ClusterProto) -> Iterator[FieldIssue]:
     if cluster.HasField("staleness") and cluster.nworker_groups == 1:
         yield "cluster.staleness", "there is one worker group"
     for field in ("sync_freq", "sync_rate", "sync_momentum"):
@@ -55,7 +55,7 @@ def idle_group_fields(cluster: ClusterProto) -> Iterator[Remark]:
             yield f"cluster.{field}", "there is one server group"
 
 
-def host_problems(cluster: ClusterProto) -> Iterator[Remark]:
+def host_problems(cluster: ClusterProto) -> Iterator[FieldIssue]:
     """The path of each field that is wrong, and what is wrong with it."""
     names = [host.name for host in cluster.host]
     for name, count in Counter(names).items():

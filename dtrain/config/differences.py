@@ -43,7 +43,7 @@ def _differing_blocks(path: str, old: Sequence[Any], new: Sequence[Any]) -> Iter
 
 
 def _by_key(blocks: Sequence[Any]) -> dict[str, Message]:
-    """A block goes by its name if no other has the same, and otherwise by its position."""
+    """Key each block by its name if that is unique, and otherwise by its position."""
     names = [getattr(block, "name", "") for block in blocks]
     keys = [f".{n}" if n and names.count(n) == 1 else f"[{i}]" for i, n in enumerate(names)]
     return dict(zip(keys, blocks, strict=True))

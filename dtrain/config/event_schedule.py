@@ -25,7 +25,7 @@ def evaluation_steps(job: JobProto) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class EventSchedule:
-    """A step here is the number of steps that the job has finished."""
+    """The steps at which each event is due. A step is a count of finished updates."""
 
     job: JobProto
     last_step: int  # The job's train_steps, or less once it has stopped early.

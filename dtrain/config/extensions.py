@@ -1,4 +1,4 @@
-"""SINGA's `[name] { ... }` blocks. They have no schema here, so they become `setting` fields."""
+"""Rewrites SINGA's `[name] { ... }` blocks, which have no schema here, as `setting` fields."""
 
 import json
 import re
@@ -41,6 +41,8 @@ def _setting(name: str, value: Any) -> str:
 
 
 class _Reader:
+    """A recursive-descent parser that reads extension blocks as Python values."""
+
     def __init__(self, text: str, source: str) -> None:
         self.text, self.source, self.end = text, source, 0
         self.tokens = deque(match for match in TOKEN.finditer(text) if match[0][0] != "#")

@@ -1,4 +1,4 @@
-"""What the schema expects of a field, in words for someone who wrote something else."""
+"""Error messages for unknown fields and for values of the wrong type."""
 
 import difflib
 import re
@@ -14,31 +14,37 @@ from dtrain.proto.job_pb2 import JobProto
 Block: TypeAlias = Any
 Field: TypeAlias = Any
 
-# The dotted path of a field, and what there is to say of it.
-Remark: TypeAlias = tuple[str, str]
+# The dotted path of a field, and the problem with it or the reason why it has no effect.
+FieldIssue: TypeAlias = tuple[str, str]
 
 _INTEGER_BITS = {FieldDescriptor.TYPE_INT32: 32, FieldDescriptor.TYPE_INT64: 64}
 
 
 def excerpt(text: str) -> str:
-    """A user's text in quotes, short and with nothing invisible in it."""
+    """A user's text in quotes, shortened and with unprintable characters escaped."""
     shown = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:40])
     shown += "..." if len(text) > 40 else ""
     return shown if shown.startswith(('"', "'")) else f'"{shown}"'
 
 
-def homes(name: str, block: Block = JobProto.DESCRIPTOR, path: str = "") -> Iterator[str]:
+def blocks_with_field(
+    name: str, block: Block = JobProto.DESCRIPTOR, path: str = ""
+) -> Iterator[str]:
     """The dotted path of every block that has a field of this name; "" is the top level."""
     if name in block.fields_by_name:
         yield path
     for field in block.fields:
         if field.message_type and field.name != "sublayers":  # Those are layers again.
-            yield from homes(name, field.message_type, f"{path}.{field.name}".lstrip("."))
+            yield from blocks_with_field(
+                name, field.message_type, f"{path}.{field.name}".lstrip(".")
+            )
 
 
 def unknown_field(name: str, block: Block, block_name: str) -> str:
     here = f"in {block_name}" if block_name else "at the top level"
-    if places := [f"in {home}" if home else "at the top level of the job" for home in homes(name)]:
+    if places := [
+        f"in {home}" if home else "at the top level of the job" for home in blocks_with_field(name)
+    ]:
         near = difflib.get_close_matches(name, block.fields_by_name, n=1, cutoff=0.8)
         guess = f' Or did you mean "{near[0]}"?' if near else ""
         return f'"{name}" does not belong {here}. It belongs {" or ".join(places)}.{guess}'

@@ -1,4 +1,4 @@
-"""The data files and folders that a job's workers read, and that other hosts therefore need."""
+"""Lists and rewrites the paths of the data that a job's workers read."""
 
 from collections.abc import Callable
 

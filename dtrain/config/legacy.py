@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from google.protobuf.message import Message
 
-from dtrain.config.fields import Remark
+from dtrain.config.fields import FieldIssue
 from dtrain.proto import layer_pb2
 from dtrain.proto.job_pb2 import JobProto
 
@@ -38,7 +38,7 @@ _REASONS = {
 }
 
 
-def legacy_fields(block: Message, prefix: str = "") -> Iterator[Remark]:
+def legacy_fields(block: Message, prefix: str = "") -> Iterator[FieldIssue]:
     """The path of each such field that is written, and why it has no effect."""
     for field, content in block.ListFields():
         path = prefix + field.name

@@ -1,4 +1,4 @@
-"""From job.conf, cluster.conf and --set to one checked JobProto, and back to text."""
+"""Loads job.conf, cluster.conf and --set into one checked JobProto, and prints it as text."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ from dtrain.config.checks import cluster_problems, problems
 from dtrain.config.paths import missing_path
 from dtrain.config.settings import apply_setting, field_path, setting_source
 from dtrain.config.syntax import parse_into
-from dtrain.config.user_types import settle_user_types
+from dtrain.config.user_types import resolve_user_types
 from dtrain.errors import InputError
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto
@@ -20,8 +20,10 @@ MAX_CHARACTERS = 4_000_000
 
 
 class Conf(NamedTuple):
+    """The text of a conf file."""
+
     text: str
-    source: str  # What errors call it.
+    source: str  # The name of the text in error messages.
 
 
 def read_conf(path: Path) -> Conf:
@@ -44,7 +46,7 @@ def load_cluster(path: Path) -> ClusterProto:
 
 
 def make_job(conf: Conf, cluster: Conf | None = None, settings: Sequence[str] = ()) -> JobProto:
-    """The cluster replaces the job's `cluster` block, and then the settings apply."""
+    """Parse and check a job. The cluster replaces its `cluster` block; then the settings apply."""
     if cluster and _is_job(cluster.text):
         raise InputError(
             f"{cluster.source} is a job, not a cluster. Are the files in the wrong order? "
@@ -63,7 +65,7 @@ def make_job(conf: Conf, cluster: Conf | None = None, settings: Sequence[str] = 
     for setting in settings:
         apply_setting(job, setting)
     job.cluster.SetInParent()  # so that a job equals its own text, loaded with a cluster file
-    settle_user_types(job)
+    resolve_user_types(job)
     # The first problem is refused in the name of the file or setting that caused it.
     for field, complaint in problems(job):
         source = cluster.source if cluster and field.startswith("cluster.") else conf.source

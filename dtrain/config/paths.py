@@ -1,4 +1,4 @@
-"""What to say about a path that leads nowhere."""
+"""Path helpers: the cache folder, messages for missing paths, and names that are not UTF-8."""
 
 import difflib
 import os
@@ -14,7 +14,7 @@ def cache_folder() -> Path:
 
 
 def missing_path(path: Path) -> str:
-    """That the path does not exist, with a near one if there is any."""
+    """A message that the path does not exist, which suggests a similar one if there is any."""
     if near := _nearest(path):
         return f'{path} does not exist. Did you mean "{near}"?'
     start = "" if path.is_absolute() else f" Relative paths start at {Path.cwd()}."

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from google.protobuf.message import Message
 
-from dtrain.config.fields import Remark
-from dtrain.config.updater_checks import SCHEDULE
+from dtrain.config.fields import FieldIssue
+from dtrain.config.updater_checks import LEARNING_RATE
 
 
 class _Range(NamedTuple):
+    """A test of a number, and its description in error messages."""
+
     holds: Callable[[float], bool]
     wording: str
 
@@ -51,20 +53,20 @@ _RANGES = {
     "updater.adammax_conf.beta2": _FRACTION,
     "updater.rmsprop_conf.rho": _FRACTION,
     "updater.adadelta_conf.rho": _FRACTION,
-    f"{SCHEDULE}.warmup_steps": _FROM_ZERO,
-    f"{SCHEDULE}.cosine_conf.change_freq": _FROM_ONE,
-    f"{SCHEDULE}.cosine_conf.final_lr": _FROM_ZERO,
-    f"{SCHEDULE}.base_lr": _FROM_ZERO,
-    f"{SCHEDULE}.fixedstep_conf.step": _FROM_ZERO,
-    f"{SCHEDULE}.fixedstep_conf.step_lr": _FROM_ZERO,
-    f"{SCHEDULE}.step_conf.gamma": _Range(lambda x: 0 < x <= 1, "above 0 and at most 1"),
-    f"{SCHEDULE}.step_conf.change_freq": _FROM_ONE,
-    f"{SCHEDULE}.linear_conf.change_freq": _FROM_ONE,
-    f"{SCHEDULE}.linear_conf.final_lr": _FROM_ZERO,
-    f"{SCHEDULE}.exponential_conf.change_freq": _FROM_ONE,
-    f"{SCHEDULE}.inverse_conf.gamma": _FROM_ZERO,
-    f"{SCHEDULE}.inverse_conf.pow": _FROM_ZERO,
-    f"{SCHEDULE}.inverset_conf.final_lr": _POSITIVE,
+    f"{LEARNING_RATE}.warmup_steps": _FROM_ZERO,
+    f"{LEARNING_RATE}.cosine_conf.change_freq": _FROM_ONE,
+    f"{LEARNING_RATE}.cosine_conf.final_lr": _FROM_ZERO,
+    f"{LEARNING_RATE}.base_lr": _FROM_ZERO,
+    f"{LEARNING_RATE}.fixedstep_conf.step": _FROM_ZERO,
+    f"{LEARNING_RATE}.fixedstep_conf.step_lr": _FROM_ZERO,
+    f"{LEARNING_RATE}.step_conf.gamma": _Range(lambda x: 0 < x <= 1, "above 0 and at most 1"),
+    f"{LEARNING_RATE}.step_conf.change_freq": _FROM_ONE,
+    f"{LEARNING_RATE}.linear_conf.change_freq": _FROM_ONE,
+    f"{LEARNING_RATE}.linear_conf.final_lr": _FROM_ZERO,
+    f"{LEARNING_RATE}.exponential_conf.change_freq": _FROM_ONE,
+    f"{LEARNING_RATE}.inverse_conf.gamma": _FROM_ZERO,
+    f"{LEARNING_RATE}.inverse_conf.pow": _FROM_ZERO,
+    f"{LEARNING_RATE}.inverset_conf.final_lr": _POSITIVE,
     "cluster.nworker_groups": _FROM_ONE,
     "cluster.nserver_groups": _FROM_ONE,
     "cluster.nworkers_per_group": _FROM_ONE,
@@ -90,7 +92,7 @@ _RANGES = {
 _PATHS = ("checkpoint_path", "cluster.workspace", "cluster.ssh_config", "cluster.host.python")
 
 
-def value_problems(block: Message, prefix: str) -> Iterator[Remark]:
+def value_problems(block: Message, prefix: str) -> Iterator[FieldIssue]:
     for field, content in block.ListFields():
         path = prefix + field.name
         if path in ("neuralnet.layer", "cluster"):

@@ -8,7 +8,7 @@ from google.protobuf import text_encoding, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from dtrain.config.fields import Field, homes, unknown_field, wrong_value
+from dtrain.config.fields import Field, blocks_with_field, unknown_field, wrong_value
 from dtrain.config.syntax import MAX_NESTING, parse_into, require_shallow
 from dtrain.errors import InputError, located, suggest
 from dtrain.proto.job_pb2 import JobProto
@@ -22,7 +22,7 @@ def field_path(setting: str) -> str:
 
 
 def setting_source(setting: str) -> str:
-    """What errors call it."""
+    """The name of a setting in error messages."""
     return f"--set {setting[:SHOWN_CHARACTERS]}" + "..." * (len(setting) > SHOWN_CHARACTERS)
 
 
@@ -44,7 +44,7 @@ def _assign(block: Message, block_name: str, path: str, value: str) -> None:
     name, index, rest = step["name"], step["index"], step["rest"]
     field = block.DESCRIPTOR.fields_by_name.get(name)
     if field is None:
-        places = [f"{home}.{path}".lstrip(".") for home in homes(name)]
+        places = [f"{home}.{path}".lstrip(".") for home in blocks_with_field(name)]
         is_plain = len(places) == 1 and not places[0].startswith("neuralnet.layer.")
         hint = f' Its path is "{places[0]}".' if is_plain else ""
         raise InputError(unknown_field(name, block.DESCRIPTOR, block_name) + hint)

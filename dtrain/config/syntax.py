@@ -1,4 +1,4 @@
-"""Protobuf text, with the parser's complaints put in terms of the user's file."""
+"""Parses protobuf text, and turns the parser's errors into messages with a line and a fix."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,13 +20,15 @@ _HINTS = {
 }
 _SOLVER_FIELDS = {"net", "train_net", "net_param", "train_net_param", "max_iter", "lr_policy"}
 _DTRAIN_FIELDS = {"neuralnet", "updater", "train_steps", "srclayers", "nworkers_per_group", "host"}
-_HINT = (
+_CAFFE_HINT = (
     "which dtrain cannot read. Rewrite the net and its solver as one job.conf, with the table in "
     "docs/from-singa-and-caffe.md. `dtrain init DIR` writes a job to start from."
 )
 
 
 class _Token(NamedTuple):
+    """A token of a conf, with its position counted from 1."""
+
     line: int
     column: int
     text: str
@@ -34,6 +36,8 @@ class _Token(NamedTuple):
 
 @dataclass
 class _OpenBlock:
+    """A block that the parser has entered and not yet left."""
+
     name: str
     line: int
     schema: Block
@@ -76,7 +80,7 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
     left_open = complaint.endswith(('Expected "}".', 'Expected ">".'))
     block = _innermost_block(read if past_the_end or left_open else read[:-1], schema)
 
-    if problem := caffe_problem([token.text for token in tokens]):
+    if problem := _caffe_problem([token.text for token in tokens]):
         return culprit.line, problem
     if "'utf-8' codec can't decode" in complaint:  # The parser has gone on to the next token.
         texts = [token for token in read if token.text[0] in "\"'"]
@@ -150,13 +154,13 @@ def _malformed(complaint: str, text: str, block: _OpenBlock) -> str:
     return wrong_value(field, text)
 
 
-def caffe_problem(tokens: Sequence[str]) -> str | None:
-    """What to say of a file that failed to parse, if it is a net or solver of Caffe's."""
+def _caffe_problem(tokens: Sequence[str]) -> str | None:
+    """The error message for a file that failed to parse, if it is a Caffe net or solver."""
     words = set(tokens)
     if words & _DTRAIN_FIELDS:
         return None
     if words & _SOLVER_FIELDS:
-        return f"this is a Caffe solver, {_HINT}"
+        return f"this is a Caffe solver, {_CAFFE_HINT}"
     if words & {"layer", "layers"} and words & {"bottom", "top"}:
-        return f"this is a Caffe net, {_HINT}"
+        return f"this is a Caffe net, {_CAFFE_HINT}"
     return None

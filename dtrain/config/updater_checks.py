@@ -1,13 +1,13 @@
-"""Checks of how an updater's fields, and those of its schedule, go together."""
+"""Checks that the fields of an updater, and of its learning-rate schedule, fit together."""
 
 from collections.abc import Iterator
 from itertools import pairwise
 
-from dtrain.config.fields import Remark
+from dtrain.config.fields import FieldIssue
 from dtrain.proto import updater_pb2
 from dtrain.proto.updater_pb2 import ChangeMethod, LRGenProto, UpdaterProto, UpdaterType
 
-SCHEDULE = "updater.learning_rate"
+LEARNING_RATE = "updater.learning_rate"
 
 # Each schedule's block, and the fields of it that have no useful default.
 _SCHEDULE_CONFS = {
@@ -34,7 +34,7 @@ _UPDATER_FIELDS = {
 }
 
 
-def updater_problems(updater: UpdaterProto) -> Iterator[Remark]:
+def updater_problems(updater: UpdaterProto) -> Iterator[FieldIssue]:
     yield from _schedule_problems(updater.learning_rate)
     low, high = updater.clip_low, updater.clip_high
     if low < high and not low < 0 < high:
@@ -42,7 +42,7 @@ def updater_problems(updater: UpdaterProto) -> Iterator[Remark]:
         yield "updater", f"{complaint}. Set clip_low below 0 and clip_high above it."
 
 
-def _schedule_problems(schedule: LRGenProto) -> Iterator[Remark]:
+def _schedule_problems(schedule: LRGenProto) -> Iterator[FieldIssue]:
     if schedule.type not in _SCHEDULE_CONFS:
         return
     conf, needed = _SCHEDULE_CONFS[schedule.type]
@@ -50,17 +50,17 @@ def _schedule_problems(schedule: LRGenProto) -> Iterator[Remark]:
     if missing := [name for name in needed if name not in given]:
         lines = " ".join(f"{name}: ..." for name in missing)
         kind = ChangeMethod.Name(schedule.type)
-        yield SCHEDULE, f"of type {kind} needs {conf} {{ {lines} }}."
+        yield LEARNING_RATE, f"of type {kind} needs {conf} {{ {lines} }}."
     elif schedule.type == updater_pb2.kFixedStep:
         steps, rates = schedule.fixedstep_conf.step, schedule.fixedstep_conf.step_lr
         if len(steps) != len(rates):
             counts = f"{len(steps)} of step and {len(rates)} of step_lr"
-            yield f"{SCHEDULE}.{conf}", f"has {counts}. Give one rate for each step."
+            yield f"{LEARNING_RATE}.{conf}", f"has {counts}. Give one rate for each step."
         if any(earlier >= later for earlier, later in pairwise(steps)):
-            yield f"{SCHEDULE}.{conf}.step", f"must rise, but is {list(steps)}."
+            yield f"{LEARNING_RATE}.{conf}.step", f"must rise, but is {list(steps)}."
 
 
-def idle_updater_fields(updater: UpdaterProto) -> Iterator[Remark]:
+def unused_updater_fields(updater: UpdaterProto) -> Iterator[FieldIssue]:
     for field, value in updater.ListFields():
         if value != 0 and updater.type not in _UPDATER_FIELDS.get(field.name, [updater.type]):
             yield f"updater.{field.name}", f"{UpdaterType.Name(updater.type)} does not use it"
@@ -72,10 +72,10 @@ def idle_updater_fields(updater: UpdaterProto) -> Iterator[Remark]:
     for owner, (conf, _) in _SCHEDULE_CONFS.items():
         if owner != schedule.type and schedule.HasField(conf):
             actual, needed = ChangeMethod.Name(schedule.type), ChangeMethod.Name(owner)
-            yield f"{SCHEDULE}.{conf}", f"the type is {actual}, not {needed}"
+            yield f"{LEARNING_RATE}.{conf}", f"the type is {actual}, not {needed}"
     if (
         schedule.type == updater_pb2.kFixedStep
         and schedule.HasField("base_lr")
         and schedule.base_lr not in schedule.fixedstep_conf.step_lr[:1]
     ):
-        yield f"{SCHEDULE}.base_lr", "kFixedStep takes its rates from step_lr"
+        yield f"{LEARNING_RATE}.base_lr", "kFixedStep takes its rates from step_lr"

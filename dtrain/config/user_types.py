@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dtrain.config.fields import Remark
+from dtrain.config.fields import FieldIssue
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 
 
-class Slot(NamedTuple):
-    place: str  # As messages name it.
+class UserTypeField(NamedTuple):
+    """A block's pair of fields that choose between a built-in type and a user's class."""
+
+    place: str  # The block's name in messages.
     block: Any
     user_kind: int  # The enum value that stands for user code.
     kind_field: str = "type"
@@ -20,31 +22,33 @@ class Slot(NamedTuple):
         return bool(getattr(self.block, self.kind_field) == self.user_kind)
 
 
-def slots(job: JobProto) -> Iterator[Slot]:
-    yield Slot("train_one_batch", job.train_one_batch, job_pb2.kUserAlg, "alg", "user_alg")
-    yield Slot("updater", job.updater, updater_pb2.kUserUpdater)
-    yield Slot("updater.learning_rate", job.updater.learning_rate, updater_pb2.kUserChange)
+def user_type_fields(job: JobProto) -> Iterator[UserTypeField]:
+    yield UserTypeField("train_one_batch", job.train_one_batch, job_pb2.kUserAlg, "alg", "user_alg")
+    yield UserTypeField("updater", job.updater, updater_pb2.kUserUpdater)
+    yield UserTypeField("updater.learning_rate", job.updater.learning_rate, updater_pb2.kUserChange)
     for layer in job.neuralnet.layer:
-        yield Slot(f'layer "{layer.name}"', layer, layer_pb2.kUserLayer)
+        yield UserTypeField(f'layer "{layer.name}"', layer, layer_pb2.kUserLayer)
         for param in layer.param:
-            yield Slot(f'an init of layer "{layer.name}"', param.init, updater_pb2.kUserInit)
+            yield UserTypeField(
+                f'an init of layer "{layer.name}"', param.init, updater_pb2.kUserInit
+            )
 
 
-def settle_user_types(job: JobProto) -> None:
-    """A user type wins over the enum, so that the rest of dtrain needs to read only that."""
-    for slot in slots(job):
-        if slot.block.HasField(slot.name_field):
-            setattr(slot.block, slot.kind_field, slot.user_kind)
+def resolve_user_types(job: JobProto) -> None:
+    """Set the type enum of each block that names a user type, so later code reads only the enum."""
+    for field in user_type_fields(job):
+        if field.block.HasField(field.name_field):
+            setattr(field.block, field.kind_field, field.user_kind)
 
 
-def idle_settings(job: JobProto) -> Iterator[Remark]:
+def unused_settings(job: JobProto) -> Iterator[FieldIssue]:
     """Each setting that no user code will read, and why."""
     if job.setting and not job.user_code:
         yield f'the setting "{job.setting[0].name}"', "the job has no user_code"
-    for slot in slots(job):
-        calls_back = slot.block.DESCRIPTOR.name == "LayerProto" and (
-            slot.block.type == layer_pb2.kCallback
+    for field in user_type_fields(job):
+        calls_back = field.block.DESCRIPTOR.name == "LayerProto" and (
+            field.block.type == layer_pb2.kCallback
         )
-        if slot.block.setting and not slot.is_user and not calls_back:
-            name = slot.block.setting[0].name
-            yield f'the setting "{name}" of {slot.place}', f"it has no {slot.name_field}"
+        if field.block.setting and not field.is_user and not calls_back:
+            name = field.block.setting[0].name
+            yield f'the setting "{name}" of {field.place}', f"it has no {field.name_field}"

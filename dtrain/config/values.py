@@ -1,4 +1,4 @@
-"""Python values as conf text, so that they meet the same parser and checks as a file's."""
+"""Writes Python values as conf text, so that they get the same parser and checks as a file."""
 
 import json
 import os
@@ -18,7 +18,7 @@ def fields_text(fields: Mapping[str, Any], block: Block, block_name: str = "") -
 
 
 def setting_text(path: str, value: Any) -> str:
-    """What `--set` would be given."""
+    """The argument of `--set` that assigns this value."""
     field: Field = None
     block: Block = JobProto.DESCRIPTOR
     for name in path.split("."):  # Parts that are no fields are the names of layers and params.

@@ -1,1 +1,1 @@
-"""Stores of records, and the order in which they are read."""
+"""Data sets: opening them as stores of records, ordering the records, and converting them."""

@@ -1,4 +1,4 @@
-"""What is slow to get from a file, kept on disk: made once per host, however many processes ask.
+"""A disk cache of decoded data. Each entry is made once per host, however many processes ask.
 
 An entry is the content, a JSON footer, the footer's length in 8 bytes, and a CRC-32 of all that.
 Hosts may share the folder. An entry is named after its source's path and stamp, so hosts that see
@@ -30,8 +30,8 @@ CHECK_VALID_SECONDS = 600
 _BLOCK_BYTES, _CRC_BYTES = 1 << 20, 4
 
 
-class Entry(io.BufferedReader):
-    """An open entry. Nothing of dtrain's writes to one, so any later change is damage."""
+class CacheEntry(io.BufferedReader):
+    """An open cache file. dtrain never modifies one, so any later change is damage."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))
@@ -39,7 +39,7 @@ class Entry(io.BufferedReader):
 
 
 def stamp_of(path: Path) -> str:
-    """Changes with the file. Its start counts too, since a clock may not tick between writes."""
+    """A fingerprint of a file. It covers the first MiB, since two writes may share a time."""
     with path.open("rb") as file:
         status, start = os.fstat(file.fileno()), zlib.crc32(file.read(1 << 20))
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {start}"
@@ -49,7 +49,7 @@ def stamp_of(path: Path) -> str:
 def cached(
     source: Path, variant: object, stamp: str, write: Callable[[BinaryIO], Any]
 ) -> Iterator[tuple[BinaryIO, Any]]:
-    """The file that `write` fills from `source`, and what it returns, which JSON must hold."""
+    """Yield the file that `write` fills from `source`, and `write`'s result (kept as JSON)."""
     key = _hash(str(source.resolve()), variant)
     path = cache_folder() / "data" / f"{key}-{_hash(VERSION, stamp)}.bin"
     with _writing_to(path.parent):
@@ -60,7 +60,7 @@ def cached(
             if not (file := _open_if_intact(path, lock)):
                 _prune(path.parent, key)
                 _fill(path, {"source": str(source.resolve()), "host": _host()}, write)
-                _record_check(file := Entry(path), lock)
+                _record_check(file := CacheEntry(path), lock)
     with file:
         about = _footer(file)["about"]
         file.seek(0)
@@ -72,7 +72,7 @@ def _hash(*parts: object) -> str:
 
 
 def _host() -> str:
-    """The same for processes that see the same files: containers may share a host's name."""
+    """An id of this host and mount namespace, since containers may share a host's name."""
     mounts = Path("/proc/self/ns/mnt")
     return _hash(socket.gethostname(), mounts.exists() and mounts.stat().st_ino)
 
@@ -87,16 +87,16 @@ def _fill(path: Path, origin: dict[str, str], write: Callable[[BinaryIO], Any]) 
 
 
 def _checksum(file: BinaryIO, size: int) -> bytes:
-    """Of the first `size` bytes. It leaves the file's position after them."""
+    """The CRC of the first `size` bytes. The file's position is left after them."""
     file.seek(crc := 0)
     for start in range(0, size, _BLOCK_BYTES):
         crc = zlib.crc32(file.read(min(_BLOCK_BYTES, size - start)), crc)
     return crc.to_bytes(_CRC_BYTES, "little")
 
 
-def _open_if_intact(path: Path, lock: BinaryIO) -> Entry | None:
+def _open_if_intact(path: Path, lock: BinaryIO) -> CacheEntry | None:
     try:
-        file = Entry(path)
+        file = CacheEntry(path)
     except FileNotFoundError:
         return None
     size = file.status.st_size
@@ -110,12 +110,12 @@ def _open_if_intact(path: Path, lock: BinaryIO) -> Entry | None:
     return None
 
 
-def _record_check(file: Entry, lock: BinaryIO) -> None:
+def _record_check(file: CacheEntry, lock: BinaryIO) -> None:
     lock.truncate(0)
     lock.write(json.dumps([file.status.st_ctime_ns, time.time()]).encode())
 
 
-def _was_just_checked(file: Entry, lock: BinaryIO) -> bool:
+def _was_just_checked(file: CacheEntry, lock: BinaryIO) -> bool:
     lock.seek(0)
     with suppress(ValueError, TypeError):
         changed, checked = json.loads(lock.read())
@@ -125,7 +125,7 @@ def _was_just_checked(file: Entry, lock: BinaryIO) -> bool:
 
 
 def _footer(file: BinaryIO) -> dict[str, Any]:
-    """Empty if it is damaged."""
+    """An entry's JSON footer, or {} if it is damaged."""
     try:
         end = file.seek(-8 - _CRC_BYTES, os.SEEK_END)
         size = int.from_bytes(file.read(8), "little")
@@ -157,7 +157,7 @@ def _prune(folder: Path, key: str) -> None:
 
 
 def _is_outdated(entry: Path, key: str) -> bool:
-    """Only the host that made an entry can tell that its source is gone, or has changed."""
+    """Whether the source has changed or gone. Only the host that made the entry can tell."""
     with entry.open("rb") as file:
         footer = _footer(file)
     if footer.get("host") != _host():

@@ -1,4 +1,4 @@
-"""One numbering of classes for all the stores that a net reads."""
+"""Class names and their numbers, kept consistent across all the stores that a net reads."""
 
 import re
 import unicodedata
@@ -12,7 +12,7 @@ UNKNOWN = -1
 
 
 def natural_sort(names: Iterable[str]) -> tuple[str, ...]:
-    """Sorted as people count, so that "class 2" precedes "class 10"."""
+    """Sort with digits compared as numbers, so that "class 2" precedes "class 10"."""
 
     def key(name: str) -> tuple[list[str], str]:
         parts = re.split(r"([0-9]+)", name)
@@ -51,7 +51,7 @@ def class_name_of(number: float) -> str:
 
 
 class ClassMapping:
-    """From the labels of a store with these class names to those of a net with others."""
+    """Maps a store's labels to a net's class numbers, by class name."""
 
     def __init__(self, stored: Sequence[str], wanted: Sequence[str]) -> None:
         self._numbers = {name: number for number, name in enumerate(wanted)}

@@ -1,4 +1,4 @@
-"""From any data to stores that are fast to read, with their mean and std."""
+"""Converts any data set to LMDB or kvfile stores, and measures its mean and std."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +29,7 @@ from dtrain.data.store import (
 )
 from dtrain.errors import InputError
 
-# Hears what is being done, and how many of how many records are through.
+# Called with a title, the number of records done, and their total.
 Progress: TypeAlias = Callable[[str, int, int], None]
 
 WRITERS = {"lmdb": lmdb_writer, "kvfile": kvfile_writer}
@@ -66,21 +66,21 @@ def converted(
 ) -> Iterator[dict[str, DataStatistics]]:
     """Write each store to a folder of its name, and `validation` of the first to "val".
 
-    They appear when the block succeeds.
+    The folders get their names only if the block succeeds.
     """
     first = next(iter(stores))
     if validation and "val" in stores:
         raise InputError("the data has a validation split of its own. Leave --validation out.")
     names = [first, *["val"] * bool(validation), *list(stores)[1:]]
     by_split: dict[str, DataStatistics] = {}
-    with staged(folder, [*names, MEAN_FILE, STD_FILE]) as scratch:
+    with staged(folder, [*names, MEAN_FILE, STD_FILE]) as temporary:
         for name, store in stores.items():
             parts = [name, "val"] if validation and name == first else [name]
             info = _numbered_as(store.info, stores[first].info)
             by_split |= {part: DataStatistics(info) for part in parts}
             holdout = _Holdout(validation, bool(info.class_names))
             with ExitStack() as stack:
-                adds = {part: stack.enter_context(WRITERS[to](scratch / part)) for part in parts}
+                adds = {part: stack.enter_context(WRITERS[to](temporary / part)) for part in parts}
                 for values, labels in _batches(store, info, f"Writing {folder / name}", progress):
                     destinations = holdout(labels) if parts[1:] else np.zeros(len(values), bool)
                     for number, part in enumerate(parts):
@@ -94,12 +94,13 @@ def converted(
                     f"{stores[first].info.records} records leave none for {folder / name}. "
                     "Bring more records, or change --validation."
                 )
-            (scratch / name / INFO_FILE).write_text(statistics.info.to_json())
-        _write_statistics(scratch, by_split[first])
+            (temporary / name / INFO_FILE).write_text(statistics.info.to_json())
+        _write_statistics(temporary, by_split[first])
         yield by_split
 
 
 def measure(store: Store, title: str, progress: Progress) -> DataStatistics:
+    """Read and check every record of a store, and return their statistics."""
     statistics = DataStatistics(store.info)
     for batch in _batches(store, store.info, title, progress):
         statistics.add(*batch)
@@ -145,13 +146,14 @@ def _records(batch: Batch, info: DatasetInfo) -> Iterator[tuple[NDArray[Any], La
 
 
 class _Holdout:
-    """Picks a share of each class's records, evenly spread but with no period, as they go by.
+    """Chooses validation records from a stream: a fraction of each class, spread with no period.
 
-    `keeps_first` leaves every class a record to train on. Whole numbers may be no classes at all.
+    `keeps_first` leaves every class a record to train on. It is off for whole numbers that may not
+    be classes.
     """
 
-    def __init__(self, share: float, keeps_first: bool) -> None:
-        self._share, self._keeps_first, self._seen = share, keeps_first, Counter[int]()
+    def __init__(self, fraction: float, keeps_first: bool) -> None:
+        self._fraction, self._keeps_first, self._seen = fraction, keeps_first, Counter[int]()
 
     def __call__(self, labels: NDArray[Any]) -> NDArray[np.bool_]:
         is_class = labels.ndim == 1 and labels.dtype.kind == "i"
@@ -159,7 +161,7 @@ class _Holdout:
         for stratum in (labels % _STRATA).tolist() if is_class else [0] * len(labels):
             self._seen[stratum] += 1
             place = (self._seen[stratum] * _GOLDEN + stratum * 2**0.5) % 1
-            picked.append(place < self._share and self._seen[stratum] > self._keeps_first)
+            picked.append(place < self._fraction and self._seen[stratum] > self._keeps_first)
         return np.array(picked, bool)
 
 

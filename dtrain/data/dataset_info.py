@@ -1,4 +1,4 @@
-"""What every store offers, and what is known of its records without reading them."""
+"""The `Store` interface, the description of a data set, and the limits on a record's shape."""
 
 import json
 import math
@@ -18,7 +18,7 @@ BLOCK_VALUES = 1 << 20  # What is held at once while records stream by.
 
 
 class DatasetInfo(NamedTuple):
-    """All that planning needs to know of a store, and that a model must keep of it."""
+    """The size, shape, classes and columns of a store. Planning uses it, and models keep it."""
 
     records: int
     shape: tuple[int, ...]  # Of every record: (C, H, W) or (D,).

@@ -1,4 +1,4 @@
-"""What a path holds: which format, and which splits if it is a whole data set."""
+"""Detects the format of a path, and its splits if it is a whole data set."""
 
 import gzip
 import os

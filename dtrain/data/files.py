@@ -1,4 +1,4 @@
-"""Which files a store reads, so that a run can tell when they change."""
+"""Finds the files that a store reads, to copy them to other hosts and to notice changes."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +35,7 @@ def store_files(backend: str, path: str, options: ReadOptions) -> list[InputFile
 
 
 def with_companions(job: JobProto) -> JobProto:
-    """A copy of the job that names them all, so that they reach other hosts with the rest."""
+    """A copy of the job that also names the label files and image folders that stores find."""
     copy = JobProto()
     copy.CopyFrom(job)
     for layer in copy.neuralnet.layer:

@@ -1,14 +1,15 @@
-"""Ids are 64 bits, kept as int64. Text becomes one by a hash that must never change."""
+"""64-bit ids for embedding tables. Text becomes an id by a hash that must never change."""
 
 import hashlib
 import re
 import unicodedata
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.fields import excerpt
+from dtrain.data.order import split_mix
 from dtrain.errors import InputError
 
 # pandas adds ".0" to every id of a column in which one is missing.
@@ -41,8 +42,5 @@ def id_of(cell: str) -> int:
 
 def fold(ids: NDArray[np.int64], rows: int) -> NDArray[np.int64]:
     """Spread any ids over this many rows, each column in its own way: SplitMix64, then modulo."""
-    columns = np.arange(1, ids.shape[1] + 1, dtype=np.uint64)
-    mixed: NDArray[Any] = ids.astype(np.uint64) + columns * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        mixed = (mixed ^ mixed >> np.uint64(shift)) * np.uint64(factor)
-    return np.asarray((mixed ^ mixed >> np.uint64(31)) % np.uint64(rows), np.int64)
+    mixed = split_mix(ids.astype(np.uint64), np.arange(ids.shape[1], dtype=np.uint64))
+    return np.asarray(mixed % np.uint64(rows), np.int64)

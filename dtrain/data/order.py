@@ -1,4 +1,4 @@
-"""Which record stands at each position of the endless sequence of epochs."""
+"""The order of records: maps a position in the sequence of epochs to a record's index."""
 
 from functools import lru_cache
 

@@ -1,4 +1,4 @@
-"""Training and test stores from well-known data sets, or from the bundled sample."""
+"""Builds training and test stores from public data sets, or from the bundled sample."""
 
 import hashlib
 import http.client
@@ -29,6 +29,8 @@ _MAX_DOWNLOAD_BYTES = 64 << 20
 
 @dataclass(frozen=True)
 class DataSet:
+    """Where a public data set's IDX files are, and their checksums."""
+
     url: str
     published_md5: dict[str, str]
 
@@ -61,21 +63,21 @@ def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[st
         raise InputError(f'unknown data set "{name}". {suggest(name, DATA_SETS)}')
 
     data_set = DATA_SETS[name]
-    with staged(folder, list(STORES)) as scratch:
+    with staged(folder, list(STORES)) as temporary:
         for name_of_store, stems in STORES.items():
             images, labels = (
-                _find(source, stem) if source else _download(data_set, stem, scratch, progress)
+                _find(source, stem) if source else _download(data_set, stem, temporary, progress)
                 for stem in stems
             )
             store = open_store("idx", str(images), ReadOptions(label_file=str(labels)))
             progress(f"Writing {store.info.records:,} records to {folder / name_of_store}")
-            write_lmdb(scratch / name_of_store, records_of(store))
+            write_lmdb(temporary / name_of_store, records_of(store))
 
 
 def write_sample(folder: Path) -> None:
     """As `prepare`, from the bundled part of Fashion-MNIST, with its licence."""
-    with staged(folder, ["LICENSE.txt"]) as scratch:
-        shutil.copyfile(SAMPLE / "LICENSE.txt", scratch / "LICENSE.txt")
+    with staged(folder, ["LICENSE.txt"]) as temporary:
+        shutil.copyfile(SAMPLE / "LICENSE.txt", temporary / "LICENSE.txt")
         prepare("fashion-mnist", folder, SAMPLE, lambda line: None)
 
 

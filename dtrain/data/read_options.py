@@ -1,4 +1,4 @@
-"""How a path is to be read, and the limits on what is read."""
+"""The options for reading a data set, and the names of its splits."""
 
 import re
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The fields up to `id_column` are those of StoreProto; None or empty is "find out"."""
+    """How to read a path. Fields up to `id_column` are StoreProto's; None or empty means detect."""
 
     shape: tuple[int, ...] = ()
     split: str = ""

@@ -1,4 +1,4 @@
-"""The mean and std of records: measured as they stream by, and kept in files."""
+"""Measures the mean and std of records, and reads and writes mean and std files."""
 
 import math
 from collections import Counter
@@ -24,7 +24,10 @@ _MAX_FILE_BYTES = 8 * MAX_VALUES + 4096
 
 
 class Moments:
-    """Of each column. Sums are of distances from the first row, so large values do not cancel."""
+    """The running mean and variance of each column.
+
+    Sums are of distances from the first row, so that large values do not cancel.
+    """
 
     def __init__(self, size: int) -> None:
         self.count = 0
@@ -48,7 +51,7 @@ class Moments:
 
 
 class DataStatistics:
-    """What the records of a store come to."""
+    """The count, moments and class counts of the records that have been added."""
 
     def __init__(self, info: DatasetInfo) -> None:
         self.info = info._replace(records=0)

@@ -1,4 +1,4 @@
-"""Opening a path as a store, whatever its format."""
+"""Opens a path as a store, whatever its format."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -83,6 +83,7 @@ def locate(backend: str, path: str, options: ReadOptions) -> tuple[str, Path]:
 
 @contextmanager
 def explain_read_errors(path: str) -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file."""
     try:
         yield
     except OSError as error:
@@ -90,7 +91,7 @@ def explain_read_errors(path: str) -> Iterator[None]:
 
 
 def open_like(path: str, trained: DatasetInfo, options: ReadOptions = DEFAULT_OPTIONS) -> Store:
-    """Any data, labelled or not, as records like those that a net was trained on."""
+    """Open any data, labelled or not, as records like those that a net was trained on."""
     with explain_read_errors(path):
         splits = splits_of(Path(path)) if path and not options.split else {}
         if splits:

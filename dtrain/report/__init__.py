@@ -1,1 +1,1 @@
-"""Shows a run to people: as one page, or as TensorBoard events. It only reads workspaces."""
+"""Shows a run as an HTML page or as TensorBoard events. It only reads workspaces."""

@@ -1,4 +1,4 @@
-"""Draws charts with Matplotlib, as SVG elements for a page. Their keys are the page's to write."""
+"""Draws charts with Matplotlib, as SVG elements. The page adds their legends."""
 
 import io
 import warnings
@@ -36,6 +36,8 @@ STYLE = {
 
 
 class Curve(NamedTuple):
+    """One line of a chart."""
+
     label: str
     colour: str
     x: Sequence[float]
@@ -46,7 +48,7 @@ class Curve(NamedTuple):
 def curves(
     drawn: Sequence[Curve],
     x_label: str,
-    is_share: bool = False,
+    is_fraction: bool = False,
     from_zero: bool = False,
     marks: Sequence[float] = (),
 ) -> str:
@@ -57,12 +59,12 @@ def curves(
         for mark in marks:
             axes.axvline(mark, c=ALARM, ls="dotted", gid="recovery")
         values = [y for curve in drawn for y in curve.y]
-        if is_share:
+        if is_fraction:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         elif not from_zero and 0 < min(values) < max(values) / 100:
             axes.set_yscale("log")
             axes.yaxis.set_minor_formatter("")
-        if not is_share:
+        if not is_fraction:
             axes.yaxis.set_major_formatter(FuncFormatter(_number))
         if from_zero:
             axes.set_ylim(0, 1.1 * max(values) or 1)
@@ -75,7 +77,10 @@ def curves(
 
 
 def bars(
-    names: Sequence[str], parts: Mapping[str, Sequence[float]], x_label: str, is_share: bool = False
+    names: Sequence[str],
+    parts: Mapping[str, Sequence[float]],
+    x_label: str,
+    is_fraction: bool = False,
 ) -> str:
     """A row for each name. `parts` has the lengths to stack, by colour."""
     with _chart(0.7 + 0.28 * len(names)) as (axes, svg):
@@ -83,14 +88,14 @@ def bars(
         for colour, lengths in parts.items():
             drawn = axes.barh(range(len(names)), lengths, 0.72, left, color=colour)
             left += lengths
-            if is_share:
+            if is_fraction:
                 texts = [f"{length:.0%}" if length > 0.13 else "" for length in lengths]
                 axes.bar_label(drawn, texts, label_type="center", color="white", size=9)
         axes.set_yticks(range(len(names)), map(printable, names))
         axes.set_ylim(len(names) - 0.5, -0.5)
-        axes.set_xlim(0, 1 if is_share else 1.04 * left.max())
-        axes.xaxis.set_major_locator(MaxNLocator(4 if is_share else 3))
-        axes.xaxis.set_major_formatter(PercentFormatter(1) if is_share else EngFormatter("B"))
+        axes.set_xlim(0, 1 if is_fraction else 1.04 * left.max())
+        axes.xaxis.set_major_locator(MaxNLocator(4 if is_fraction else 3))
+        axes.xaxis.set_major_formatter(PercentFormatter(1) if is_fraction else EngFormatter("B"))
         axes.set_xlabel(x_label)
         axes.grid(axis="x")
     return _element(svg)

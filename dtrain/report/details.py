@@ -8,9 +8,9 @@ import numpy as np
 from rich.filesize import decimal
 
 from dtrain.report import charts
-from dtrain.report.markup import Markup, card, key, table, tag
-from dtrain.report.record import Member, Record
-from dtrain.report.verdict import links, share, training_seconds
+from dtrain.report.markup import Markup, card, legend, table, tag
+from dtrain.report.run import ProcessStats, Run
+from dtrain.report.verdict import links, time_fraction, training_seconds
 from dtrain.stopwatch import COMPUTE, INPUT, WAIT
 from dtrain.workspace.folder import Workspace
 
@@ -23,41 +23,45 @@ REACHES = {True: ("between hosts", "#8e4ec6"), False: ("within a host", "#1b8a5a
 MOST_LINKS, MOST_MISTAKES = 12, 8
 
 
-def details(record: Record) -> Iterator[Markup]:
-    timed = [m for m in record.members if m.steps and training_seconds(m) > 0]
-    cards = [_time_split(timed), _traffic(record.members)] if timed else []
-    for phase, confusion in record.confusion.items():
+def details(run: Run) -> Iterator[Markup]:
+    timed = [m for m in run.processes if m.steps and training_seconds(m) > 0]
+    cards = [_time_split(timed), _traffic(run.processes)] if timed else []
+    for phase, confusion in run.confusion.items():
         cards += _confusion(phase, confusion)
-    if record.recoveries:
-        cards.append(_recoveries(record))
-    if record.layers:
-        cards += _net(record)
+    if run.recoveries:
+        cards.append(_recoveries(run))
+    if run.layers:
+        cards += _net(run)
     yield tag("div", *cards, class_="cards")
 
 
-def _time_split(members: Sequence[Member]) -> Markup:
-    parts = {colour: [share(m, kind) for m in members] for kind, (_, colour) in KINDS.items()}
-    chart = charts.bars([str(m.process) for m in members], parts, "share of a step", is_share=True)
+def _time_split(processes: Sequence[ProcessStats]) -> Markup:
+    parts = {
+        colour: [time_fraction(m, kind) for m in processes] for kind, (_, colour) in KINDS.items()
+    }
+    chart = charts.bars(
+        [str(m.process) for m in processes], parts, "share of a step", is_fraction=True
+    )
     rows = (
         [
-            str(member.process),
-            member.host,
-            *(f"{1e3 * member.seconds[kind] / member.steps:,.2f}" for kind in KINDS),
-            decimal(member.peak_memory_bytes),
+            str(stats.process),
+            stats.host,
+            *(f"{1e3 * stats.seconds[kind] / stats.steps:,.2f}" for kind in KINDS),
+            decimal(stats.peak_memory_bytes),
         ]
-        for member in members
+        for stats in processes
     )
     figures = table(["process", "host"], [*(f"{kind}, ms" for kind in KINDS), "peak memory"], rows)
     return card(
         "Compute and waiting",
         Markup(chart),
-        key((label, colour, "solid") for label, colour in KINDS.values()),
+        legend((label, colour, "solid") for label, colour in KINDS.values()),
         tag("details", tag("summary", "Figures for one step"), figures),
     )
 
 
-def _traffic(members: Sequence[Member]) -> Markup:
-    if not (found := links(members)):
+def _traffic(processes: Sequence[ProcessStats]) -> Markup:
+    if not (found := links(processes)):
         return card("Bytes per link", tag("p", "No tensor went between processes."))
     shown = found[:MOST_LINKS]
     names = [f"{link.sender.process} → {link.receiver.process}" for link in found]
@@ -72,7 +76,7 @@ def _traffic(members: Sequence[Member]) -> Markup:
     return card(
         "Bytes per link" + f", the busiest {len(shown)} of {len(found)}" * (shown != found),
         Markup(charts.bars(names[:MOST_LINKS], parts, "in one step")),
-        key((label, colour, "solid") for label, colour in REACHES.values()),
+        legend((label, colour, "solid") for label, colour in REACHES.values()),
         tag("details", tag("summary", "All links"), table(["link", "from", "to"], ["bytes"], rows)),
     )
 
@@ -94,23 +98,23 @@ def _confusion(phase: str, confusion: dict[str, Any]) -> Iterator[Markup]:
         yield card("Commonest mistakes", listed, when)
 
 
-def _recoveries(record: Record) -> Markup:
+def _recoveries(run: Run) -> Markup:
     rows = (
         [
-            each["cause"].replace(f"{record.root}/", ""),
+            each["cause"].replace(f"{run.root}/", ""),
             f"{each['clock']:,.1f}",
             f"{each['step']:,}",
             f"{each['steps_redone']:,}",
             f"{each['seconds_lost']:,.1f}",
         ]
-        for each in record.recoveries
+        for each in run.recoveries
     )
     listed = table(["cause"], ["at second", "from step", "steps redone", "seconds lost"], rows)
     return card("Recoveries", listed, is_wide=True)
 
 
-def _net(record: Record) -> Iterator[Markup]:
-    if (path := Workspace(record.root).picture).is_file():
+def _net(run: Run) -> Iterator[Markup]:
+    if (path := Workspace(run.root).picture).is_file():
         # As an image, a file from someone else's workspace cannot touch the page.
         source = f"data:image/svg+xml;base64,{base64.b64encode(path.read_bytes()).decode()}"
         image = tag("img", src=source, alt="The layers, in a lane for each worker")
@@ -124,7 +128,7 @@ def _net(record: Record) -> Iterator[Markup]:
             f"{layer['params']:,}" if layer["params"] else "",
             f"{layer['flops'] / 1e6:,.1f}",
         ]
-        for layer in record.layers
+        for layer in run.layers
     )
     listed = table(["layer", "type", "workers"], ["output", "params", "MFLOP a step"], rows)
     yield card("Layers", listed, is_wide=True)

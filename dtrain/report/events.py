@@ -7,27 +7,27 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dtrain.report.record import Record, refusing_damage, throughput
+from dtrain.report.run import Run, refusing_damage, throughput
 from dtrain.text import printable
 from dtrain.workspace.folder import Line, Workspace
 
 NOT_SCALARS = {"step", "time", "clock", "date", "seconds", "samples"}
 
 
-class Events:
-    """A folder for each phase, so that TensorBoard draws them on the same charts."""
+class EventWriter:
+    """Writes a folder of events for each phase, so that TensorBoard draws them together."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.writers: dict[str, RecordWriter] = {}
         self.steps: dict[str, int] = {}  # The last that was written.
 
-    def add(self, record: Record) -> None:
+    def add(self, run: Run) -> None:
         """Write the lines that have not been written yet."""
         for phase in ("train", "validate", "test"):
-            for line in record.phase(phase):
+            for line in run.phase(phase):
                 if line["step"] > self.steps.get(phase, -1):
-                    with refusing_damage(Workspace(record.root).metrics):
+                    with refusing_damage(Workspace(run.root).metrics):
                         self._write(phase, line)
         for writer in self.writers.values():
             writer.flush()

@@ -1,4 +1,4 @@
-"""HTML that cannot be mistaken for text: every plain string is escaped on its way in."""
+"""Builds HTML. Every plain string is escaped; only `Markup` is inserted as it is."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,7 +6,7 @@ from dtrain.text import markup_text
 
 
 class Markup(str):
-    """HTML as it is."""
+    """A string that is already HTML."""
 
 
 def tag(name: str, /, *children: str, **attributes: str) -> Markup:
@@ -34,8 +34,8 @@ def card(title: str, *children: str, is_wide: bool = False) -> Markup:
     return tag("figure", tag("figcaption", title), *children, class_="wide" * is_wide)
 
 
-def key(entries: Iterable[tuple[str, str, str]]) -> Markup:
-    """Of a chart: the label, colour and dashes of each entry."""
+def legend(entries: Iterable[tuple[str, str, str]]) -> Markup:
+    """A chart's legend, from the label, colour and dashes of each entry."""
     items = (
         tag("li", tag("i", style=f"border-top: 3px {dashes} {colour}"), label)
         for label, colour, dashes in entries

@@ -1,4 +1,4 @@
-"""The report: what all runs share on one page, and then each run by itself."""
+"""Renders the HTML report: the charts of all runs together, and then each run's details."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,8 +13,8 @@ from dtrain.ps.topology import SERVER, WORKER
 from dtrain.report import charts
 from dtrain.report.charts import Curve
 from dtrain.report.details import details
-from dtrain.report.markup import Markup, card, key, table, tag
-from dtrain.report.record import Record, refusing_damage, throughput
+from dtrain.report.markup import Markup, card, legend, table, tag
+from dtrain.report.run import Run, refusing_damage, throughput
 from dtrain.report.verdict import Verdict, judge
 from dtrain.version import VERSION
 from dtrain.workspace.folder import Line, Workspace
@@ -26,19 +26,19 @@ MOST_POINTS = 400
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def verdict_of(record: Record) -> Verdict:
-    with refusing_damage(Workspace(record.root).activity):
-        return judge(record.members, record.layers, record.micro_batches)
+def verdict_of(run: Run) -> Verdict:
+    with refusing_damage(Workspace(run.root).activity):
+        return judge(run.processes, run.layers, run.micro_batches)
 
 
-def labelled(records: Sequence[Record]) -> dict[str, Record]:
-    """By their folders, without the part that all have in common."""
-    roots = [record.root.resolve() for record in records]
+def labelled(found: Sequence[Run]) -> dict[str, Run]:
+    """Key each run by its folder, without the part that all have in common."""
+    roots = [run.root.resolve() for run in found]
     common = Path(os.path.commonpath([root.parent for root in roots]))
-    return {str(root.relative_to(common)): r for root, r in zip(roots, records, strict=True)}
+    return {str(root.relative_to(common)): r for root, r in zip(roots, found, strict=True)}
 
 
-def render(runs: Mapping[str, Record]) -> str:
+def render(runs: Mapping[str, Run]) -> str:
     first = next(iter(runs.values()))
     title = first.name if len(runs) == 1 else f"{len(runs)} runs compared"
     with refusing_damage(first.root if len(runs) == 1 else Path("one of the workspaces")):
@@ -48,9 +48,9 @@ def render(runs: Mapping[str, Record]) -> str:
         else:
             body = [tag("div", card("Runs", _comparison(runs), is_wide=True), class_="cards")]
             body.append(progress)
-            for label, record in runs.items():
-                heading = label if label == record.name else f"{label}: {record.name}"
-                body += [tag("h2", heading), *_summary(record), *details(record)]
+            for label, run in runs.items():
+                heading = label if label == run.name else f"{label}: {run.name}"
+                body += [tag("h2", heading), *_summary(run), *details(run)]
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -63,36 +63,36 @@ def render(runs: Mapping[str, Record]) -> str:
     return f"<!doctype html>\n{tag('html', head, main, lang='en')}\n"
 
 
-def _summary(record: Record) -> Iterator[Markup]:
-    yield tag("ul", *(tag("li", tag("small", n), v) for n, v in _facts(record)), class_="facts")
-    if error := record.status.get("error"):
+def _summary(run: Run) -> Iterator[Markup]:
+    yield tag("ul", *(tag("li", tag("small", n), v) for n, v in _facts(run)), class_="facts")
+    if error := run.status.get("error"):
         yield tag("p", error, class_="verdict failed")
-    verdict = verdict_of(record)
+    verdict = verdict_of(run)
     pieces = verdict.advice.split("`")
     advice = (tag("code", piece) if n % 2 else piece for n, piece in enumerate(pieces))
     finding = tag("strong", verdict.finding)
     yield tag("p", finding, " ", *advice, class_="verdict", **{"data-cause": verdict.cause})
 
 
-def _facts(record: Record) -> Iterator[tuple[str, str]]:
-    status, members = record.status, record.members
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
+    status, processes = run.status, run.processes
     total = f" of {status['train_steps']:,}" if "train_steps" in status else ""
     yield status["state"], f"step {status['step']:,}{total}"
-    if members:
-        counts = {role: sum(m.process.role == role for m in members) for role in (WORKER, SERVER)}
-        counts["host"] = len({member.host for member in members})
+    if processes:
+        counts = {role: sum(m.process.role == role for m in processes) for role in (WORKER, SERVER)}
+        counts["host"] = len({stats.host for stats in processes})
         yield "cluster", ", ".join(counted(count, noun) for noun, count in counts.items())
     for phase in DASHES:
-        if lines := record.phase(phase):
+        if lines := run.phase(phase):
             yield phase, scores(lines[-1]).replace("  ", ", ")
-    if record.lines:
-        yield "time", str(timedelta(seconds=round(max(line["clock"] for line in record.lines))))
-    if rate := throughput(record.phase("train")):
+    if run.lines:
+        yield "time", str(timedelta(seconds=round(max(line["clock"] for line in run.lines))))
+    if rate := throughput(run.phase("train")):
         yield "speed", f"{rate:,.0f} samples/s"
 
 
-def _comparison(runs: Mapping[str, Record]) -> Markup:
-    facts = {label: list(_facts(record)) for label, record in runs.items()}
+def _comparison(runs: Mapping[str, Run]) -> Markup:
+    facts = {label: list(_facts(run)) for label, run in runs.items()}
     names = list(dict.fromkeys(name for each in facts.values() for name, _ in each[1:]))
     rows = (
         [label, verdict_of(runs[label]).cause, " at ".join(each[0])]
@@ -102,12 +102,12 @@ def _comparison(runs: Mapping[str, Record]) -> Markup:
     return table(["run", "limit", "state", *names], [], rows)
 
 
-def _progress(runs: Mapping[str, Record]) -> Iterator[Markup]:
+def _progress(runs: Mapping[str, Run]) -> Iterator[Markup]:
     for title, metric in (("Loss", "loss"), ("Accuracy", "accuracy"), ("AUC", "auc")):
         if drawn := _curves(runs, metric, "step", _mean_of(metric)):
             yield _curve_card(title, drawn, charts.curves(drawn, "step", metric == "accuracy"))
     if drawn := _curves(runs, "seconds", "clock", throughput):
-        marks = [recovery["clock"] for record in runs.values() for recovery in record.recoveries]
+        marks = [recovery["clock"] for run in runs.values() for recovery in run.recoveries]
         chart = charts.curves(drawn, "seconds", from_zero=True, marks=marks)
         recovery = [Curve("recovery", charts.ALARM, (), (), "dotted")] if marks else []
         yield _curve_card("Throughput, samples/s", drawn + recovery, chart)
@@ -116,7 +116,7 @@ def _progress(runs: Mapping[str, Record]) -> Iterator[Markup]:
 
 
 def _curve_card(title: str, drawn: Sequence[Curve], chart: str) -> Markup:
-    return card(title, Markup(chart), key((c.label, c.colour, c.dashes) for c in drawn))
+    return card(title, Markup(chart), legend((c.label, c.colour, c.dashes) for c in drawn))
 
 
 def _mean_of(metric: str) -> Callable[[list[Line]], float]:
@@ -124,13 +124,13 @@ def _mean_of(metric: str) -> Callable[[list[Line]], float]:
 
 
 def _curves(
-    runs: Mapping[str, Record], needed: str, x: str, y_of: Callable[[list[Line]], float]
+    runs: Mapping[str, Run], needed: str, x: str, y_of: Callable[[list[Line]], float]
 ) -> list[Curve]:
     """One run's phases differ in colour. Several runs do, and their phases in dashes."""
     found = []
-    for (label, record), run_colour in zip(runs.items(), cycle(COLOURS)):
+    for (label, run), run_colour in zip(runs.items(), cycle(COLOURS)):
         for (phase, dashes), phase_colour in zip(DASHES.items(), COLOURS, strict=False):
-            if not (lines := [line for line in record.phase(phase) if needed in line]):
+            if not (lines := [line for line in run.phase(phase) if needed in line]):
                 continue
             size = -(-len(lines) // MOST_POINTS)
             groups = [lines[start : start + size] for start in range(0, len(lines), size)]

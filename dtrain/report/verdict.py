@@ -1,7 +1,6 @@
-"""Says what limits a run, from its recorded figures alone.
+"""Finds the bottleneck of a run from its recorded statistics.
 
-Workers wait for the one that waits least, so that one's step is the job's. Its time is shared
-out among the causes.
+The worker that waits least sets the pace of the job, so its step time is divided among the causes.
 """
 
 from collections import Counter
@@ -12,23 +11,27 @@ from typing import Any, NamedTuple
 from rich.filesize import decimal
 
 from dtrain.ps.topology import SERVER, WORKER
-from dtrain.report.record import Member
+from dtrain.report.run import ProcessStats
 from dtrain.stopwatch import COMPUTE, EVALUATE, INPUT, WAIT
 
-# Computing is the work itself, so a lesser cause that could be removed is of more interest.
+# A cause that takes this much of a step is reported before compute, since it can be removed.
 WORTH_REPORTING = 0.25
 MOSTLY = 0.5
 
 
 class Verdict(NamedTuple):
+    """A run's bottleneck: its kind, a sentence of evidence, and what to try."""
+
     cause: str
     finding: str
     advice: str
 
 
 class Link(NamedTuple):
-    sender: Member
-    receiver: Member
+    """The traffic from one process to another."""
+
+    sender: ProcessStats
+    receiver: ProcessStats
     bytes_per_step: float
 
     @property
@@ -36,37 +39,37 @@ class Link(NamedTuple):
         return self.sender.host != self.receiver.host
 
 
-def links(members: Sequence[Member]) -> list[Link]:
+def links(processes: Sequence[ProcessStats]) -> list[Link]:
     """The busiest first."""
-    by_name = {str(member.process): member for member in members}
+    by_name = {str(stats.process): stats for stats in processes}
     found = [
-        Link(member, by_name[peer], count / member.steps)
-        for member in members
-        for peer, count in member.sent_bytes.items()
-        if count and member.steps
+        Link(stats, by_name[peer], count / stats.steps)
+        for stats in processes
+        for peer, count in stats.sent_bytes.items()
+        if count and stats.steps
     ]
     return sorted(found, key=lambda link: -link.bytes_per_step)
 
 
-def training_seconds(member: Member) -> float:
-    return sum(member.seconds.values()) - member.seconds[EVALUATE]
+def training_seconds(stats: ProcessStats) -> float:
+    return sum(stats.seconds.values()) - stats.seconds[EVALUATE]
 
 
-def share(member: Member, kind: str) -> float:
-    return member.seconds[kind] / training_seconds(member)
+def time_fraction(stats: ProcessStats, kind: str) -> float:
+    return stats.seconds[kind] / training_seconds(stats)
 
 
 def judge(
-    members: Sequence[Member], layers: Sequence[dict[str, Any]] = (), micro_batches: int = 1
+    processes: Sequence[ProcessStats], layers: Sequence[dict[str, Any]] = (), micro_batches: int = 1
 ) -> Verdict:
-    workers = [member for member in members if member.process.role == WORKER]
+    workers = [stats for stats in processes if stats.process.role == WORKER]
     if not workers or not all(w.steps and training_seconds(w) > 0 for w in workers):
         return Verdict(
             "unknown",
             "Too few steps have been timed to say what limits this run.",
             "Train for more steps, and make the report again.",
         )
-    slowest = min(workers, key=lambda worker: share(worker, WAIT))
+    slowest = min(workers, key=lambda worker: time_fraction(worker, WAIT))
     evaluating = slowest.seconds[EVALUATE] / sum(slowest.seconds.values())
     if evaluating >= MOSTLY:
         return Verdict(
@@ -77,35 +80,35 @@ def judge(
     # Only the workers of one group wait for each other.
     size = len({worker for layer in layers for worker in layer["workers"]}) or len(workers)
     group = [w for w in workers if w.process.number // size == slowest.process.number // size]
-    others = [share(worker, COMPUTE) for worker in group if worker is not slowest]
-    computing, waiting = share(slowest, COMPUTE), share(slowest, WAIT)
+    others = [time_fraction(worker, COMPUTE) for worker in group if worker is not slowest]
+    computing, waiting = time_fraction(slowest, COMPUTE), time_fraction(slowest, WAIT)
     # Where workers have different layers, they take turns unless micro-batches overlap them.
     is_staged = any(layer["flops"] and len(layer["workers"]) < size for layer in layers)
     in_turns = min(waiting, sum(others) / micro_batches) if is_staged else 0.0
-    updating = min(waiting - in_turns, _server_share(members, slowest))
+    updating = min(waiting - in_turns, _server_share(processes, slowest))
     candidates = [
         _input(slowest),
         _straggler(slowest, median(others or [computing]), is_staged),
         _pipeline(in_turns),
         _servers(updating),
-        _messages(members, slowest, waiting - in_turns - updating),
+        _messages(processes, slowest, waiting - in_turns - updating),
     ]
     lost, verdict = max(candidates, key=lambda candidate: candidate[0])
     return verdict if lost >= WORTH_REPORTING else _compute(computing, layers)
 
 
-def _server_share(members: Sequence[Member], worker: Member) -> float:
+def _server_share(processes: Sequence[ProcessStats], worker: ProcessStats) -> float:
     """The busiest server's share of work. It idles while workers evaluate, which is left out."""
-    busy = [share(m, COMPUTE) for m in members if m.process.role == SERVER and m.steps]
+    busy = [time_fraction(m, COMPUTE) for m in processes if m.process.role == SERVER and m.steps]
     return max(busy, default=0) * sum(worker.seconds.values()) / training_seconds(worker)
 
 
-def _name(member: Member) -> str:
-    return f"{member.process} on {member.host}"
+def _name(stats: ProcessStats) -> str:
+    return f"{stats.process} on {stats.host}"
 
 
-def _input(worker: Member) -> tuple[float, Verdict]:
-    lost = share(worker, INPUT)
+def _input(worker: ProcessStats) -> tuple[float, Verdict]:
+    lost = time_fraction(worker, INPUT)
     return lost, Verdict(
         "input",
         f"Input limits this run: {_name(worker)} spends {lost:.0%} of each step waiting for "
@@ -115,8 +118,8 @@ def _input(worker: Member) -> tuple[float, Verdict]:
     )
 
 
-def _straggler(worker: Member, usual: float, is_staged: bool) -> tuple[float, Verdict]:
-    computing = share(worker, COMPUTE)
+def _straggler(worker: ProcessStats, usual: float, is_staged: bool) -> tuple[float, Verdict]:
+    computing = time_fraction(worker, COMPUTE)
     return computing - usual, Verdict(
         "straggler",
         f"A straggler limits this run: {_name(worker)} computes for {computing:.0%} of each step, "
@@ -145,10 +148,12 @@ def _servers(lost: float) -> tuple[float, Verdict]:
     )
 
 
-def _messages(members: Sequence[Member], worker: Member, lost: float) -> tuple[float, Verdict]:
+def _messages(
+    processes: Sequence[ProcessStats], worker: ProcessStats, lost: float
+) -> tuple[float, Verdict]:
     """Waiting that nobody's work explains."""
     between = Counter[tuple[str, str]]()
-    for link in links(members):
+    for link in links(processes):
         if link.is_remote:
             between[link.sender.host, link.receiver.host] += round(link.bytes_per_step)
     if between:
@@ -159,7 +164,7 @@ def _messages(members: Sequence[Member], worker: Member, lost: float) -> tuple[f
             f"which {decimal(count)} go from {sender} to {receiver}.",
             "Use a larger batchsize, set compression: kBFloat16, or train on fewer hosts.",
         )
-    workers = sum(member.process.role == WORKER for member in members)
+    workers = sum(stats.process.role == WORKER for stats in processes)
     if workers > worker.cores:
         return lost, Verdict(
             "cores",

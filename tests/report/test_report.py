@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dtrain.cli.main import dtrain
 from dtrain.errors import InputError
-from dtrain.report.record import read_record
+from dtrain.report.run import read_run
 from dtrain.report.verdict import links
 from tests.gates import Gates
 from tests.jobs import CLASSES, cluster, inputs, job_text, layer, linear, smooth_job, wait_for
@@ -82,12 +82,12 @@ def test_the_confusion_matrix_is_that_of_the_saved_model(run, records):
     guesses = (x @ run.params[f"{LAYER}.weight"].T + run.params[f"{LAYER}.bias"]).argmax(axis=1)
     assert (guesses != labels).any()
     cells, counts = np.unique(np.stack([labels, guesses], 1), axis=0, return_counts=True)
-    recorded = read_record(run.workspace).confusion["test"]["cells"]
+    recorded = read_run(run.workspace).confusion["test"]["cells"]
     assert sorted(recorded) == np.column_stack([cells, counts]).tolist()
 
 
 def test_each_worker_sends_one_gradient_a_step(run):
-    found = links(read_record(run.workspace).members)
+    found = links(read_run(run.workspace).members)
     sent = [link.bytes_per_step for link in found if link.sender.process.role == "worker"]
     assert sent == [sum(value.nbytes for value in run.params.values())] * 2
 
@@ -139,7 +139,7 @@ def test_damaged_lines_are_left_out_and_counted(run, tmp_path):
     recovery = {"time": 1, "step": 2, "cause": "a kill", "steps_redone": 0, "seconds_lost": 0.5}
     (copy / "metrics.jsonl").write_text(damage + (copy / "metrics.jsonl").read_text() + '{"pha')
     (copy / "recoveries.jsonl").write_text(f"{damage}{json.dumps(recovery)}\n")
-    assert read_record(copy).lines == read_record(run.workspace).lines
+    assert read_run(copy).lines == read_run(run.workspace).lines
     for command in ("report", "tensorboard"):
         result = CliRunner().invoke(dtrain, [command, str(copy)], catch_exceptions=False)
         for name in ("metrics", "recoveries"):

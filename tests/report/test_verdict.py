@@ -1,7 +1,7 @@
 import pytest
 
 from dtrain.ps.topology import SERVER, WORKER, Process
-from dtrain.report.record import Member, set_clock, throughput
+from dtrain.report.run import ProcessStats, set_clock, throughput
 from dtrain.report.verdict import judge
 
 SHARED = [
@@ -14,7 +14,7 @@ STAGED = [{"name": "conv", "flops": 3, "workers": [0]}, {"name": "fc", "flops": 
 def job(*workers, server=5, hosts="aaa", cores=2, evaluate=0):
     """Ten steps of 10 s. Each worker is given as its seconds of compute and of input."""
     members = [
-        Member(
+        ProcessStats(
             Process(WORKER, number),
             hosts[number],
             cores,
@@ -25,7 +25,7 @@ def job(*workers, server=5, hosts="aaa", cores=2, evaluate=0):
         for number, (compute, read) in enumerate(workers)
     ]
     seconds = {"compute": server, "input": 0, "wait": 100 - server, "evaluate": 0}
-    return [*members, Member(Process(SERVER, 0), hosts[-1], cores, 10, seconds, {})]
+    return [*members, ProcessStats(Process(SERVER, 0), hosts[-1], cores, 10, seconds, {})]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Records that lie in an array, whether in memory or in a file."""
+"""A store over arrays, which may be in memory or in a file."""
 
 import math
 import os
@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from dtrain.data.cache import Entry
+from dtrain.data.cache import CacheEntry
 from dtrain.data.dataset_info import Batch, DatasetInfo, with_channels
 from dtrain.errors import InputError
 
@@ -24,7 +24,7 @@ class FileArray:
         self.dtype, self.shape, self._offset = np.dtype(dtype), shape, offset
         self._name, self._descriptor = Path(file.name), os.dup(file.fileno())
         weakref.finalize(self, os.close, self._descriptor)
-        self._written = file.status.st_mtime_ns if isinstance(file, Entry) else None
+        self._written = file.status.st_mtime_ns if isinstance(file, CacheEntry) else None
         self._row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
         self.end = offset + shape[0] * self._row_bytes
 
@@ -51,7 +51,7 @@ class FileArray:
 
 
 class ArrayStore:
-    """`values` is (N, ...), each record in C,H,W order; `labels` is (N,), (N, K) or None."""
+    """A store of `values` (N, ...) in C,H,W order, and `labels` (N,), (N, K) or None."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ BATCHES = {"train": "data_batch_*.bin", "test": "test_batch.bin"}
 
 
 class CifarStore:
-    """One batch, or those of one split in a folder."""
+    """A store over one CIFAR-10 batch file, or over those of one split in a folder."""
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._paths, names = [path], list[str]()

@@ -1,4 +1,4 @@
-"""How a table is spelt: its separator and decimal mark, and where its header and records start."""
+"""Detects a CSV file's separator and decimal mark, and where its header and records start."""
 
 import re
 from collections import Counter
@@ -22,12 +22,16 @@ _MAY_BE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 class Row(NamedTuple):
+    """The cells of one row, and the line on which it starts."""
+
     line: int
     cells: list[str]
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """A CSV file's separator and decimal mark, and the parsing of its rows."""
+
     separator: str  # Several characters, or a space, stand for any run of them.
     decimal_comma: bool = False
 
@@ -83,8 +87,8 @@ def _until_closed(text: str, lines: Iterator[tuple[int, str]], place: str) -> st
     )
 
 
-class Table(NamedTuple):
-    """The start of a table."""
+class CsvHead(NamedTuple):
+    """The start of a CSV file: its dialect, header and first records."""
 
     dialect: Dialect
     header: list[str] | None
@@ -92,7 +96,7 @@ class Table(NamedTuple):
     width: int
 
 
-def read_start(path: Path, options: ReadOptions) -> Table:
+def read_head(path: Path, options: ReadOptions) -> CsvHead:
     choices = []
     for separator in [options.separator] if options.separator else _SEPARATORS:
         try:
@@ -119,7 +123,7 @@ def read_start(path: Path, options: ReadOptions) -> Table:
         raise InputError(f"{path} has no records below its header. Add some.")
     if header and width < len(header) and any(header[width:]):
         width = len(header)
-    return Table(dialect, header and (header + [""] * width)[:width], rows[first:], width)
+    return CsvHead(dialect, header and (header + [""] * width)[:width], rows[first:], width)
 
 
 def _sample(path: Path, dialect: Dialect) -> list[Row]:

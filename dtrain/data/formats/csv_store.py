@@ -1,4 +1,4 @@
-"""A table of numbers in a text file. It is parsed once per host, into the cache."""
+"""A store over a CSV file, which is parsed once per host into the cache."""
 
 import shlex
 import shutil
@@ -24,7 +24,7 @@ from dtrain.data.formats.csv_columns import (
     holds_truths,
     name_for_flag,
 )
-from dtrain.data.formats.csv_dialect import read_start
+from dtrain.data.formats.csv_dialect import read_head
 from dtrain.data.formats.lines import NUMBER
 from dtrain.data.ids import id_of
 from dtrain.data.read_options import ReadOptions
@@ -46,7 +46,7 @@ def open_csv(path: Path, options: ReadOptions) -> Store:
 
 
 class _CsvStore(ArrayStore):
-    """The cache holds the values, then each row's labels and line number, and then its ids."""
+    """A parsed CSV file. The cache holds values, then labels and line numbers, then ids."""
 
     def __init__(
         self,
@@ -86,35 +86,37 @@ class _CsvStore(ArrayStore):
 
 
 class _Parser:
+    """Parses a CSV file block by block, and explains the first cell that is wrong."""
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self.path, self.notify = path, options.notify
-        self.table = table = read_start(path, options)
+        self.head = head = read_head(path, options)
         with located(str(path)):
-            self.values, self.labels, self.margins, self.ids = choose_columns(table, options)
+            self.values, self.labels, self.margins, self.ids = choose_columns(head, options)
         named = options.text_labels or (options.like and options.like.class_names)
-        self.is_text = len(self.labels) == 1 and (holds_text(table, self.labels[0]) or bool(named))
+        self.is_text = len(self.labels) == 1 and (holds_text(head, self.labels[0]) or bool(named))
         # Where classes have names, a table may still give their numbers.
-        if options.like and self.is_text and not holds_text(table, self.labels[0]):
-            self.is_text = any(map(table.dialect.is_number, options.like.class_names))
+        if options.like and self.is_text and not holds_text(head, self.labels[0]):
+            self.is_text = any(map(head.dialect.is_number, options.like.class_names))
         self.takes_numbers, self.is_for_trained_net = bool(named), bool(options.like)
-        self.truths = {column for column in self.values if holds_truths(table, column)}
+        self.truths = {column for column in self.values if holds_truths(head, column)}
         self.names: dict[str, int] = {}
 
         roles = dict.fromkeys(self.values, "v") | dict.fromkeys(self.labels, "l")
-        self.left_out = {c for c in range(table.width) if c not in roles} - {*self.margins}
-        header, roles = table.header, roles | dict.fromkeys(self.ids, "i")
+        self.left_out = {c for c in range(head.width) if c not in roles} - {*self.margins}
+        header, roles = head.header, roles | dict.fromkeys(self.ids, "i")
         self.info = DatasetInfo(
             0,
             (len(self.values) or 1,),
             len(self.labels),
             columns=tuple(header[column] for column in self.values) if header else (),
             label_columns=tuple(header[column] for column in self.labels) if header else (),
-            roles="".join(roles.get(c, "-") for c in range(table.width) if c not in self.margins),
+            roles="".join(roles.get(c, "-") for c in range(head.width) if c not in self.margins),
             id_columns=tuple(self.ids.values()),
             id_headers=tuple(header[column] for column in self.ids) if header else (),
         )
         choices = self.values, self.labels, self.is_text, self.takes_numbers, *self.ids
-        self.variant = table.dialect, table.rows[0].line, choices
+        self.variant = head.dialect, head.rows[0].line, choices
 
     def write(self, out: BinaryIO) -> dict[str, Any]:
         if self.path.stat().st_size > _WORTH_A_NOTICE:
@@ -143,8 +145,8 @@ class _Parser:
         return {"records": records, "names": list(self.names), **flags}
 
     def _blocks(self) -> Iterator[tuple[list[int], list[str]]]:
-        lines, texts, size, first = [], [], 0, self.table.rows[0].line
-        for line, text in dropwhile(lambda row: row[0] < first, self.table.dialect.rows(self.path)):
+        lines, texts, size, first = [], [], 0, self.head.rows[0].line
+        for line, text in dropwhile(lambda row: row[0] < first, self.head.dialect.rows(self.path)):
             lines.append(line)
             texts.append(text)
             if (size := size + len(text)) >= _BLOCK_CHARACTERS:
@@ -163,14 +165,14 @@ class _Parser:
         return np.concatenate(halves)
 
     def _parse_ids(self, lines: list[int], texts: list[str]) -> NDArray[np.int64]:
-        dialect, ids = self.table.dialect, []
+        dialect, ids = self.head.dialect, []
         rows = dialect.parse(texts, object, usecols=list(self.ids)).tolist()
         for line, cells in zip(lines, rows, strict=True):
             for column, cell in zip(self.ids, cells, strict=True):
                 try:
                     ids.append(id_of(dialect.restore(cell)))
                 except InputError as error:
-                    place = f"{self.path}, line {line}, {describe_column(self.table, column)}"
+                    place = f"{self.path}, line {line}, {describe_column(self.head, column)}"
                     raise InputError(f"{place}: {error}") from None
         return np.array(ids, np.int64)
 
@@ -183,14 +185,14 @@ class _Parser:
             **dict.fromkeys(self.labels if self.is_text else (), self._class_of),
         }
         try:
-            block = self.table.dialect.parse(texts, np.float64, converters=converters)
+            block = self.head.dialect.parse(texts, np.float64, converters=converters)
         except ValueError:
             return None
-        is_whole = block.shape == (len(texts), self.table.width)
+        is_whole = block.shape == (len(texts), self.head.width)
         return block if is_whole and block.min() >= -_LARGEST and block.max() <= _LARGEST else None
 
     def _class_of(self, cell: str) -> float:
-        name = self.table.dialect.restore(cell)
+        name = self.head.dialect.restore(cell)
         if name not in self.names:
             if self._complaint(self.labels[0], name):
                 return np.nan
@@ -198,22 +200,22 @@ class _Parser:
         return self.names[name]
 
     def _refuse(self, line: int, text: str) -> NoReturn:
-        table, place = self.table, f"{self.path}, line {line}"
-        cells = table.dialect.cells(text)
-        if len(cells) != table.width:
+        head, place = self.head, f"{self.path}, line {line}"
+        cells = head.dialect.cells(text)
+        if len(cells) != head.width:
             raise InputError(
-                f"{place}, {describe_column(table, min(len(cells), table.width))}: the row has "
-                f"{len(cells)} cells, but the table has {table.width}. Correct or remove the row."
+                f"{place}, {describe_column(head, min(len(cells), head.width))}: the row has "
+                f"{len(cells)} cells, but the table has {head.width}. Correct or remove the row."
             )
         for column, cell in enumerate(cells):
             if complaint := self._complaint(column, cell):
-                if line == table.rows[0].line and not table.header and cell:
+                if line == head.rows[0].line and not head.header and cell:
                     complaint += " If this row names the columns, set has_header (--header)."
-                raise InputError(f"{place}, {describe_column(table, column)}: {complaint}")
+                raise InputError(f"{place}, {describe_column(head, column)}: {complaint}")
         raise InputError(f"{place}: its quotes are misplaced. Put them right after the separator.")
 
     def _complaint(self, column: int, cell: str) -> str | None:
-        dialect, shown = self.table.dialect, excerpt(cell)
+        dialect, shown = self.head.dialect, excerpt(cell)
         if column in self.left_out:
             return None
         if column in self.margins:
@@ -245,11 +247,11 @@ class _Parser:
         """It names every column of text at once, so that one more try is enough."""
         if self.is_for_trained_net:
             return "Correct it: the net was trained on numbers in this column."
-        table = self.table
-        wordy = [c for c in self.values if c not in self.truths and holds_text(table, c)]
+        head = self.head
+        wordy = [c for c in self.values if c not in self.truths and holds_text(head, c)]
         if column not in wordy:
             return "Correct it, or leave the column out with ignore_column (--ignore)."
-        names = (name_for_flag(table, c) for c in wordy[:_MOST_NAMED])
+        names = (name_for_flag(head, c) for c in wordy[:_MOST_NAMED])
         flags = " ".join(f"--ignore {shlex.quote(name)}" for name in names)
         return (
             f"Turn columns of text into numbers, or leave them out with ignore_column ({flags}). "

@@ -1,4 +1,4 @@
-"""A text file of `path label` lines."""
+"""A store over a text file of `path label` lines."""
 
 import os
 import re
@@ -31,6 +31,8 @@ _ONE_LABEL = re.compile(r'"[^"]*"|(?![-0-9.]+ [-0-9. ]+$)[^,;\t]*')
 
 
 class _Entry(NamedTuple):
+    """One line of the list."""
+
     line: int
     name: str
     label: str

@@ -1,4 +1,4 @@
-"""Records that are files of their own: images, or float32 tensors in H,W,C order."""
+"""Stores with a file for each record: images, or float32 tensors in H,W,C order."""
 
 import hashlib
 import math
@@ -23,7 +23,7 @@ from dtrain.machine import usable_cores
 
 GUESSED_SIDE = 64
 _LOOKED_AT = 64
-_WORTH_THREADS = 16 << 10  # The size of a file whose decoding outweighs Python's share.
+_WORTH_THREADS = 16 << 10  # The size of a file whose decoding outweighs Python's overhead.
 
 
 def open_image_folder(path: Path, options: ReadOptions) -> Store:
@@ -90,6 +90,8 @@ def open_files(
 
 
 class _FileStore:
+    """A store that decodes a file for each record that is read."""
+
     def __init__(
         self,
         files: Sequence[str],

@@ -1,4 +1,4 @@
-"""From an image file's bytes to pixels."""
+"""Decodes and resizes images with Pillow."""
 
 import io
 import os
@@ -37,7 +37,7 @@ warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 class Header(NamedTuple):
-    """What an image's header says of how it will decode."""
+    """The properties of an image that its header gives, without decoding it."""
 
     is_deep: bool  # Its values do not fit uint8, so they decode as float32.
     is_float: bool
@@ -174,7 +174,7 @@ def _formats() -> list[str]:
 
 
 class _BoundedReader(io.BufferedReader):
-    """A plain file would allocate whatever length a damaged chunk claims to have."""
+    """A file whose reads are capped at its size, since a damaged chunk may claim any length."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(io.FileIO(path))

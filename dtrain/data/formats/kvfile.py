@@ -30,6 +30,8 @@ def entry(key: bytes, value: bytes) -> bytes:
 
 
 class KvfileStore:
+    """A store over a kvfile. The offsets of its values are indexed once, into the cache."""
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path = path = path / SHARD if path.is_dir() else path
         if not path.is_file():

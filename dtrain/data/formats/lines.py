@@ -1,4 +1,4 @@
-"""Lines of a text file, and the numbers in them."""
+"""Reads the lines of a text file, which may be gzipped."""
 
 import gzip
 import re

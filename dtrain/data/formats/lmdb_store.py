@@ -1,4 +1,4 @@
-"""An LMDB of Caffe Datums. Record i is the i-th in the byte order of the keys."""
+"""Reads and writes LMDBs of Caffe Datums."""
 
 import threading
 import weakref
@@ -28,6 +28,8 @@ _TRANSACTION_BYTES = 4 << 20
 
 
 class LmdbStore:
+    """A store over an LMDB. Record i is the i-th in the byte order of the keys."""
+
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._file, self._once = path, _open_file(path), options.once
         [first] = self._file.fetch([0])
@@ -48,6 +50,8 @@ class LmdbStore:
 
 
 class _File:
+    """An open LMDB and the index of its keys, shared by the stores of one process."""
+
     def __init__(self, path: Path, data_file: Path) -> None:
         self._path = path
         self.stamp, self._mapped = _stamp(data_file), threading.Lock()
@@ -164,7 +168,7 @@ def _stamp(data_file: Path) -> tuple[int, int]:
 def write_lmdb(path: Path, records: Iterable[tuple[NDArray[Any], Label]]) -> int:
     """Make a new store of (values, label) pairs, and return their number."""
     count = 0
-    with staged(path.parent, [path.name]) as scratch, lmdb_writer(scratch / path.name) as add:
+    with staged(path.parent, [path.name]) as temporary, lmdb_writer(temporary / path.name) as add:
         for values, label in records:
             add(values, label)
             count += 1
@@ -179,7 +183,10 @@ def lmdb_writer(folder: Path) -> Iterator[AddRecord]:
     def add(values: NDArray[Any], label: Label) -> None:
         nonlocal count, size
         entries.append((b"%08d" % count, datum := encode_datum(values, label)))
-        count, size = count + 1, size + len(datum) + 128  # With Python's share, for tiny records.
+        count, size = (
+            count + 1,
+            size + len(datum) + 128,
+        )  # With Python's overhead, for tiny records.
         if size >= _TRANSACTION_BYTES:
             _append(env, entries)
             entries.clear()

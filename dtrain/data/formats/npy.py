@@ -24,6 +24,8 @@ _MAX_HEADER_BYTES = 10_000
 
 
 class _Header(NamedTuple):
+    """The shape, order and type of the array in a .npy file."""
+
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: str

@@ -21,10 +21,12 @@ _NOT_A_DATUM = "it is not a Caffe Datum. Rebuild the store with one Datum in eac
 _NOT_A_RECORD = "it is not a SINGA record. Rebuild the store with one RecordProto in each value."
 _NOT_ENCODED = Datum(encoded=False).SerializeToString()
 _FLOAT_TAG = Datum(float_data=[0]).SerializeToString()[0]
-_MAX_SPELLINGS = 1 << 16
+_MAX_ENCODINGS = 1 << 16
 
 
 class Record(NamedTuple):
+    """One decoded record, with its values as bytes."""
+
     shape: tuple[int, ...]
     dtype: str
     content: bytes
@@ -116,9 +118,9 @@ class BatchDecoder:
 
 
 class DatumDecoder(BatchDecoder):
-    """Most Datums are the first's header, values, and one of a few spellings of a label.
+    """Decodes Datums, with a fast path that skips the protobuf parser.
 
-    Recognising those takes a fraction of the time of parsing them.
+    Most Datums have the first one's header, then values and one of a few encodings of a label.
     """
 
     def __init__(self, first: bytes, options: ReadOptions) -> None:
@@ -131,7 +133,7 @@ class DatumDecoder(BatchDecoder):
         self._end, self._floats = datum.ByteSize(), len(datum.float_data)
         size = len(datum.data) or 5 * self._floats  # Each float follows a tag of one byte.
         self._header = datum.SerializeToString()[: self._end - size]
-        self._labels_by_spelling: dict[bytes, int] = {}
+        self._labels_by_encoding: dict[bytes, int] = {}
 
     def batch(self, values: Sequence[bytes], describe: Callable[[int], str]) -> Batch:
         recognised = self._recognised(values) if self._is_plain and values else None
@@ -144,7 +146,7 @@ class DatumDecoder(BatchDecoder):
         body = slice(-size, None) if self._floats else slice(start, end)
         rest = slice(start, -size) if self._floats else slice(end, None)
         for value in values:
-            label = self._labels_by_spelling.get(value[rest])
+            label = self._labels_by_encoding.get(value[rest])
             if label is None:
                 label = self._learn(value[rest])
             if label is None or len(value) < end or not value.startswith(header):
@@ -160,15 +162,15 @@ class DatumDecoder(BatchDecoder):
             return floats.copy(), np.array(labels, np.int64)
         return rows, np.array(labels, np.int64)
 
-    def _learn(self, spelling: bytes) -> int | None:
+    def _learn(self, encoding: bytes) -> int | None:
         try:
-            label = Datum.FromString(spelling).label
+            label = Datum.FromString(encoding).label
         except DecodeError:
             return None
-        if spelling.removesuffix(_NOT_ENCODED) not in (b"", Datum(label=label).SerializeToString()):
+        if encoding.removesuffix(_NOT_ENCODED) not in (b"", Datum(label=label).SerializeToString()):
             return None
-        if len(self._labels_by_spelling) < _MAX_SPELLINGS:
-            self._labels_by_spelling[spelling] = label
+        if len(self._labels_by_encoding) < _MAX_ENCODINGS:
+            self._labels_by_encoding[encoding] = label
         return label
 
 

@@ -1,4 +1,4 @@
-"""Trained params as SINGA and Caffe save them."""
+"""Reads trained params from SINGA checkpoints and Caffe models."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A run as its workspace records it. No user code is run, and no data is opened."""
+"""Reads a run from its workspace. No user code is run, and no data is opened."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -13,8 +13,8 @@ from dtrain.workspace.folder import Line, Workspace
 from dtrain.workspace.stats import FORMAT_VERSION
 
 
-class Member(NamedTuple):
-    """A worker or server, over the steps that were timed."""
+class ProcessStats(NamedTuple):
+    """The time, traffic and memory of a worker or server, over the steps that were timed."""
 
     process: Process
     host: str
@@ -26,10 +26,11 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Record:
-    """Lines gain `date`, and `clock`: the seconds of all launches so far. So do recoveries.
+class Run:
+    """The status, metrics and statistics of a run.
 
-    A train line also has `seconds`: the time since the one before it, or since training began.
+    Metrics lines and recoveries gain `date`, and `clock`: the seconds of all launches so far. A
+    train line also has `seconds`: the time since the one before it, or since training began.
     """
 
     root: Path
@@ -37,7 +38,7 @@ class Record:
     status: dict[str, Any]
     lines: list[Line]
     recoveries: list[Line]
-    members: list[Member]
+    processes: list[ProcessStats]
     layers: list[dict[str, Any]]
     micro_batches: int
     confusion: dict[str, dict[str, Any]]  # By phase.
@@ -47,7 +48,7 @@ class Record:
         return [line for line in self.lines if line["phase"] == name]
 
 
-def read_record(root: Path) -> Record:
+def read_run(root: Path) -> Run:
     workspace = Workspace(root)
     status = workspace.status()
     # Counted first, since the launcher may add lines, or be half way through one.
@@ -59,18 +60,20 @@ def read_record(root: Path) -> Record:
         if kept.get("format_version", 0) > FORMAT_VERSION:
             raise InputError(f"{root} was written by a later dtrain. Upgrade dtrain to read it.")
         set_clock(lines, recoveries, kept.get("launches") or [{"step": 0}])
-        members = [
-            Member(Process(each["role"], each["index"]), *(each[f] for f in Member._fields[1:]))
+        processes = [
+            ProcessStats(
+                Process(each["role"], each["index"]), *(each[f] for f in ProcessStats._fields[1:])
+            )
             for each in kept.get("processes", [])
         ]
         plan, recoveries = kept.get("plan", {}), list(filter(None, recoveries))
-        return Record(
+        return Run(
             root,
             str(kept.get("name", "")) or root.resolve().name,
             status,
             lines,
             recoveries,
-            members,
+            processes,
             plan.get("layers", []),
             plan.get("micro_batches", 1),
             kept.get("confusion", {}),
@@ -84,7 +87,7 @@ def read_record(root: Path) -> Record:
 
 @contextmanager
 def refusing_damage(path: Path) -> Iterator[None]:
-    """For code that takes apart what a file held, which may be JSON of any form."""
+    """Turn errors in unpacking a file's JSON, which may have any form, into an InputError."""
     try:
         yield
     except (
@@ -106,10 +109,10 @@ def set_clock(lines: list[Line], recoveries: list[Line], launches: list[dict[str
     for line in lines:  # A launch replaces the lines that come after its first step.
         owners = (n for n, launch in enumerate(launches) if launch["step"] < line["step"])
         owned[max(owners, default=0)].append(line)
-    cuts = [launch.get("earlier_recoveries", 0) for launch in launches] + [len(recoveries)]
+    bounds = [launch.get("earlier_recoveries", 0) for launch in launches] + [len(recoveries)]
     offset = 0.0
     for number, launch in enumerate(launches):
-        events = owned[number] + list(filter(None, recoveries[cuts[number] : cuts[number + 1]]))
+        events = owned[number] + list(filter(None, recoveries[bounds[number] : bounds[number + 1]]))
         for event in events:
             event["clock"] = offset + event["time"]
             event["date"] = launch.get("date", 0) + event["time"]
