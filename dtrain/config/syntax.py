@@ -98,7 +98,13 @@ def _explain(error: text_format.ParseError, text: str, schema: Block) -> tuple[i
         return culprit.line, f"{later} and {earlier} exclude each other. Keep one."
     if "has no field named" in complaint or "should not have multiple" in complaint:
         return culprit.line, _misplaced(complaint, read, block) + _brace_hint(tokens, block)
-    return culprit.line, _malformed(complaint, culprit.text, block)
+    # Where a value is missing, the parser stops at the next token, which may be lines later.
+    lacks_value = len(read) > 1 and read[-2].text == ":" and _ends_field(culprit.text, block)
+    return (read[-2] if lacks_value else culprit).line, _malformed(complaint, culprit.text, block)
+
+
+def _ends_field(text: str, block: _OpenBlock) -> bool:
+    return text == "}" or text in block.schema.fields_by_name
 
 
 def _innermost_block(tokens: list[_Token], schema: Block) -> _OpenBlock:
@@ -148,7 +154,7 @@ def _malformed(complaint: str, text: str, block: _OpenBlock) -> str:
         return f'expected ":" after {field.name}, not {excerpt(text)}. Write {field.name}: VALUE.'
     if complaint.endswith('Expected ",".'):
         return f'expected "," or "]" in the list for {field.name}, not {excerpt(text)}.'
-    if not field.message_type and (text == "}" or text in block.schema.fields_by_name):
+    if not field.message_type and _ends_field(text, block):
         hint = ", in quotes" if field.type == field.TYPE_STRING else ""
         return f"{field.name} has no value before {excerpt(text)}. Give one{hint}."
     return wrong_value(field, text)
