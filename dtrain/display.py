@@ -32,6 +32,8 @@ def scores(line: Line) -> str:
 
 
 class Display:
+    """The Observer that the command line and the Python API launch with."""
+
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self.bar: Progress | None = None
@@ -45,8 +47,8 @@ class Display:
         with contextlib.suppress(OSError):  # A closed terminal must not cost the checkpoint.
             print(text, file=sys.stderr, flush=True)
 
-    def begin(self, plan: Plan, step: int) -> None:
-        self.total = plan.job.train_steps
+    def begin(self, plan: Plan, step: int, last_step: int) -> None:
+        self.total = last_step
         self.batch_size = max(plan.model.graphs["train"].full_batch)
         self.history.append((time.monotonic(), step))
         params = sum(spec.shape[0] * spec.row_size for spec in plan.model.params.values())

@@ -11,8 +11,8 @@ import numpy as np
 from dtrain.api.local_model import LocalModel
 from dtrain.api.local_worker import local_kernels
 from dtrain.api.sparse_tables import make_param, read_param
-from dtrain.checkpoint.format import MODEL
-from dtrain.checkpoint.restore import fresh_origin, newest_whole
+from dtrain.checkpoint.format import MODEL, newest_intact
+from dtrain.checkpoint.restore import initial_restore_point
 from dtrain.checkpoint.tensor_file import read_shapes
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError
@@ -35,7 +35,9 @@ def load_model(root: Path) -> LocalModel:
     with own_scope():
         job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
-    if (not path.exists() or _went_on(workspace)) and (newest := newest_whole(workspace)):
+    if (not path.exists() or _went_on(workspace)) and (
+        newest := newest_intact(workspace.checkpoints)
+    ):
         checkpoint, path = newest.folder, newest.folder / MODEL
     if not path.exists():
         raise InputError(
@@ -66,7 +68,7 @@ def new_model(job: JobProto, user_code: Sequence[Any]) -> LocalModel:
 
 
 def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
-    origin = fresh_origin(job, model, warnings.warn)
+    origin = initial_restore_point(job, model, warnings.warn)
 
     def make_rows(spec: ParamSpec, rows: range) -> Array:
         if spec.name in origin.files:

@@ -1,1 +1,1 @@
-"""The checkpoint format, and reading params from it and from other files."""
+"""Checkpoints: their format, reader, writer and retention, and params from other files."""

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from dtrain.atomic import discard, publish
+from dtrain.checkpoint.directory import CheckpointDirectory
 from dtrain.checkpoint.tensor_file import Shapes, TensorWriter, file_crc32
 from dtrain.errors import InputError, RunError
 
@@ -17,11 +18,13 @@ MANIFEST, MODEL = "manifest.json", "model.safetensors"
 
 
 class DamagedCheckpointError(InputError):
-    pass
+    """A checkpoint lacks a file, or fails its checksums."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The files of one saved step."""
+
     folder: Path
     step: int
     state_names: tuple[str, ...]
@@ -47,8 +50,19 @@ def open_checkpoint(folder: Path) -> Checkpoint:
     return checkpoint
 
 
+def newest_intact(
+    checkpoints: CheckpointDirectory, notify: Callable[[str], None] = lambda _: None
+) -> Checkpoint | None:
+    for step in checkpoints.steps():
+        try:
+            return open_checkpoint(checkpoints.path(step))
+        except DamagedCheckpointError as error:
+            notify(f"{error} It is passed over.")
+    return None
+
+
 class CheckpointWriter:
-    """Takes the params' chunks in order. Nothing bears the folder's name until `publish`."""
+    """Writes a checkpoint chunk by chunk, under a temporary name until `publish`."""
 
     def __init__(self, folder: Path, step: int, state_names: Sequence[str]) -> None:
         self.folder = folder

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dtrain.checkpoint.format import MODEL, Checkpoint, DamagedCheckpointError, open_checkpoint
+from dtrain.checkpoint.format import MODEL, Checkpoint
 from dtrain.checkpoint.imports import imported, is_safetensors
 from dtrain.checkpoint.tensor_file import Shapes, read_rows, read_shapes
 from dtrain.config.paths import missing_path
@@ -16,20 +16,21 @@ from dtrain.net.model import Model
 from dtrain.optim.updaters import state_names
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.params import ParamSpec
-from dtrain.workspace.contents import stamp_of
-from dtrain.workspace.folder import Workspace
 
 Params = Mapping[str, ParamSpec]
 Notify = Callable[[str], None]
+Stamp = tuple[int, ...]  # Changes whenever a file is touched.
 
 
 @dataclass(frozen=True)
 class RestorePoint:
+    """A step, and the sources of the params that the servers are loaded with at that step."""
+
     step: int
     # By param: what holds its value, then its state. That is a safetensors file, or the array.
     files: Mapping[str, Sequence[Path | Array]]
     is_checkpointed: bool = False
-    stamps: Mapping[Path, str] = field(default_factory=dict)  # Of checkpoint_path's files.
+    stamps: Mapping[Path, Stamp] = field(default_factory=dict)  # Of checkpoint_path's files.
 
     def require_unchanged(self) -> None:
         """A recovery before the first checkpoint reads the files of checkpoint_path again."""
@@ -46,7 +47,8 @@ class RestorePoint:
         ]
 
 
-def fresh_origin(job: JobProto, model: Model, notify: Notify) -> RestorePoint:
+def initial_restore_point(job: JobProto, model: Model, notify: Notify) -> RestorePoint:
+    """The start of a new run: the params that checkpoint_path names, if any."""
     files: dict[str, list[Path | Array]] = {}
     for entry in map(Path, job.checkpoint_path):
         with located("checkpoint_path"), explain_read_errors(str(entry)):
@@ -57,8 +59,9 @@ def fresh_origin(job: JobProto, model: Model, notify: Notify) -> RestorePoint:
     return RestorePoint(job.step, files, stamps={path: _stamp(path) for path in paths})
 
 
-def _stamp(path: Path) -> str:
-    return stamp_of({"": path}, lambda: None)
+def _stamp(path: Path) -> Stamp:
+    info = path.stat()
+    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
 
 
 def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path | Array]]:
@@ -80,9 +83,9 @@ def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path |
             f"does. {suggest(next(iter(model.params), ''), shapes)}"
         )
     _require_shapes(entry, shapes, {name: model.params[name] for name in known})
-    origin = RestorePoint(0, files := {name: [held[name]] for name in known})
+    restore_point = RestorePoint(0, files := {name: [held[name]] for name in known})
     for name in known:
-        origin.read(name, range(1))  # A type that cannot be read is refused now.
+        restore_point.read(name, range(1))  # A type that cannot be read is refused now.
     # PyTorch counts a batch norm's batches, for an average that dtrain does not offer.
     if unused := [n for n in shapes if n not in files and not n.endswith("num_batches_tracked")]:
         notify(f"The net has no use for {_listed(unused)} in {entry}.")
@@ -93,37 +96,12 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if names[12:] else "")
 
 
-def resumed_origin(
-    job: JobProto, model: Model, workspace: Workspace, notify: Notify
-) -> RestorePoint:
-    if not workspace.checkpoint_steps():
-        if workspace.model.exists():
-            raise InputError(
-                f"{workspace.root} has a model but no checkpoint to resume. Start from it in "
-                f"another workspace, with --set checkpoint_path={workspace.model}."
-            )
-        notify(f"{workspace.root} has no checkpoint, so the job starts at step 0.")
-        return fresh_origin(job, model, notify)
-    checkpoint = newest_whole(workspace, notify)
-    if not checkpoint:
-        raise InputError(
-            f"{workspace.root} has no whole checkpoint. Start anew in another workspace."
-        )
+def restore_point_of(checkpoint: Checkpoint, job: JobProto, model: Model) -> RestorePoint:
+    """Refuses a checkpoint that does not fit the job."""
     with located(f"cannot resume {checkpoint.folder}"):
         _require_fit(checkpoint, job, model.params)
-    notify(f"Resuming from step {checkpoint.step}.")
-    return RestorePoint(
-        checkpoint.step, dict.fromkeys(model.params, checkpoint.files), is_checkpointed=True
-    )
-
-
-def newest_whole(workspace: Workspace, notify: Notify = lambda _: None) -> Checkpoint | None:
-    for step in workspace.checkpoint_steps():
-        try:
-            return open_checkpoint(workspace.checkpoint(step))
-        except DamagedCheckpointError as error:
-            notify(f"{error} It is passed over.")
-    return None
+    files = dict.fromkeys(model.params, checkpoint.files)
+    return RestorePoint(checkpoint.step, files, is_checkpointed=True)
 
 
 def _require_fit(checkpoint: Checkpoint, job: JobProto, params: Params) -> None:

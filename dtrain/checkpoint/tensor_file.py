@@ -18,7 +18,7 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class TensorWriter:
-    """The library writes only whole files from memory, so this lays out the header itself."""
+    """Streams tensors into a safetensors file. The library can only write one from memory."""
 
     def __init__(self, path: Path, shapes: Shapes) -> None:
         entries, end = {}, 0

@@ -169,7 +169,9 @@ def _train(request: "Request", detached: Detached | None) -> None:
             display.notice("Stopped with no checkpoint. Launch with --resume to go on.")
         else:
             command = shlex.join(["dtrain", "resume", str(folder.root)])
-            display.notice(f"Stopped at {folder.checkpoint(outcome.step)}. Go on with `{command}`.")
+            display.notice(
+                f"Stopped at {folder.checkpoints.path(outcome.step)}. Go on with `{command}`."
+            )
         raise click.Abort
     for phase, line in outcome.metrics.items():
         click.echo(f"{phase}: {scores(line)}")
@@ -190,7 +192,7 @@ def plan(
       dtrain plan cluster.conf job.conf --set neuralnet.auto_partition=true --svg net.svg
     """
     from dtrain.cli.tables import print_plan
-    from dtrain.hosts.requests import introduce
+    from dtrain.hosts.requests import describe_host
     from dtrain.hosts.starters import is_local, listed_hosts
     from dtrain.net.partition.picture import draw
     from dtrain.plan.capacity import memory_shortages
@@ -204,7 +206,7 @@ def plan(
     made = make_plan(job, model, place_processes(job.cluster, hosts))
     for text in made.notices():
         click.echo(text, err=True)
-    local = {number: introduce() for number in hosts if is_local(job.cluster, hosts[number])}
+    local = {number: describe_host() for number in hosts if is_local(job.cluster, hosts[number])}
     for text in memory_shortages(made, hosts, local, job.step):
         click.echo(f"warning: {text}", err=True)
     if svg:

@@ -1,23 +1,22 @@
-"""A run's checkpoints: when another is worth its cost, which are kept, and which to go back to."""
+"""A run's checkpoints: when another is worth its cost, and which one to go back to."""
 
 import asyncio
 import math
-import shutil
 import time
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
-from dtrain.checkpoint.restore import RestorePoint, resumed_origin
+from dtrain.checkpoint.restore import RestorePoint
 from dtrain.controller.events import Save
-from dtrain.controller.metrics import badness
+from dtrain.controller.metrics import ranking_loss
 from dtrain.controller.process_group import ProcessGroup
+from dtrain.controller.request import StartingPoint
+from dtrain.controller.resume import latest_restore_point
 from dtrain.controller.transfer import save_checkpoint
 from dtrain.errors import InputError, RunError
 from dtrain.net.model import Model
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope
-from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.topology import SERVER, Process
 from dtrain.workspace.io_queue import IOQueue
 from dtrain.workspace.writer import WorkspaceWriter
@@ -27,26 +26,20 @@ SHORTEST_SECONDS = 2
 GUESSED_BYTES_PER_SECOND = 1e8  # Of params; it serves until a checkpoint has been timed.
 
 
-def kept_steps(steps: Collection[int], newest: int, losses: Mapping[int, float]) -> set[int]:
-    """The newest few of these checkpoints, and the best of those that were validated."""
-    best = sorted((step for step in steps if step in losses), key=lambda step: (losses[step], step))
-    return {*sorted(steps)[-newest:], *best[:1]}
-
-
 class CheckpointManager:
+    """Times, writes and prunes checkpoints, on a thread of their own."""
+
     def __init__(
         self,
-        job: JobProto,
         model: Model,
-        origin: RestorePoint,
-        journal: WorkspaceWriter,
+        start: StartingPoint,
+        writer: WorkspaceWriter,
         notify: Callable[[str], None],
-        check_run: Callable[[], Awaitable[None]],
     ) -> None:
-        """`check_run` raises if what the run has trained must not be kept."""
-        self.check_run, self.disk = check_run, IOQueue("checkpoints")
-        self.job, self.model, self.first_origin, self.notify = job, model, origin, notify
-        self.workspace, self.validations = journal.workspace, journal.validations
+        self.job, self.guard, self.initial = start.job, start.guard, start.restore_point
+        self.model, self.writer, self.notify = model, writer, notify
+        self.disk = IOQueue("checkpoints")
+        self.workspace, self.validations = writer.workspace, writer.validations
         self.cost = sum(spec.nbytes for spec in model.params.values()) / GUESSED_BYTES_PER_SECOND
         self.saved_at = time.monotonic()
         self.has_written = False
@@ -54,84 +47,73 @@ class CheckpointManager:
 
     @property
     def losses(self) -> dict[int, float]:
-        return {step: badness(line) for step, line in self.validations.items()}
+        return {step: ranking_loss(line) for step, line in self.validations.items()}
 
-    def take_turn(self) -> bool:
-        """Whether it is time for a checkpoint; if so, the clock starts again."""
+    def restart_timer(self) -> None:
+        self.saved_at = time.monotonic()
+
+    def poll_timer(self) -> bool:
+        """Whether it is time for a checkpoint; if so, the timer starts again."""
         interval = max(SHORTEST_SECONDS, self.cost / SHARE_OF_TIME)
         if self.job.HasField("checkpoint_seconds"):
             interval = self.job.checkpoint_seconds or math.inf
         if self._busy.locked() or time.monotonic() - self.saved_at < interval:
             return False
-        self.saved_at = time.monotonic()
+        self.restart_timer()
         return True
 
-    async def save(self, crew: ProcessGroup, plan: Plan, order: Save) -> bool:
-        """Write a checkpoint, or let it go. Says which."""
+    async def save(self, processes: ProcessGroup, plan: Plan, action: Save) -> bool:
+        """Write a snapshot as a checkpoint, or else release it. Returns whether it is written."""
         async with self._busy:
-            step, began = order.step, time.monotonic()
-            is_wanted = not order.only_if_best or await self.disk.run(
-                partial(self._is_best, step, self.losses)
+            step, began = action.step, time.monotonic()
+            is_wanted = not action.only_if_best or await self.disk.run(
+                partial(self.workspace.checkpoints.is_best, step, self.losses)
             )
-            if is_wanted and await self._write(crew, plan, order):
+            if is_wanted and await self._write(processes, plan, action):
                 self.has_written, self.saved_at = True, time.monotonic()
-                await self.disk.run(partial(self._prune, step, self.losses))
+                retention = step, self.job.checkpoint_keep, self.losses, self.notify
+                await self.disk.run(partial(self.workspace.checkpoints.prune, *retention))
                 self.cost = time.monotonic() - began
                 return True
             for server in range(len(plan.topology.servers)):
-                crew.send(Process(SERVER, server), Envelope(release=step))
+                processes.send(Process(SERVER, server), Envelope(release=step))
             return False
 
     async def newest(self) -> RestorePoint:
         """What to go on from, once the servers' state is lost."""
         async with self._busy:
             if not self.has_written:
-                return self.first_origin
+                return self.initial
             try:
                 return await self.disk.run(
-                    partial(resumed_origin, self.job, self.model, self.workspace, self.notify)
+                    partial(latest_restore_point, self.job, self.model, self.workspace, self.notify)
                 )
             except InputError as error:
-                if self.first_origin.is_checkpointed:
+                if self.initial.is_checkpointed:
                     raise RunError(str(error)) from None
-                return self.first_origin
+                return self.initial
 
-    async def _write(self, crew: ProcessGroup, plan: Plan, order: Save) -> bool:
-        folder = self.workspace.checkpoint(order.step)
+    async def publish_model(self, step: int) -> None:
+        await self._require_valid()
+        self.writer.publish_model(step)
+
+    async def _require_valid(self) -> None:
+        """Wait until the metrics so far are written, and refuse a run whose data has changed."""
+        await self.writer.disk.run(self.writer.require_intact)
+        await asyncio.to_thread(self.guard.require_unchanged, is_starting=False)
+
+    async def _write(self, processes: ProcessGroup, plan: Plan, action: Save) -> bool:
+        folder = self.workspace.checkpoints.path(action.step)
         try:
             await self.disk.run(self.workspace.require_held)
-            await save_checkpoint(crew, plan, order.step, folder, self.disk, self.check_run)
+            await save_checkpoint(
+                processes, plan, action.step, folder, self.disk, self._require_valid
+            )
         except OSError as error:
             await self.disk.run(self.workspace.require_held)
             failure = f"cannot write {folder}: {error.strerror}."
-            if order.is_last:
+            if action.is_last:
                 raise RunError(f"{failure} Make room, and use `dtrain resume`.") from None
             self.notify(f"Warning: {failure} Training goes on, and earlier checkpoints stay.")
             return False
         return True
-
-    def _is_best(self, step: int, losses: Mapping[int, float]) -> bool:
-        rivals = [losses[s] for s in self._steps(step) if s in losses]
-        return losses.get(step, math.inf) < min(rivals, default=math.inf)
-
-    def _steps(self, newest: int) -> list[int]:
-        """A checkpoint past the newest is a damaged one, and must not push a whole one out."""
-        return [step for step in self.workspace.checkpoint_steps() if step <= newest]
-
-    def _prune(self, newest: int, losses: Mapping[int, float]) -> None:
-        steps = self._steps(newest)
-        for step in set(steps) - kept_steps(steps, self.job.checkpoint_keep, losses):
-            folder = self.workspace.checkpoint(step)
-            try:
-                _remove(gone := folder.with_name(".old"))
-                folder.rename(gone)  # Complete or absent, even now.
-                _remove(gone)
-            except OSError as error:
-                self.notify(f"Warning: cannot delete {folder}: {error.strerror}.")
-
-
-def _remove(folder: Path) -> None:
-    if folder.is_symlink():
-        folder.unlink()
-    elif folder.exists():
-        shutil.rmtree(folder)

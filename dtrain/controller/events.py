@@ -1,4 +1,4 @@
-"""What the conductor is told, and what it asks for."""
+"""The events that ControllerState takes, and the actions that it returns."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -6,22 +6,24 @@ from typing import NamedTuple, TypeAlias
 from dtrain.ps.topology import Process
 
 
-class Roster(NamedTuple):
+class Membership(NamedTuple):
     """The processes of one plan."""
 
     processes: tuple[Process, ...]
-    keepers: tuple[Process, ...]  # The servers that have changing chunks.
+    owners: tuple[Process, ...]  # The servers that own chunks which training changes.
 
 
-class Mustered(NamedTuple):
+class HostsGathered(NamedTuple):
     """Every host has an agent."""
 
-    roster: Roster | None  # Given if the plan is new; then no process runs.
-    origin: int | None  # Given if the servers are to be loaded: the step of their params.
-    is_saved: bool = False  # Whether the origin is a checkpoint.
+    membership: Membership | None  # Given if the plan is new; then no process runs.
+    restored_step: int | None  # Given if the servers are to be loaded: the step of their params.
+    is_saved: bool = False  # Whether those params come from a checkpoint.
 
 
 class Joined(NamedTuple):
+    """A process has opened its sockets for a generation."""
+
     process: Process
     generation: int
 
@@ -33,87 +35,108 @@ class Prepared(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A process, a host or a connection has failed, or the job hangs."""
+
     cause: str
     processes: Sequence[Process] = ()  # Those that are dead, or must not go on.
     loses_reports: bool = False  # What they had sent may never arrive.
     is_final: bool = False
+    raised_at: int | None = None  # For an exception: the step that its process last reported.
+    seconds_ago: float = 0
 
 
-class Gone(NamedTuple):
+class Exited(NamedTuple):
     """The process can no longer touch memory that others use."""
 
     process: Process
 
 
 class Halted(NamedTuple):
+    """A process has left a generation, with this many steps done."""
+
     process: Process
     generation: int
     step: int
 
 
-class Reported(NamedTuple):
-    """How far the metrics are whole."""
+class MetricsComplete(NamedTuple):
+    """Up to which steps no line of metrics is missing."""
 
     trained: int  # All lines up to this step, except perhaps its own evaluations.
     evaluated: int  # All lines up to this step.
 
 
 class Reached(NamedTuple):
+    """A server has a snapshot of all its chunks at this step."""
+
     server: Process
     step: int
 
 
-class Held(NamedTuple):
+class Paused(NamedTuple):
+    """A server applies nothing past this step until it gets a Limit."""
+
     server: Process
     step: int
 
 
 class Saved(NamedTuple):
+    """A snapshot has been written as a checkpoint, or released."""
+
     step: int
     is_written: bool
 
 
 class CheckpointWanted(NamedTuple):
-    pass
+    """The timer asks for a checkpoint."""
 
 
 class StopWanted(NamedTuple):
-    pass
+    """The user or the scheduler asks for a checkpoint and then the end."""
 
 
-class Shortened(NamedTuple):
-    """The job's train_steps has fallen to the step of the validation that has just ended."""
+class StoppedEarly(NamedTuple):
+    """The validation that has just ended makes its step the job's last."""
+
+    step: int
+
+
+class Aborted(NamedTuple):
+    """The run ends now, without a checkpoint."""
 
 
 Event: TypeAlias = (
-    Mustered
+    HostsGathered
     | Joined
     | Prepared
     | Fault
-    | Gone
+    | Exited
     | Halted
-    | Reported
+    | MetricsComplete
     | Reached
-    | Held
+    | Paused
     | Saved
     | CheckpointWanted
     | StopWanted
-    | Shortened
+    | StoppedEarly
+    | Aborted
 )
 
 
-class Muster(NamedTuple):
-    """Start the agents that are missing, and plan again if a host is lost. Ends in Mustered."""
+class GatherHosts(NamedTuple):
+    """Start the agents that are missing, and plan again if a host is lost."""
 
     restore: bool  # Find the newest checkpoint, even if the plan stays.
 
 
 class Spawn(NamedTuple):
+    """Start a process."""
+
     process: Process
 
 
 class Kill(NamedTuple):
-    """Ends in Gone."""
+    """Kill a process. Ends in Exited."""
 
     process: Process
 
@@ -123,43 +146,55 @@ class Join(NamedTuple):
 
     generation: int
     step: int
-    keep: bool
+    last_step: int
+    keep: bool  # Whether the servers keep their params.
 
 
 class Prepare(NamedTuple):
-    """Ends in Prepared."""
+    """Check the links between hosts and, unless `keep`, load the servers. Ends in Prepared."""
 
     generation: int
     keep: bool
 
 
 class Start(NamedTuple):
+    """Let the processes train."""
+
     step: int
     causes: tuple[str, ...]  # Of the recovery that this ends, if any.
     steps_redone: int
+    is_first: bool
+
+
+class Recover(NamedTuple):
+    """Give up any Prepare that is under way, and report a fault that was not yet known."""
+
+    fault: Fault
 
 
 class Halt(NamedTuple):
-    """Ends in Halted."""
+    """Have a process leave a generation. Ends in Halted."""
 
     process: Process
     generation: int
 
 
-class Hold(NamedTuple):
-    """Ends in Held."""
+class Pause(NamedTuple):
+    """Have a server apply no further step. Ends in Paused."""
 
     server: Process
 
 
-class Go(NamedTuple):
+class Limit(NamedTuple):
+    """Let a paused server go on up to `last_step`, with a snapshot on the way."""
+
     server: Process
     last_step: int
-    cut: int
+    snapshot_step: int
 
 
 class Save(NamedTuple):
-    """Ends in Saved, unless a server is lost."""
+    """Write a snapshot as a checkpoint. Ends in Saved, unless a server is lost."""
 
     step: int
     is_last: bool
@@ -167,8 +202,12 @@ class Save(NamedTuple):
 
 
 class End(NamedTuple):
+    """End the run."""
+
     is_finished: bool
     failure: str | None = None
 
 
-Action: TypeAlias = Muster | Spawn | Kill | Join | Prepare | Start | Halt | Hold | Go | Save | End
+Action: TypeAlias = (GatherHosts | Spawn | Kill | Join | Prepare | Start | Recover | Halt) | (
+    Pause | Limit | Save | End
+)

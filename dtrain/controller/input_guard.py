@@ -15,6 +15,8 @@ from dtrain.workspace.contents import Files, digest_of, files_of, stamp_of
 
 
 class Fingerprint(NamedTuple):
+    """The hashes by which an input is recognised."""
+
     stamp: str  # Of sizes and times.
     digest: str = ""  # Of the content; empty until all of it has been read.
 
@@ -28,7 +30,7 @@ def input_files(model: Model) -> list[InputFile]:
 
 
 class InputGuard:
-    """Contents are hashed in a thread, so that a large data set does not delay the launch."""
+    """Keeps the inputs' fingerprints. It hashes in a thread, so as not to delay the launch."""
 
     def __init__(self, inputs: Iterable[InputFile]) -> None:
         self._inputs = {file.path: file for file in inputs}

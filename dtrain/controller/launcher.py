@@ -8,12 +8,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from dtrain.checkpoint.restore import fresh_origin, newest_whole, resumed_origin
+from dtrain.checkpoint.format import newest_intact
+from dtrain.checkpoint.restore import initial_restore_point
 from dtrain.controller.controller import Controller
 from dtrain.controller.input_guard import InputGuard, input_files
 from dtrain.controller.observer import Observer, Outcome, QueuedObserver
-from dtrain.controller.request import Request, Start
-from dtrain.controller.resume import compare_with_run
+from dtrain.controller.request import Request, StartingPoint
+from dtrain.controller.resume import compare_with_run, latest_restore_point
 from dtrain.data.files import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
 from dtrain.hosts.slurm import was_requeued
@@ -37,60 +38,62 @@ def launch(
     with ExitStack() as stack:  # The terminal is waited for last, when all else is done.
         queued = stack.enter_context(closing(QueuedObserver(observer, on_under_way)))
         start = _find_start(request, queued.notice, stack)
-        journal = stack.enter_context(
-            closing(WorkspaceWriter(request.workspace, request.job, start.origin.step))
+        writer = stack.enter_context(
+            closing(WorkspaceWriter(request.workspace, request.job, start.restore_point.step))
         )
         try:
-            outcome = asyncio.run(_supervise(request, start, journal, queued))
+            outcome = asyncio.run(_run(request, start, writer, queued))
         except (DtrainError, OSError) as error:
-            journal.fail(str(error))
+            writer.fail(str(error))
             if isinstance(error, InputError):
                 raise
             raise RunError(f"{error}{_last_checkpoint(request.workspace)}") from None
         state = "finished" if outcome.finished else "stopped"
-        journal.update_status(state=state, step=outcome.step or 0, processes=[])
+        writer.update_status(state=state, step=outcome.step or 0, processes=[])
         return outcome
 
 
-def _find_start(request: Request, notify: Callable[[str], None], stack: ExitStack) -> Start:
+def _find_start(request: Request, notify: Callable[[str], None], stack: ExitStack) -> StartingPoint:
     """Lock the workspace, and refuse a job that does not fit what is there."""
     job, model, workspace = request.job, request.model, request.workspace
-    origin = None if request.resume or was_requeued() else fresh_origin(job, model, notify)
+    restore_point = (
+        None if request.resume or was_requeued() else initial_restore_point(job, model, notify)
+    )
     stack.enter_context(workspace.locked())
-    if origin and workspace.has_results():
+    if restore_point and workspace.has_results():
         raise InputError(
             f"{workspace.root} holds an earlier run. Go on with `dtrain resume {workspace.root}` "
             "or --resume, choose another folder with --workspace, or delete it."
         )
     guard, changes = stack.enter_context(closing(InputGuard(input_files(model)))), []
-    if not origin and workspace.checkpoint_steps():
+    if not restore_point and workspace.checkpoints.steps():
         changes = compare_with_run(job, model, workspace, guard, not request.as_launched, notify)
-    origin = origin or resumed_origin(job, model, workspace, notify)
+    restore_point = restore_point or latest_restore_point(job, model, workspace, notify)
     if changes:
         notify("\n  ".join(["This launch differs from the run so far:", *changes]))
-    return Start(with_companions(job), origin, guard, changes)
+    return StartingPoint(with_companions(job), restore_point, guard, changes)
 
 
-async def _supervise(
-    request: Request, start: Start, journal: WorkspaceWriter, observer: QueuedObserver
+async def _run(
+    request: Request, start: StartingPoint, writer: WorkspaceWriter, observer: QueuedObserver
 ) -> Outcome:
-    supervisor = Controller(request, start, journal, observer)
+    controller = Controller(request, start, writer, observer)
     if threading.current_thread() is threading.main_thread():
-        _stop_on_signals(supervisor)
-    return await supervisor.run()
+        _stop_on_signals(controller)
+    return await controller.run()
 
 
 def _last_checkpoint(workspace: Workspace) -> str:
     with suppress(RunError):
         workspace.require_held()
-        if last := newest_whole(workspace):
+        if last := newest_intact(workspace.checkpoints):
             return f"\nThe last checkpoint is {last.folder}."
     return ""
 
 
-def _stop_on_signals(supervisor: Controller) -> None:
+def _stop_on_signals(controller: Controller) -> None:
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGINT, supervisor.interrupt)
-    loop.add_signal_handler(signal.SIGTERM, supervisor.stop)
+    loop.add_signal_handler(signal.SIGINT, controller.interrupt)
+    loop.add_signal_handler(signal.SIGTERM, controller.stop)
     if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
-        loop.add_signal_handler(signal.SIGHUP, supervisor.stop)
+        loop.add_signal_handler(signal.SIGHUP, controller.stop)

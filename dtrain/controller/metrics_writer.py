@@ -1,55 +1,76 @@
-"""Turns the workers' tallies into metrics, and ends the job early if its validations say so."""
+"""Records what the processes measure and compute: metrics, statistics, profiles and outputs."""
 
 import time
 from collections.abc import Iterator
+from functools import partial
 
+from dtrain.comm.pipe import Message
+from dtrain.config.event_schedule import EventSchedule
 from dtrain.controller import events
 from dtrain.controller.metrics import MetricsAggregator
 from dtrain.controller.observer import Observer
-from dtrain.net.model import Model
+from dtrain.controller.request import Request
 from dtrain.optim.stopping import stop_of
 from dtrain.proto.control_pb2 import MetricsReport
-from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.topology import Process
+from dtrain.workspace.output_files import OutputFiles
 from dtrain.workspace.stats import RunStats
 from dtrain.workspace.writer import WorkspaceWriter
 
 
 class MetricsWriter:
+    """Writes the processes' reports to the workspace, and detects an early stop."""
+
     def __init__(
-        self,
-        job: JobProto,
-        model: Model,
-        journal: WorkspaceWriter,
-        observer: Observer,
-        first_step: int,
-        launched_at: float,
+        self, request: Request, first_step: int, writer: WorkspaceWriter, observer: Observer
     ) -> None:
-        """It may lower the job's train_steps, now or later, for all that share the job."""
-        self.job, self.journal, self.observer = job, journal, observer
-        self.launched_at = launched_at
-        self._ends_early(first_step)
-        self.ledger = MetricsAggregator(job, model.graphs, first_step)
-        self.recorder = RunStats(journal, first_step, launched_at)
+        self.job, self.profiles = request.job, request.profiles
+        self.writer, self.observer, self.launched_at = writer, observer, request.launched_at
+        last_step = self.job.train_steps
+        if self._stops_early(first_step, last_step):  # The run that is resumed had done so.
+            last_step = first_step
+        schedule = EventSchedule(self.job, last_step)
+        self.aggregator = MetricsAggregator(schedule, request.model.graphs, first_step)
+        self.stats = RunStats(writer, first_step, self.launched_at)
+        self.outputs = OutputFiles(self.job, request.model, first_step)
 
-    def add(self, worker: int, tally: MetricsReport) -> Iterator[events.Event]:
-        """What the conductor has to hear, after each line that is written."""
-        self.recorder.add_tally(tally)
-        for line in self.ledger.add(worker, tally, time.monotonic() - self.launched_at):
-            self.journal.add_line(line)
-            self.recorder.add_line(line)
+    def add(self, process: Process, message: Message) -> Iterator[events.Event]:
+        """Record a message, and yield the events that follow from it."""
+        envelope, body = message.envelope, message.envelope.WhichOneof("body")
+        if body in ("output_rows", "metrics") and self.outputs.layers:
+            write = partial(self.outputs.take, process.number, message)
+            self.writer.write(write, len(message.payload))
+        if body == "heartbeat":
+            self.stats.activity.add(process, envelope.heartbeat)
+        elif body == "profile" and self.profiles:
+            self.profiles.add(process, envelope.profile, time.monotonic())
+        elif body == "metrics":
+            yield from self._add_metrics(process.number, envelope.metrics)
+
+    def close(self) -> None:
+        self.writer.disk.put(self.outputs.close)
+        self.stats.write()
+        if self.profiles:
+            self.writer.write_trace(self.profiles.trace(self.launched_at))
+
+    def _add_metrics(self, worker: int, report: MetricsReport) -> Iterator[events.Event]:
+        self.stats.add_report(report)
+        for line in self.aggregator.add(worker, report, time.monotonic() - self.launched_at):
+            self.writer.add_line(line)
+            self.stats.add_line(line)
             self.observer.record(line)
-            if line["phase"] == "validate" and self._ends_early(line["step"]):
-                self.ledger.shorten()
-                yield events.Shortened()
-            yield self.ledger.progress
+            step, last_step = line["step"], self.aggregator.schedule.last_step
+            if line["phase"] == "validate" and self._stops_early(step, last_step):
+                self.aggregator.stop_early(step)
+                yield events.StoppedEarly(step)
+            yield self.aggregator.complete
 
-    def _ends_early(self, step: int) -> bool:
-        """Make this step the job's last, if the validations so far say so."""
-        stop = stop_of(self.job, self.journal.validations.values())
-        if not stop or step >= self.job.train_steps:
+    def _stops_early(self, step: int, last_step: int) -> bool:
+        """Whether the validations so far end the job at this step. If so, that is announced."""
+        stop = stop_of(self.job, self.writer.validations.values())
+        if not stop or step >= last_step:
             return False
-        self.job.train_steps = step
-        self.journal.update_status(train_steps=step)
+        self.writer.update_status(train_steps=step)
         self.observer.notice(
             f"Ending early at step {step:,}: validation last improved at step {stop.best_step:,}."
         )

@@ -13,9 +13,11 @@ MOST_PENDING_CALLS = 10_000
 
 
 class Observer(Protocol):
+    """Is shown a run's notices, its start, its progress and its lines of metrics."""
+
     def notice(self, text: str) -> None: ...
 
-    def begin(self, plan: Plan, step: int) -> None: ...
+    def begin(self, plan: Plan, step: int, last_step: int) -> None: ...
 
     def advance(self, step: int) -> None: ...
 
@@ -33,15 +35,15 @@ class QueuedObserver:
     def notice(self, text: str) -> None:
         self._put(self._observer.notice, text)
 
-    def begin(self, plan: Plan, step: int) -> None:
-        self._put(self._observer.begin, plan, step)
+    def begin(self, plan: Plan, step: int, last_step: int) -> None:
+        self._put(self._observer.begin, plan, step, last_step)
 
     def advance(self, step: int) -> None:
-        if self._queue.pending_bytes < MOST_PENDING_CALLS:
+        if self._queue.pending_calls < MOST_PENDING_CALLS:
             self._put(self._observer.advance, step)
 
     def record(self, line: Line) -> None:
-        if line["phase"] == "train" and self._queue.pending_bytes >= MOST_PENDING_CALLS:
+        if line["phase"] == "train" and self._queue.pending_calls >= MOST_PENDING_CALLS:
             self._skipped_lines += 1
         else:
             self._tell_skipped()
@@ -62,11 +64,13 @@ class QueuedObserver:
             self.notice(f"The terminal was paused, so {count:,} lines are only in metrics.jsonl.")
 
     def _put(self, method: Callable[..., None], *arguments: object) -> None:
-        self._queue.put(partial(method, *arguments), 1)
+        self._queue.put(partial(method, *arguments))
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a run has ended, if it did not fail."""
+
     finished: bool
     step: int | None  # Of the newest checkpoint.
     metrics: dict[str, Line]  # The last line of each phase.

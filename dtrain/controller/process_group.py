@@ -1,13 +1,13 @@
-"""A job's running processes: how to reach them, and what becomes of them, as events."""
+"""A job's running processes: the way to reach them, and their faults and exits as events."""
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from dtrain.comm.pipe import HEARTBEAT_SECONDS, Message
 from dtrain.controller import events
 from dtrain.controller.watchdog import Watchdog
-from dtrain.hosts.agent_link import GoneError, describe_exit
+from dtrain.hosts.agent_link import AgentLink, GoneError, describe_exit
 from dtrain.hosts.pool import AgentPool
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.control_pb2 import Envelope, Spawn
@@ -18,38 +18,37 @@ from dtrain.workspace.writer import WorkspaceWriter
 MOST_UNWRITTEN_BYTES = 64 << 20
 
 
-class Tell(Protocol):
-    def __call__(self, event: events.Event, seconds_ago: float = 0) -> None: ...
-
-
 class ProcessGroup:
+    """Starts, kills and talks to workers and servers, through their hosts' agents."""
+
     def __init__(
         self,
         cluster: ClusterProto,
-        journal: WorkspaceWriter,
-        tell: Tell,
-        on_report: Callable[[Process, Message], None],
+        writer: WorkspaceWriter,
+        on_event: Callable[[events.Event], None],
+        on_message: Callable[[Process, Message], None],
     ) -> None:
-        self.journal, self.tell, self.on_report = journal, tell, on_report
-        self.fleet = AgentPool(cluster, self._receive)
-        self.fleet.has_room = lambda: journal.disk.pending_bytes < MOST_UNWRITTEN_BYTES
+        self.writer, self.on_event, self.on_message = writer, on_event, on_message
+        self.agents = AgentPool(cluster, self._receive)
+        self.agents.has_room = lambda: writer.disk.pending_bytes < MOST_UNWRITTEN_BYTES
         self.watchdog = Watchdog(cluster.heartbeat_timeout, cluster.step_timeout)
-        self.hosts = Topology((), ())
+        self.topology = Topology((), ())
         self.pids: dict[Process, int] = {}  # Of those that have not exited; 0 until it is known.
-        self._errands_done: dict[int, int] = {}
-        self._failures: set[tuple[Process, str]] = set()  # The same exception twice is a bug.
+        self._agent_progress: dict[int, int] = {}
 
     def spawn(self, process: Process) -> None:
-        host = self.hosts.of(process)
-        hello, granted = self.fleet.hellos[host], self.fleet.hosts[host].cores
+        host = self.topology.of(process)
+        hello, granted = self.agents.hellos[host], self.agents.hosts[host].cores
         if granted == len(hello.cores):
-            share = self.hosts.cores(process, hello.cores, hello.physical_cores)
-            order = Spawn(cores=share, threads=len(share))
+            cores = self.topology.cores(process, hello.cores, hello.physical_cores)
+            spawn = Spawn(cores=cores, threads=len(cores))
         else:  # Given only some of a host's cores, we cannot know which ones others use.
-            order = Spawn(cores=hello.cores, threads=len(self.hosts.cores(process, range(granted))))
+            spawn = Spawn(
+                cores=hello.cores, threads=len(self.topology.cores(process, range(granted)))
+            )
         self.pids[process] = 0
         self.watchdog.expect(process)
-        self.send(process, Envelope(spawn=order))
+        self.send(process, Envelope(spawn=spawn))
 
     def kill(self, process: Process) -> None:
         self.watchdog.forget(process)
@@ -58,7 +57,7 @@ class ProcessGroup:
     def send(self, process: Process, envelope: Envelope) -> None:
         envelope.role, envelope.number = process
         if process in self.pids:
-            self.fleet.links[self.hosts.of(process)].send(envelope)
+            self._link(process).send(envelope)
 
     def ask(
         self, process: Process, request: Envelope, payload: bytes = b""
@@ -67,30 +66,37 @@ class ProcessGroup:
         if process not in self.pids:
             raise GoneError
         request.role, request.number = process
-        return self.fleet.links[self.hosts.of(process)].ask(request, payload)
+        return self._link(process).ask(request, payload)
 
     def name(self, process: Process) -> str:
-        return f"{process} on {self.fleet.links[self.hosts.of(process)].name}"
+        return f"{process} on {self._link(process).name}"
+
+    def silent_seconds(self, process: Process) -> float:
+        """Since a running process was last heard, even if its whole host is silent."""
+        if process not in self.watchdog.heartbeats:
+            return 0
+        return self.watchdog.silence[process].seconds + self._link(process).silence.seconds
 
     def machines(self) -> dict[int, dict[str, Any]]:
-        fleet = self.fleet
+        agents = self.agents
         return {
-            n: {"host": fleet.links[n].name, "cores": fleet.hosts[n].cores} for n in self.hosts.used
+            n: {"host": agents.links[n].name, "cores": agents.hosts[n].cores}
+            for n in self.topology.used
         }
 
     def listing(
-        self, vitals: Callable[[Process], dict[str, Any]] = lambda _: {}
+        self, summary: Callable[[Process], dict[str, Any]] = lambda _: {}
     ) -> list[dict[str, Any]]:
-        fleet = self.fleet
-        agents = {Process(AGENT, n): h.pid for n, h in fleet.hellos.items() if fleet.is_up(n)}
-        members = {p: self.pids[p] for p in self.hosts.processes if self.pids.get(p)}
+        hellos = self.agents.hellos
+        agents = {Process(AGENT, n): h.pid for n, h in hellos.items() if self.agents.is_up(n)}
+        members = {p: self.pids[p] for p in self.topology.processes if self.pids.get(p)}
         return [
             {
                 "role": process.role,
                 "index": process.number,
-                "host": fleet.links[self.hosts.of(process)].name,
+                "host": self._link(process).name,
                 "pid": pid,
-                **vitals(process),
+                **summary(process),
             }
             for process, pid in (members | agents).items()
         ]
@@ -98,11 +104,12 @@ class ProcessGroup:
     async def watch(self, on_stall: Callable[[str], None]) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_SECONDS)
-            # Counted, not read from a clock: time that the launcher overslept is nobody's fault.
-            self.watchdog.advance(HEARTBEAT_SECONDS)
+            if self.agents.has_room():  # Otherwise it is the launcher that holds the job up.
+                self.watchdog.stall.tick()
             for process in self.watchdog.silent_processes():
-                silence = self.watchdog.silence[process]
-                self._blame(process, f"has been silent for {silence:.0f} s", [process], silence)
+                seconds = self.watchdog.silence[process].seconds
+                fault = events.Fault(f"has been silent for {seconds:.0f} s", [process])
+                self._report_fault(process, fault._replace(seconds_ago=seconds))
             if report := self.watchdog.stall_report():
                 on_stall(report)
                 self.watchdog.progressed()
@@ -112,59 +119,62 @@ class ProcessGroup:
         process = Process(envelope.role, envelope.number) if envelope.role else Process(AGENT, host)
         self.watchdog.heard(process, envelope.heartbeat if body == "heartbeat" else None)
         if body == "log":
-            self.journal.add_log(process, envelope.log)
+            self.writer.add_log(process, envelope.log)
         elif body == "heartbeat":
             if process.role == AGENT:
-                self._on_agent_beat(host, envelope.heartbeat.progress)
-            self.on_report(process, message)
+                self._on_agent_heartbeat(host, envelope.heartbeat.progress)
+            self.on_message(process, message)
         elif envelope.is_reply:
             self.watchdog.progressed()
         elif body == "started":
             self.pids[process] = envelope.started
-            self.journal.update_status(processes=self.listing())
+            self.writer.update_status(processes=self.listing())
         elif body == "failure":
-            what = f"failed: {envelope.failure.cause.rstrip('.')}"
-            is_final = envelope.failure.is_final or (process, what) in self._failures
-            self._failures.add((process, what))
-            self._blame(process, what, [process], is_final=is_final)
+            failure, heartbeat = envelope.failure, self.watchdog.heartbeats.get(process)
+            fault = events.Fault(
+                f"failed: {failure.cause.rstrip('.')}",
+                [process],
+                is_final=failure.is_final,
+                raised_at=heartbeat.step if heartbeat else 0,
+            )
+            self._report_fault(process, fault)
         elif body == "exited" and process.role == AGENT:
-            link = self.fleet.links[host]
-            lost = [member for member in self.pids if self.hosts.of(member) == host]
-            is_needed = host in self.hosts.used or not self.hosts.used
-            if is_needed and (link.hello or not link.is_refusal):  # A refusal is the muster's.
-                self._blame(process, link.fate, lost, link.silence)
-            self._bury(lost)
+            link, lost = self.agents.links[host], self._processes_on(host)
+            is_needed = host in self.topology.used or not self.topology.used
+            if is_needed and (link.hello or not link.is_refusal):  # Rendezvous handles refusals.
+                fault = events.Fault(link.ending, lost, loses_reports=True)
+                self._report_fault(process, fault._replace(seconds_ago=link.silence.seconds))
+            self._on_exit(lost)
         elif body == "exited":
-            self._blame(process, describe_exit(envelope.exited), [process])
-            self._bury([process])
+            self._report_fault(process, events.Fault(describe_exit(envelope.exited), [process]))
+            self._on_exit([process])
         else:
-            self.on_report(process, message)
+            self.on_message(process, message)
 
-    def _on_agent_beat(self, host: int, errands_done: int) -> None:
-        # Its beats are its processes' clock, so a slow or silent link is not held against them.
-        here = [process for process in self.pids if self.hosts.of(process) == host]
-        self.watchdog.count_silence(here, HEARTBEAT_SECONDS)
-        if self._errands_done.get(host) != errands_done:
-            self._errands_done[host] = errands_done
+    def _on_agent_heartbeat(self, host: int, progress: int) -> None:
+        # An agent's heartbeats time its processes, so a slow link is not held against them.
+        self.watchdog.tick(self._processes_on(host))
+        if self._agent_progress.get(host) != progress:
+            self._agent_progress[host] = progress
             self.watchdog.progressed()
 
-    def _blame(
-        self,
-        process: Process,
-        what: str,
-        lost: Sequence[Process],
-        seconds_ago: float = 0,
-        is_final: bool = False,
-    ) -> None:
-        if not self.fleet.links[self.hosts.of(process)].is_dismissed:
-            end = "\n" if "\n" in what else ". "  # A traceback's last line stays as it was raised.
-            log = self.journal.workspace.log(*process)
-            cause = f"{self.name(process)} {what}{end}Its log is {log}."
-            self.tell(events.Fault(cause, lost, process.role == AGENT, is_final), seconds_ago)
+    def _report_fault(self, process: Process, fault: events.Fault) -> None:
+        """Report a fault, with the process's name before its cause and its log after it."""
+        if not self._link(process).is_closed:
+            end = "\n" if "\n" in fault.cause else ". "  # A traceback's last line stays as it is.
+            log = self.writer.workspace.log(*process)
+            cause = f"{self.name(process)} {fault.cause}{end}Its log is {log}."
+            self.on_event(fault._replace(cause=cause))
 
-    def _bury(self, processes: Sequence[Process]) -> None:
+    def _link(self, process: Process) -> AgentLink:
+        return self.agents.links[self.topology.of(process)]
+
+    def _processes_on(self, host: int) -> list[Process]:
+        return [process for process in self.pids if self.topology.of(process) == host]
+
+    def _on_exit(self, processes: Sequence[Process]) -> None:
         for process in processes:
             del self.pids[process]
             self.watchdog.forget(process)
         for process in processes:
-            self.tell(events.Gone(process))
+            self.on_event(events.Exited(process))

@@ -12,6 +12,8 @@ from dtrain.workspace.profiles import Profiles
 
 @dataclass(frozen=True)
 class Request:
+    """A job to launch, and how."""
+
     job: JobProto
     model: Model
     job_as_given: str  # Its text before `build_model` settled what depends on the data.
@@ -23,8 +25,10 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingPoint:
+    """What the launcher has found out from the workspace and the job's inputs."""
+
     job: JobProto  # It names all files that other hosts need.
-    origin: RestorePoint
+    restore_point: RestorePoint
     guard: InputGuard
     changes: list[str]  # From the run that this one resumes.

@@ -1,4 +1,4 @@
-"""Compares a job that resumes a run with the run so far, and finds the job that was launched."""
+"""Resuming a run: finds its job and its checkpoint, and compares the job with the run so far."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dtrain.checkpoint.format import newest_intact
+from dtrain.checkpoint.restore import RestorePoint, initial_restore_point, restore_point_of
 from dtrain.config.differences import differences
 from dtrain.config.files import input_paths, with_paths
 from dtrain.config.load import Conf, make_job, read_conf
@@ -31,6 +33,8 @@ MOST_NAMED = 5
 
 
 class LaunchedJob(NamedTuple):
+    """A job as a workspace has stored it."""
+
     job: JobProto
     code: Sources
     folder: Path  # Where its relative paths start.
@@ -55,6 +59,27 @@ def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
         return os.path.relpath(copy.resolve(), folder.resolve()) if copy else path
 
     return LaunchedJob(with_paths(job, find), code, folder)
+
+
+def latest_restore_point(
+    job: JobProto, model: Model, workspace: Workspace, notify: Callable[[str], None]
+) -> RestorePoint:
+    """The workspace's newest intact checkpoint or, if it has none at all, the job's start."""
+    if not workspace.checkpoints.steps():
+        if workspace.model.exists():
+            raise InputError(
+                f"{workspace.root} has a model but no checkpoint to resume. Start from it in "
+                f"another workspace, with --set checkpoint_path={workspace.model}."
+            )
+        notify(f"{workspace.root} has no checkpoint, so the job starts at step 0.")
+        return initial_restore_point(job, model, notify)
+    if not (checkpoint := newest_intact(workspace.checkpoints, notify)):
+        raise InputError(
+            f"{workspace.root} has no whole checkpoint. Start anew in another workspace."
+        )
+    restore_point = restore_point_of(checkpoint, job, model)
+    notify(f"Resuming from step {checkpoint.step}.")
+    return restore_point
 
 
 def compare_with_run(

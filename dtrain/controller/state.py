@@ -1,8 +1,8 @@
-"""What the launcher decides: events in, actions out. It touches no process, file or clock.
+"""The launcher's state machine: events in, actions out. It touches no process, file or clock.
 
 A job runs as a series of generations, and the first start is a recovery from nothing:
 
-    MUSTERING -> JOINING -> PREPARING -> TRAINING
+    GATHERING -> JOINING -> PREPARING -> TRAINING
         ^-------------- HALTING <-- any fault
 
 A fault halts every process. The next generation begins at the step that the servers can still
@@ -17,15 +17,17 @@ them ever holds the final params, so their last evaluations also take a generati
 
 from enum import Enum, auto
 
+from dtrain.config.event_schedule import EventSchedule
 from dtrain.controller import events
 from dtrain.controller.checkpoint_schedule import CheckpointSchedule
-from dtrain.controller.events import Action, Event, Fault, Roster
-from dtrain.proto.job_pb2 import JobProto
+from dtrain.controller.events import Action, Event, Fault, Membership
 from dtrain.ps.topology import SERVER, Process
 
 
 class Phase(Enum):
-    MUSTERING = auto()
+    """Where the current generation is in its life."""
+
+    GATHERING = auto()
     JOINING = auto()
     PREPARING = auto()
     TRAINING = auto()
@@ -34,32 +36,42 @@ class Phase(Enum):
 
 
 class ControllerState:
-    def __init__(self, job: JobProto, reported: events.Reported, saved: int | None) -> None:
-        self.job, self.reported = job, reported
-        self.is_asynchronous = job.cluster.nworker_groups > 1
-        self.phase, self.generation, self.step = Phase.MUSTERING, 0, 0
-        self.roster = Roster((), ())
+    """The state machine of a run."""
+
+    def __init__(
+        self, schedule: EventSchedule, metrics: events.MetricsComplete, saved: int | None
+    ) -> None:
+        self.schedule, self.metrics = schedule, metrics
+        self.is_asynchronous = schedule.job.cluster.nworker_groups > 1
+        self.phase, self.generation, self.step = Phase.GATHERING, 0, 0
+        self.membership = Membership((), ())
         self.running: set[Process] = set()
         self.dying: set[Process] = set()
         self.awaited: set[Process] = set()  # To join, or to halt.
         self.halted_at: dict[Process, int] = {}
-        self.cuts: CheckpointSchedule | None = (
-            None  # None while the servers have no state to go on from.
-        )
+        self.snapshots: CheckpointSchedule | None = None  # None while the servers have no state.
         self.saved = saved  # The step of the newest checkpoint.
         self.wants_checkpoint = self.stopping = self.is_disturbed = False
+        self.has_trained = self.is_aborted = False
+        self.is_refused = False  # Whether it failed for good before it ever trained.
+        self.exceptions: dict[str, int] = {}  # The step at which each was last raised.
         self.causes: list[str] = []  # Since the job last trained.
         self.first_cause = ""  # Since it last got further than ever.
         self.restarts, self.furthest, self.got_to = 0, -1, 0
         self.failure: str | None = None
 
-    def begin(self) -> list[Action]:
-        return [events.Muster(restore=True)]
+    @property
+    def last_step(self) -> int:
+        """The job's train_steps, or less once it has stopped early."""
+        return self.schedule.last_step
+
+    def begin(self) -> Action:
+        return events.GatherHosts(restore=True)
 
     def handle(self, event: Event) -> list[Action]:
         if self.phase is Phase.OVER:
             return []
-        actions = self._note(event) + self._cut()
+        actions = self._note(event) + self._checkpoint()
         if end := self._end():
             self.phase = Phase.OVER
             return [end]
@@ -69,8 +81,8 @@ class ControllerState:
         match event:
             case Fault():
                 return self._on_fault(event)
-            case events.Mustered():
-                return self._on_mustered(event)
+            case events.HostsGathered():
+                return self._on_hosts_gathered(event)
             case events.Prepared(self.generation) if self.phase is Phase.PREPARING:
                 return self._start()
             case events.Joined(process, self.generation) if self.phase is Phase.JOINING:
@@ -78,21 +90,25 @@ class ControllerState:
             case events.Halted(process, self.generation, step) if self.phase is Phase.HALTING:
                 self.awaited.discard(process)
                 self.halted_at[process] = step
-            case events.Gone(process):
+            case events.Exited(process):
                 self.dying.discard(process)
-            case events.Reported():
-                self.reported = event
-            case events.Reached() | events.Held() | events.Saved():
+            case events.MetricsComplete():
+                self.metrics = event
+            case events.Reached() | events.Paused() | events.Saved():
                 if isinstance(event, events.Saved) and event.is_written:
                     self.saved = event.step
-                if self.cuts:
-                    self.cuts.note(event)
+                if self.snapshots:
+                    self.snapshots.note(event)
             case events.CheckpointWanted():
                 self.wants_checkpoint = True
             case events.StopWanted():
                 self.stopping = True
-            case events.Shortened() if self.cuts:
-                self.cuts.shorten()
+            case events.StoppedEarly(step):
+                self.schedule = EventSchedule(self.schedule.job, step)
+                if self.snapshots:
+                    self.snapshots.stop_early(self.schedule)
+            case events.Aborted():
+                self.is_aborted = True
         return []
 
     def _on_fault(self, fault: Fault) -> list[Action]:
@@ -100,26 +116,36 @@ class ControllerState:
         if fault.processes and not lost and not fault.loses_reports:
             return []  # It is known already.
         self.causes.append(fault.cause)
-        if fault.is_final and not self._is_overrun:  # Steps past the end may fail as they like.
+        is_final = fault.is_final or self._is_repeated(fault)
+        self.is_refused |= is_final and not self.has_trained
+        if is_final and not self._is_overrun:  # Steps past the end may fail as they like.
             self.failure = self.failure or fault.cause
         if fault.loses_reports or any(process.role == SERVER for process in lost):
-            self.cuts = None
+            self.snapshots = None
         self.running -= lost
         self.dying |= lost
         self.awaited -= lost
-        actions: list[Action] = [events.Kill(process) for process in sorted(lost)]
-        if self.phase is Phase.MUSTERING:
+        actions: list[Action] = [events.Recover(fault), *map(events.Kill, sorted(lost))]
+        if self.phase is Phase.GATHERING:
             self.is_disturbed = True
         elif self.phase is not Phase.HALTING:
             actions += self._halt()
         return actions
 
+    def _is_repeated(self, fault: Fault) -> bool:
+        """Whether this exception has come before, and the job has not got past that step since."""
+        if fault.raised_at is None:
+            return False
+        earlier = self.exceptions.get(fault.cause, -1)
+        self.exceptions[fault.cause] = step = max(fault.raised_at, self.step)
+        return step <= earlier
+
     @property
     def _is_overrun(self) -> bool:
         """Whether the processes are past evaluating the last step."""
-        if self.is_asynchronous and self.step < self.job.train_steps == self.saved:
+        if self.is_asynchronous and self.step < self.last_step == self.saved:
             return True
-        return self.cuts is not None and self.cuts.is_overrun
+        return self.snapshots is not None and self.snapshots.is_overrun
 
     def _halt(self) -> list[Action]:
         self.phase, self.awaited, self.halted_at = Phase.HALTING, set(self.running), {}
@@ -130,71 +156,81 @@ class ControllerState:
             return []
         if self.phase is Phase.JOINING:
             self.phase = Phase.PREPARING
-            return [events.Prepare(self.generation, keep=self.cuts is not None)]
-        if self.phase is Phase.TRAINING and self._is_overrun and self.saved == self.job.train_steps:
+            return [events.Prepare(self.generation, keep=self.snapshots is not None)]
+        if self.phase is Phase.TRAINING and self._is_overrun and self.saved == self.last_step:
             return self._halt()
         if self.phase is not Phase.HALTING:
             return []
         if self._is_overrun:
-            self.phase, self.cuts = Phase.MUSTERING, self.cuts if self.is_asynchronous else None
-            return [events.Muster(restore=self.cuts is None)]
+            self.phase, self.snapshots = (
+                Phase.GATHERING,
+                self.snapshots if self.is_asynchronous else None,
+            )
+            return [events.GatherHosts(restore=self.snapshots is None)]
         self.got_to = max([self.got_to, *self.halted_at.values()])
         if (progress := max(self.got_to, self.saved or 0)) > self.furthest:
             self.furthest, self.restarts, self.first_cause = progress, 0, self.causes[0]
         self.restarts += 1
-        if self.restarts > (allowed := self.job.cluster.max_restarts):
+        if self.restarts > (allowed := self.schedule.job.cluster.max_restarts):
             tries = f"\nThe job got no further in {allowed} restarts." if allowed else ""
             self.failure = self.first_cause + tries
-            return self.handle(self.reported)
-        self.phase = Phase.MUSTERING
-        return [events.Muster(restore=self.cuts is None)]
+            return self.handle(self.metrics)
+        self.phase = Phase.GATHERING
+        return [events.GatherHosts(restore=self.snapshots is None)]
 
-    def _on_mustered(self, event: events.Mustered) -> list[Action]:
-        if event.roster:
-            self.roster, self.running, self.dying = event.roster, set(), set()
-        if event.origin is not None:
-            self.cuts, self.step = None, event.origin
-            self.saved = event.origin if event.is_saved else None
+    def _on_hosts_gathered(self, event: events.HostsGathered) -> list[Action]:
+        if event.membership:
+            self.membership, self.running, self.dying = event.membership, set(), set()
+        if event.restored_step is not None:
+            self.snapshots, self.step = None, event.restored_step
+            self.saved = event.restored_step if event.is_saved else None
         if self.is_disturbed:
             self.phase, self.is_disturbed = Phase.HALTING, False
             return []
-        if self.cuts:
-            served = [self.halted_at[server] for server in self.roster.keepers]
-            self.step = min(*served, self.reported.trained, self.job.train_steps)
+        if self.snapshots:
+            served = [self.halted_at[server] for server in self.membership.owners]
+            self.step = min(*served, self.metrics.trained, self.last_step)
             if self.is_asynchronous:
                 self.step = max(served, default=self.step)
-        missing = [process for process in self.roster.processes if process not in self.running]
+        missing = [process for process in self.membership.processes if process not in self.running]
         self.running.update(missing)
         self.phase, self.awaited = Phase.JOINING, set(self.running)
         self.generation += 1
-        join = events.Join(self.generation, self.step, keep=self.cuts is not None)
+        join = events.Join(
+            self.generation, self.step, self.last_step, keep=self.snapshots is not None
+        )
         return [*map(events.Spawn, missing), join]
 
     def _start(self) -> list[Action]:
-        redone = int(not self.is_asynchronous) if self.cuts else max(self.got_to - self.step, 0)
-        start = events.Start(self.step, tuple(self.causes), redone)
-        self.cuts = self.cuts or CheckpointSchedule(self.job, self.roster.keepers, self.step)
+        redone = (
+            int(not self.is_asynchronous) if self.snapshots else max(self.got_to - self.step, 0)
+        )
+        start = events.Start(self.step, tuple(self.causes), redone, not self.has_trained)
+        self.snapshots = self.snapshots or CheckpointSchedule(
+            self.schedule, self.membership.owners, self.step
+        )
         self.phase, self.causes, self.got_to = Phase.TRAINING, [], self.step
+        self.has_trained = True
         return [start]
 
-    def _cut(self) -> list[Action]:
-        if not (cuts := self.cuts):
+    def _checkpoint(self) -> list[Action]:
+        if not self.snapshots:
             return []
-        actions: list[Action] = []
-        is_due = self.wants_checkpoint and cuts.agreed <= cuts.passed and not cuts.is_saving
-        if cuts.is_free and (self.stopping or is_due):
-            self.wants_checkpoint = False
-            actions += cuts.hold()
-        return actions + cuts.advance(self.reported, self.saved, self.stopping)
+        pauses = self.snapshots.pause(self.wants_checkpoint, self.stopping)
+        self.wants_checkpoint &= pauses is None
+        return (pauses or []) + self.snapshots.advance(self.metrics, self.saved, self.stopping)
 
     def _end(self) -> events.End | None:
-        last = self.job.train_steps
-        if self.saved == last and self.reported.evaluated >= last:
+        if self.is_aborted:
+            return events.End(is_finished=False)
+        if self.saved == self.last_step and self.metrics.evaluated >= self.last_step:
             return events.End(is_finished=True)
         if self.failure:
             # The servers may hold a checkpoint that is worth finishing.
-            is_saving = self.cuts and (self.cuts.is_saving or self.awaited & set(self.cuts.servers))
+            is_saving = self.snapshots and (
+                self.snapshots.is_saving or self.awaited & set(self.snapshots.servers)
+            )
             return None if is_saving else events.End(False, self.failure)
-        if self.stopping and (not self.cuts or self.saved == self.cuts.last_step):
+        if self.stopping and (not self.snapshots or self.saved == self.snapshots.last_step):
             return events.End(is_finished=False)
         return None

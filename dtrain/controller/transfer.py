@@ -18,23 +18,23 @@ from dtrain.ps.topology import SERVER, Process
 from dtrain.workspace.io_queue import IOQueue
 
 
-async def load_params(crew: ProcessGroup, plan: Plan, origin: RestorePoint) -> None:
+async def load_params(processes: ProcessGroup, plan: Plan, restore_point: RestorePoint) -> None:
     async def requests() -> AsyncIterator[asyncio.Future[Message]]:
-        for number, chunk, stripe, wanted in _pieces(plan):
-            if chunk.param in origin.files:
-                arrays = await asyncio.to_thread(origin.read, chunk.param, wanted)
+        for number, chunk, stripe, wanted in _parts(plan):
+            if chunk.param in restore_point.files:
+                arrays = await asyncio.to_thread(restore_point.read, chunk.param, wanted)
                 data = b"".join(rows.tobytes() for rows in arrays)
                 for group in range(plan.topology.server_groups):
                     server = Process(SERVER, plan.topology.servers_of(group)[chunk.server])
-                    yield crew.ask(server, Envelope(load=number, stripe=stripe), data)
+                    yield processes.ask(server, Envelope(load=number, stripe=stripe), data)
 
-    await asyncio.to_thread(origin.require_unchanged)
+    await asyncio.to_thread(restore_point.require_unchanged)
     async for _ in answers(requests()):
         pass
 
 
 async def save_checkpoint(
-    crew: ProcessGroup,
+    processes: ProcessGroup,
     plan: Plan,
     step: int,
     folder: Path,
@@ -44,12 +44,12 @@ async def save_checkpoint(
     """Write a step that every server has reached. Training goes on meanwhile."""
 
     async def requests() -> AsyncIterator[asyncio.Future[Message]]:
-        for number, chunk, stripe, _ in _pieces(plan):
+        for number, chunk, stripe, _ in _parts(plan):
             fetch = Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
-            yield crew.ask(plan.keeper_of(chunk), fetch)
+            yield processes.ask(plan.keeper_of(chunk), fetch)
 
     shapes = {name: spec.shape for name, spec in plan.model.params.items()}
-    chunks = (chunk for _, chunk, _, _ in _pieces(plan))
+    chunks = (chunk for _, chunk, _, _ in _parts(plan))
     writer = CheckpointWriter(folder, step, state_names(plan.job.updater))
     try:
         await disk.run(partial(writer.open, shapes))
@@ -61,7 +61,7 @@ async def save_checkpoint(
         disk.put(writer.close)
 
 
-def _pieces(plan: Plan) -> Iterator[tuple[int, Chunk, int, range]]:
+def _parts(plan: Plan) -> Iterator[tuple[int, Chunk, int, range]]:
     """In a file's order: a chunk's number, the chunk, a sparse table's stripe, and the rows."""
     for number, chunk in enumerate(plan.chunks):
         if chunk.share is None:

@@ -1,72 +1,75 @@
-"""Decides when a process counts as dead, or a job as hung. It is told the time, and does no I/O."""
+"""Decides when a process counts as dead, or a job as hung. It does no I/O and reads no clock."""
 
 from collections.abc import Iterable
 
+from dtrain.hosts.silence import STARTUP_SECONDS, Silence
 from dtrain.proto.control_pb2 import Heartbeat
 from dtrain.ps.topology import Process
 from dtrain.runtime.backend import LOADING
 
-# Starting Python on a crowded host, and compiling kernels, are slow but no fault.
-FIRST_WORD_SECONDS = 60
-START_SECONDS = 300
+# While a generation starts, kernels may be compiled, which is slow but no fault.
+COMPILE_SECONDS = 300
 
 
 class Watchdog:
+    """Tracks each process's silence, and the job's: `stall` is the time without any progress."""
+
     def __init__(self, heartbeat_timeout: float, step_timeout: float) -> None:
         self.heartbeat_timeout, self.step_timeout = heartbeat_timeout, step_timeout
         self.is_starting = True
-        self.beats: dict[Process, Heartbeat] = {}
-        self.silence: dict[Process, float] = {}
-        self.stall = 0.0
+        self.heartbeats: dict[Process, Heartbeat] = {}
+        self.silence: dict[Process, Silence] = {}
+        self.stall = Silence()
 
     def expect(self, process: Process) -> None:
-        self.silence[process] = 0.0
+        self.silence[process] = Silence()
 
     def forget(self, process: Process) -> None:
         self.silence.pop(process, None)
-        self.beats.pop(process, None)
+        self.heartbeats.pop(process, None)
 
-    def heard(self, process: Process, beat: Heartbeat | None) -> None:
+    def heard(self, process: Process, heartbeat: Heartbeat | None) -> None:
         if process not in self.silence:
             return
-        self.silence[process] = 0.0
-        if beat is not None:
-            if beat.progress != self.beats.get(process, Heartbeat()).progress:
+        self.silence[process].reset()
+        if heartbeat is not None:
+            if heartbeat.progress != self.heartbeats.get(process, Heartbeat()).progress:
                 self.progressed()
-            self.beats[process] = beat
+            self.heartbeats[process] = heartbeat
 
     def progressed(self) -> None:
-        self.stall = 0.0
+        self.stall.reset()
 
-    def advance(self, seconds: float) -> None:
-        self.stall += seconds
-
-    def count_silence(self, processes: Iterable[Process], seconds: float) -> None:
+    def tick(self, processes: Iterable[Process]) -> None:
         for process in self.silence.keys() & processes:
-            self.silence[process] += seconds
+            self.silence[process].tick()
 
     def silent_processes(self) -> list[Process]:
-        return [
-            process
-            for process, silence in self.silence.items()
-            if silence > max(self.heartbeat_timeout, FIRST_WORD_SECONDS * self._is_loading(process))
-        ]
+        return [p for p, silence in self.silence.items() if silence.seconds > self._timeout(p)]
 
-    def _is_loading(self, process: Process) -> bool:
-        return process not in self.beats or self.beats[process].waiting_for == LOADING
+    def _timeout(self, process: Process) -> float:
+        heartbeat = self.heartbeats.get(process)
+        is_loading = heartbeat is None or heartbeat.waiting_for == LOADING
+        return max(self.heartbeat_timeout, STARTUP_SECONDS * is_loading)
 
     def busy_processes(self) -> list[Process]:
-        return sorted(process for process, beat in self.beats.items() if not beat.waiting_for)
+        return sorted(
+            process for process, heartbeat in self.heartbeats.items() if not heartbeat.waiting_for
+        )
 
     def stall_report(self) -> str | None:
         """Who waits for whom, once nothing has moved for too long."""
-        limit = max(self.step_timeout, START_SECONDS * self.is_starting)
-        if self.stall <= limit:
+        limit = max(self.step_timeout, COMPILE_SECONDS * self.is_starting)
+        if self.stall.seconds <= limit:
             return None
-        beats = sorted(self.beats.items(), key=lambda item: (bool(item[1].waiting_for), item[0]))
+        heartbeats = sorted(
+            self.heartbeats.items(), key=lambda item: (bool(item[1].waiting_for), item[0])
+        )
         doings = [
-            f"{process} waits for {beat.waiting_for}" if beat.waiting_for else f"{process} is busy"
-            for process, beat in beats
+            f"{process} waits for {heartbeat.waiting_for}"
+            if heartbeat.waiting_for
+            else f"{process} is busy"
+            for process, heartbeat in heartbeats
         ]
         listed = "; ".join(doings[:8]) + ("; ..." if len(doings) > 8 else "")
         return (

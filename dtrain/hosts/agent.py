@@ -14,16 +14,17 @@ import sys
 from dtrain.comm.footprint import resident_bytes
 from dtrain.comm.lifetime import when_parent_ends
 from dtrain.comm.memfd import memfd_create
-from dtrain.comm.pipe import HEARTBEAT_SECONDS, Message, read_message, write_message
+from dtrain.comm.pipe import Message, read_message, write_message
 from dtrain.errors import DtrainError
-from dtrain.hosts.requests import HostRequests, introduce
+from dtrain.hosts.requests import HostRequests, describe_host
+from dtrain.hosts.silence import Silence
 from dtrain.proto.control_pb2 import Envelope, Failure, Heartbeat
 
 # What a login shell prints comes before this, and is not ours.
 GREETING = b"\x01dtrain agent "
 STREAM_LIMIT = 8 << 20
 MOST_UNSENT_BYTES, CONGESTION_SECONDS = 32 << 20, 0.02
-LAST_WORDS_SECONDS = 3  # Only a daemon that user code started keeps a dead child's streams open.
+DRAIN_SECONDS = 3  # Only a daemon that user code started keeps a dead child's streams open.
 # The scheduler's SIGTERM reaches every process, and means: checkpoint, then end.
 SCHEDULED = "--scheduled"
 
@@ -37,72 +38,78 @@ CHILD_ENVIRONMENT = {
 
 
 class Agent:
+    """The parent of a host's workers and servers, and their only link to the launcher."""
+
     def __init__(
-        self, orders: asyncio.StreamReader, reports: asyncio.StreamWriter, patience: float
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, timeout: float
     ) -> None:
-        self.orders, self.reports, self.patience = orders, reports, patience
+        self.from_launcher, self.to_launcher, self.timeout = reader, writer, timeout
         self.children: dict[tuple[str, int], asyncio.subprocess.Process] = {}
-        self.lines: dict[tuple[str, int], asyncio.StreamWriter] = {}
+        self.to_children: dict[tuple[str, int], asyncio.StreamWriter] = {}
         self.relays: list[asyncio.Task[None]] = []
-        self.errands, self.requests = HostRequests(), asyncio.Queue[Message]()
+        self.handler, self.requests = HostRequests(), asyncio.Queue[Message]()
         self.arena = memfd_create()
-        self.silence = 0.0
+        self.silence = Silence()
         self.blocked_relays = 0
 
     async def run(self) -> None:
         facts = f"agent: pid {os.getpid()} on {socket.gethostname()}, {sys.executable}\n"
-        write_message(self.reports, Envelope(log=os.fsencode(facts)))
-        watchers = map(asyncio.create_task, (self._obey(), self._beat(), self._run_errands()))
-        done, _ = await asyncio.wait(list(watchers), return_when=asyncio.FIRST_COMPLETED)
+        write_message(self.to_launcher, Envelope(log=os.fsencode(facts)))
+        loops = self._dispatch(), self._watch_launcher(), self._serve_requests()
+        done, _ = await asyncio.wait(
+            list(map(asyncio.create_task, loops)), return_when=asyncio.FIRST_COMPLETED
+        )
         for child in self.children.values():
             _kill(child)
         await asyncio.gather(*(child.wait() for child in self.children.values()), *done)
 
-    def pass_on_notice(self) -> None:
-        write_message(self.reports, Envelope(preempted=True))
+    def report_preemption(self) -> None:
+        write_message(self.to_launcher, Envelope(preempted=True))
 
-    async def _obey(self) -> None:
-        while message := await read_message(self.orders, self._heard):
-            order = message.envelope
-            if order.HasField("spawn"):
-                await self._spawn(order)
-            elif order.HasField("kill"):
-                _kill(self.children[order.role, order.number])
-            elif order.role:
-                write_message(self.lines[order.role, order.number], *message)
-            elif not order.HasField("heartbeat"):
+    async def _dispatch(self) -> None:
+        while message := await read_message(self.from_launcher, self.silence.reset):
+            envelope = message.envelope
+            if envelope.HasField("spawn"):
+                await self._spawn(envelope)
+            elif envelope.HasField("kill"):
+                _kill(self.children[envelope.role, envelope.number])
+            elif envelope.role:
+                write_message(self.to_children[envelope.role, envelope.number], *message)
+            elif not envelope.HasField("heartbeat"):
                 self.requests.put_nowait(message)
 
-    def _heard(self) -> None:
-        self.silence = 0.0
+    async def _watch_launcher(self) -> None:
+        await self.silence.wait_for_timeout(lambda: self.timeout, self._send_heartbeat)
+        print(f"The launcher was silent for {self.timeout:g} s.", file=sys.stderr)
 
-    async def _beat(self) -> None:
-        # Counting beats rather than reading a clock forgives a pause of the whole machine.
-        while self.silence <= self.patience:
-            # The launcher times the processes by these beats, so none may overtake theirs.
-            if not self.blocked_relays:
-                beat = Heartbeat(progress=self.errands.progress, memory_bytes=resident_bytes())
-                write_message(self.reports, Envelope(heartbeat=beat))
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            self.silence += HEARTBEAT_SECONDS
-        print(f"The launcher was silent for {self.patience:g} s.", file=sys.stderr)
+    def _send_heartbeat(self) -> None:
+        # The launcher times the processes by these heartbeats, so none may overtake theirs.
+        if not self.blocked_relays:
+            heartbeat = Heartbeat(progress=self.handler.progress, memory_bytes=resident_bytes())
+            write_message(self.to_launcher, Envelope(heartbeat=heartbeat))
 
-    async def _run_errands(self) -> None:
+    async def _serve_requests(self) -> None:
         while True:
             request = await self.requests.get()
             try:
-                reply = Envelope(text=await asyncio.to_thread(self.errands.run, request))
+                reply = Envelope(text=await asyncio.to_thread(self.handler.run, request))
             except (DtrainError, OSError) as error:
                 reply = Envelope(failure=Failure(cause=str(error)))
             reply.is_reply = True
-            write_message(self.reports, reply)
+            write_message(self.to_launcher, reply)
 
-    async def _spawn(self, order: Envelope) -> None:
-        name, (ours, theirs) = (order.role, order.number), socket.socketpair()
+    async def _spawn(self, envelope: Envelope) -> None:
+        name, (ours, theirs) = (envelope.role, envelope.number), socket.socketpair()
         # Not the loop's own pipe, whose end it would await before it told of the child's exit.
         our_output, their_output = socket.socketpair()
         with theirs, their_output:
-            arguments = *name, theirs.fileno(), self.arena, order.spawn.threads, *order.spawn.cores
+            arguments = (
+                *name,
+                theirs.fileno(),
+                self.arena,
+                envelope.spawn.threads,
+                *envelope.spawn.cores,
+            )
             child = self.children[name] = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-Pu", "-X", "faulthandler", "-m", "dtrain.runtime"],
                 *map(str, arguments),
@@ -113,19 +120,21 @@ class Agent:
                 pass_fds=(theirs.fileno(), self.arena),
                 env=os.environ | CHILD_ENVIRONMENT,
             )
-        reader, self.lines[name] = await asyncio.open_unix_connection(sock=ours, limit=STREAM_LIMIT)
+        reader, self.to_children[name] = await asyncio.open_unix_connection(
+            sock=ours, limit=STREAM_LIMIT
+        )
         self.relays.append(asyncio.create_task(self._relay(name, child, reader, our_output)))
 
     async def _relay(
         self,
         name: tuple[str, int],
         child: asyncio.subprocess.Process,
-        line: asyncio.StreamReader,
+        messages: asyncio.StreamReader,
         printed: socket.socket,
     ) -> None:
         def report(envelope: Envelope, payload: bytes = b"") -> None:
             envelope.role, envelope.number = name
-            write_message(self.reports, envelope, payload)
+            write_message(self.to_launcher, envelope, payload)
 
         async def await_room() -> None:
             """A process that sends faster than the launcher reads is made to wait."""
@@ -142,7 +151,7 @@ class Agent:
                     await await_room()
 
         async def relay_messages() -> None:
-            while message := await read_message(line):
+            while message := await read_message(messages):
                 report(*message)
                 await await_room()
 
@@ -151,14 +160,14 @@ class Agent:
         status = await child.wait()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
-        await asyncio.wait(streams, timeout=LAST_WORDS_SECONDS)
+        await asyncio.wait(streams, timeout=DRAIN_SECONDS)
         for stream in streams:
             stream.cancel()
-        self.lines[name].close()
+        self.to_children[name].close()
         report(Envelope(exited=status))
 
     def _is_congested(self) -> bool:
-        return self.reports.transport.get_write_buffer_size() > MOST_UNSENT_BYTES
+        return self.to_launcher.transport.get_write_buffer_size() > MOST_UNSENT_BYTES
 
 
 def _kill(child: asyncio.subprocess.Process) -> None:
@@ -167,20 +176,20 @@ def _kill(child: asyncio.subprocess.Process) -> None:
             os.killpg(child.pid, signal.SIGKILL)
 
 
-async def main(patience: str, *flags: str) -> None:
+async def main(timeout: str, *flags: str) -> None:
     when_parent_ends(signal.SIGCONT)  # Even if frozen, it must see its input close, and tidy up.
-    os.write(1, GREETING + introduce().SerializeToString().hex().encode() + b"\n")
-    loop, orders = asyncio.get_running_loop(), asyncio.StreamReader(STREAM_LIMIT)
-    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
+    os.write(1, GREETING + describe_host().SerializeToString().hex().encode() + b"\n")
+    loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(STREAM_LIMIT)
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
     transport, protocol = await loop.connect_write_pipe(
         lambda: asyncio.StreamReaderProtocol(asyncio.StreamReader()), sys.stdout
     )
-    agent = Agent(orders, asyncio.StreamWriter(transport, protocol, None, loop), float(patience))
+    agent = Agent(reader, asyncio.StreamWriter(transport, protocol, None, loop), float(timeout))
     if SCHEDULED in flags:
         CHILD_ENVIRONMENT["DTRAIN_SCHEDULED"] = "1"
-        loop.add_signal_handler(signal.SIGTERM, agent.pass_on_notice)
+        loop.add_signal_handler(signal.SIGTERM, agent.report_preemption)
     await agent.run()
-    os._exit(0)  # Without waiting for an errand's thread.
+    os._exit(0)  # Without waiting for a request's thread.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The launcher's end of one agent."""
+"""The launcher's connection to one agent."""
 
 import asyncio
 import contextlib
@@ -8,9 +8,9 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 
 from dtrain.comm.pipe import HEARTBEAT_SECONDS, Message, read_message, write_message
-from dtrain.controller.watchdog import FIRST_WORD_SECONDS
 from dtrain.errors import InputError
 from dtrain.hosts.agent import GREETING, STREAM_LIMIT
+from dtrain.hosts.silence import STARTUP_SECONDS, Silence
 from dtrain.hosts.starters import explain
 from dtrain.proto.control_pb2 import Envelope, Heartbeat, Hello
 
@@ -19,31 +19,30 @@ REQUESTS_IN_FLIGHT = 3
 
 
 class GoneError(Exception):
-    """The process that was asked has ended. The conductor hears of that by another way."""
+    """The process that was asked has ended. That is also reported as a fault."""
 
 
 class AgentLink:
-    """Passes on all that the agent says, then its end as an `exited` message.
+    """Starts an agent, and passes on its messages, and then its end as an `exited` message.
 
-    An agent that falls silent is ended. Time is counted in beats, not read from a clock, since
-    time that the launcher overslept is nobody's fault.
+    An agent that falls silent is killed.
     """
 
-    def __init__(self, name: str, patience: float, on_message: Callable[[Message], None]) -> None:
-        self.name, self.patience, self.on_message = name, patience, on_message
+    def __init__(self, name: str, timeout: float, on_message: Callable[[Message], None]) -> None:
+        self.name, self.timeout, self.on_message = name, timeout, on_message
         self.hello: Hello | None = None
-        self.silence = 0.0
-        self.fate = ""  # How it ended.
+        self.silence = Silence()
+        self.ending = ""  # How it ended; empty while it runs.
         self.is_refusal = False  # Whether a second try would end the same way.
-        self.is_dismissed = False
+        self.is_closed = False
         self.has_room: Callable[[], bool] = lambda: True  # While it is false, the host waits.
         self._printed: deque[str] = deque(maxlen=20)
         self._greeted = asyncio.Event()
         self._replies: dict[tuple[str, int], deque[asyncio.Future[Message]]] = defaultdict(deque)
-        self._life: asyncio.Task[None] | None = None
+        self._task: asyncio.Task[None] | None = None
 
     async def open(self, command: list[str]) -> None:
-        """Start the agent, and wait until it has either a `hello` or a `fate`."""
+        """Start the agent, and wait until it has either a `hello` or a `ending`."""
         try:
             # In a session of its own, Ctrl-C reaches only the launcher, which first checkpoints.
             self._process = await asyncio.create_subprocess_exec(
@@ -56,7 +55,7 @@ class AgentLink:
             )
         except FileNotFoundError:
             raise InputError(f"{command[0]} is not on the PATH. Install it.") from None
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._run())
         await self._greeted.wait()
 
     def send(self, envelope: Envelope, payload: bytes = b"") -> None:
@@ -65,26 +64,26 @@ class AgentLink:
 
     def ask(self, request: Envelope, payload: bytes = b"") -> asyncio.Future[Message]:
         """Send a request now. Await its reply with `answer`."""
-        if self.fate:
+        if self.ending:
             raise GoneError
         reply = asyncio.get_running_loop().create_future()
         self._replies[request.role, request.number].append(reply)
         self.send(request, payload)
         return reply
 
-    async def errand(self, request: Envelope) -> str:
+    async def request_text(self, request: Envelope) -> str:
         return (await answer(self.ask(request))).envelope.text
 
     async def close(self) -> None:
         """End the agent, and with it the host's processes."""
-        self.is_dismissed = True
-        if self._life and self._process.stdin:
+        self.is_closed = True
+        if self._task and self._process.stdin:
             self._process.stdin.close()
-            await asyncio.wait([self._life], timeout=EXIT_SECONDS)
+            await asyncio.wait([self._task], timeout=EXIT_SECONDS)
             self._kill()
-            await self._life
+            await self._task
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         errors = asyncio.create_task(self._read_errors())
         reading, watching = map(asyncio.create_task, (self._read_messages(), self._watch()))
         await asyncio.wait([reading, watching], return_when=asyncio.FIRST_COMPLETED)
@@ -92,23 +91,23 @@ class AgentLink:
         watching.cancel()
         exiting = asyncio.create_task(self._process.wait())
         if not is_silent:
-            await asyncio.wait([errors, exiting], timeout=1)  # For its status and last words.
+            await asyncio.wait([errors, exiting], timeout=1)  # For its status and last output.
         status = self._process.returncode
         self._kill()
         await asyncio.wait([exiting], timeout=1)
         for task in (reading, errors, exiting):
             task.cancel()
-        words = explain(list(self._printed))
-        self.is_refusal = is_silent or bool(words and (status or 0) >= 0)
+        reason = explain(list(self._printed))
+        self.is_refusal = is_silent or bool(reason and (status or 0) >= 0)
         if is_silent:
-            self.fate = f"has been silent for {self.silence:.0f} s"
+            self.ending = f"has been silent for {self.silence.seconds:.0f} s"
         elif self.is_refusal and not self.hello:
-            self.fate = f"could not be started: {words}"
+            self.ending = f"could not be started: {reason}"
         else:
-            self.fate = describe_exit(status or 0) + (words and f": {words}")
+            self.ending = describe_exit(status or 0) + (reason and f": {reason}")
         self._greeted.set()
         for name in list(self._replies):
-            self._abandon(name)
+            self._fail_requests(name)
         self.on_message(Message(Envelope(exited=status or 0)))
         if reading.done() and not reading.cancelled():
             reading.result()
@@ -121,24 +120,21 @@ class AgentLink:
         except (EOFError, asyncio.LimitOverrunError):
             return
         self.hello = Hello.FromString(bytes.fromhex((await stream.readline()).decode()))
-        self.silence = 0.0
+        self.silence.reset()
         self._printed.clear()  # A login banner explains nothing that happens later.
         self._greeted.set()
-        while message := await read_message(stream, self._heard):
+        while message := await read_message(stream, self.silence.reset):
             envelope = message.envelope
             if envelope.is_reply:
                 reply = self._replies[envelope.role, envelope.number].popleft()
                 if not reply.cancelled():
                     reply.set_result(message)
             elif envelope.HasField("exited"):
-                self._abandon((envelope.role, envelope.number))
+                self._fail_requests((envelope.role, envelope.number))
             self.on_message(message)
-            while not (self.has_room() or self.is_dismissed):
-                self._heard()  # It is not the host that is slow.
+            while not (self.has_room() or self.is_closed):
+                self.silence.reset()  # It is not the host that is slow.
                 await asyncio.sleep(HEARTBEAT_SECONDS)
-
-    def _heard(self) -> None:
-        self.silence = 0.0
 
     async def _read_errors(self) -> None:
         while self._process.stderr and (line := await self._process.stderr.readline()):
@@ -147,12 +143,12 @@ class AgentLink:
             self.on_message(Message(Envelope(log=line)))
 
     async def _watch(self) -> None:
-        while self.silence <= (self.patience if self.hello else FIRST_WORD_SECONDS):
-            self.send(Envelope(heartbeat=Heartbeat()))
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            self.silence += HEARTBEAT_SECONDS
+        await self.silence.wait_for_timeout(
+            lambda: self.timeout if self.hello else STARTUP_SECONDS,
+            lambda: self.send(Envelope(heartbeat=Heartbeat())),
+        )
 
-    def _abandon(self, name: tuple[str, int]) -> None:
+    def _fail_requests(self, name: tuple[str, int]) -> None:
         for reply in self._replies.pop(name, ()):
             if not reply.cancelled():
                 reply.set_result(Message(Envelope()))

@@ -1,4 +1,4 @@
-"""`dtrain hosts check`: meets the hosts as a launch would, and measures their links."""
+"""`dtrain hosts check`: connects to the hosts as a launch would, and measures their links."""
 
 import asyncio
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ from dtrain.errors import InputError
 from dtrain.hosts.agent_link import GoneError
 from dtrain.hosts.pool import AgentPool
 from dtrain.proto.cluster_pb2 import ClusterProto
-from dtrain.proto.control_pb2 import Endpoint, Envelope, Gauge, Hello, Probe
+from dtrain.proto.control_pb2 import Endpoint, Envelope, Hello, Probe, SpeedTest
 
 
 @dataclass
 class HostReport:
+    """A host, and the measured speed of its link to a peer."""
+
     name: str
     hello: Hello
     cores: int
@@ -25,30 +27,30 @@ def inspect_hosts(cluster: ClusterProto) -> tuple[list[HostReport], list[str]]:
     """A report on each host that answers, and all that is wrong."""
 
     async def inspect() -> tuple[list[HostReport], list[str]]:
-        fleet = AgentPool(cluster, lambda host, message: None)
+        agents = AgentPool(cluster, lambda host, message: None)
         try:
-            return await _inspect(fleet)
+            return await _inspect(agents)
         finally:
-            await fleet.close()
+            await agents.close()
 
     return asyncio.run(inspect())
 
 
-async def _inspect(fleet: AgentPool) -> tuple[list[HostReport], list[str]]:
-    refusals = await fleet.connect(fleet.hosts)
+async def _inspect(agents: AgentPool) -> tuple[list[HostReport], list[str]]:
+    refusals = await agents.connect(agents.hosts)
     reports = {
-        number: HostReport(host.name, fleet.hellos[number], host.cores)
-        for number, host in fleet.hosts.items()
-        if fleet.is_up(number)
+        number: HostReport(host.name, agents.hellos[number], host.cores)
+        for number, host in agents.hosts.items()
+        if agents.is_up(number)
     }
     problems, up = list(refusals.values()), list(reports)
     try:
-        await fleet.locate(up)
+        await agents.locate(up)
         # One link at a time, in a ring: each host sends once and receives once.
         for sender, receiver in zip(up, up[1:] + up[:1], strict=True) if len(up) > 1 else ():
-            reports[sender].address = fleet.addresses[sender]
+            reports[sender].address = agents.addresses[sender]
             try:
-                reports[sender].bytes_per_second = await _measure(fleet, sender, receiver)
+                reports[sender].bytes_per_second = await _measure(agents, sender, receiver)
                 reports[sender].peer = reports[receiver].name
             except InputError as error:
                 problems.append(f"{reports[sender].name} to {reports[receiver].name}: {error}")
@@ -57,22 +59,24 @@ async def _inspect(fleet: AgentPool) -> tuple[list[HostReport], list[str]]:
     except GoneError:
         pass
     problems += [
-        f"the agent on {link.name} {link.fate}."
-        for number, link in fleet.links.items()
-        if link.fate and number not in refusals
+        f"the agent on {link.name} {link.ending}."
+        for number, link in agents.links.items()
+        if link.ending and number not in refusals
     ]
     return list(reports.values()), problems
 
 
-async def _measure(fleet: AgentPool, sender: int, receiver: int) -> float:
-    network = new_network(fleet.cluster)
-    network.address = fleet.addresses[receiver]
-    port = await fleet.links[receiver].errand(Envelope(gauge=Gauge(network=network)))
+async def _measure(agents: AgentPool, sender: int, receiver: int) -> float:
+    network = new_network(agents.cluster)
+    network.address = agents.addresses[receiver]
+    port = await agents.links[receiver].request_text(
+        Envelope(speed_test=SpeedTest(network=network))
+    )
     sink = Endpoint(address=network.address, port=int(port))
-    if reason := await fleet.links[sender].errand(Envelope(probe=Probe(endpoint=sink))):
+    if reason := await agents.links[sender].request_text(Envelope(probe=Probe(endpoint=sink))):
         raise InputError(
             f"port {port} of {sink.address} cannot be reached ({reason}). Open a range of ports "
             "and name it with first_port and last_port, or set the host's `address`."
         )
-    gauge = Gauge(network=network, peer=sink)
-    return float(await fleet.links[sender].errand(Envelope(gauge=gauge)))
+    test = SpeedTest(network=network, peer=sink)
+    return float(await agents.links[sender].request_text(Envelope(speed_test=test)))

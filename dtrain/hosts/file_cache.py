@@ -10,26 +10,35 @@ from pathlib import Path
 from dtrain.atomic import discard, publish
 from dtrain.config.paths import cache_folder
 from dtrain.errors import RunError
-from dtrain.proto.control_pb2 import Offer, Piece
+from dtrain.proto.control_pb2 import FileBlock, Offer
 from dtrain.workspace.contents import digest_of, files_of
 
 ABANDONED_SECONDS = 24 * 3600
 
 
 class FileCache:
+    """A host's side of copying files: it finds, receives and verifies them."""
+
     def __init__(self, on_progress: Callable[[], None]) -> None:
         self.on_progress = on_progress
         self.root = cache_folder() / "copies"
         # Hosts that share a home folder may be sent the same content at once.
         self.temporary = self.root / f".partial-{secrets.token_hex(8)}"
+        self.verified: set[Path] = set()  # The copies that this agent has checked.
 
     def find(self, offer: Offer) -> str:
         """Where the host has this content: where the launcher has it, or in an earlier copy."""
         copy = self._place(offer)
+        # Only dtrain writes a copy, so a recovery need not scan it again. A file at the launcher's
+        # path is always checked: it may be the host's own, which nothing else watches.
+        if copy in self.verified and copy.exists():
+            return str(copy)
         had_copy = copy.parent.exists()  # One that appears meanwhile is another host's, and whole.
         for path in (Path(offer.path), copy):
             with contextlib.suppress(OSError):
                 if path.exists() and digest_of(files_of(path), self.on_progress) == offer.digest:
+                    if path is copy:
+                        self.verified.add(copy)
                     return str(path)
         if had_copy:
             discard(copy.parent)  # It was tampered with.
@@ -39,13 +48,13 @@ class FileCache:
                     discard(temporary)
         return ""
 
-    def write(self, piece: Piece, data: bytes) -> None:
-        path = self.temporary / os.fsdecode(piece.name)
+    def write(self, block: FileBlock, data: bytes) -> None:
+        path = self.temporary / os.fsdecode(block.name)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("r+b" if piece.offset else "wb") as file:
-                file.truncate(piece.file_bytes)
-                file.seek(piece.offset)
+            with path.open("r+b" if block.offset else "wb") as file:
+                file.truncate(block.file_bytes)
+                file.seek(block.offset)
                 file.write(data)
         except OSError as error:
             discard(self.temporary)
@@ -54,7 +63,7 @@ class FileCache:
                 "DTRAIN_CACHE_DIR there"
             ) from None
 
-    def seal(self, offer: Offer) -> str:
+    def commit(self, offer: Offer) -> str:
         with contextlib.suppress(OSError):  # Another host may have been first.
             publish(self.temporary, self._place(offer).parent)
         discard(self.temporary)

@@ -9,7 +9,7 @@ from pathlib import Path
 from dtrain.comm.pipe import Message
 from dtrain.errors import InputError, located
 from dtrain.hosts.agent_link import AgentLink, answers
-from dtrain.proto.control_pb2 import Envelope, Offer, Piece
+from dtrain.proto.control_pb2 import Envelope, FileBlock, Offer
 from dtrain.text import printable
 from dtrain.workspace.contents import blocks_of, digest_of, files_of
 
@@ -17,6 +17,8 @@ NOTICE_SECONDS = 5
 
 
 class FileSender:
+    """The launcher's side of copying files. A host's side is its FileCache."""
+
     def __init__(self, notify: Callable[[str], None], on_progress: Callable[[], None]) -> None:
         """`notify` is called only of work that takes long."""
         self.notify, self.on_progress = notify, on_progress
@@ -37,13 +39,13 @@ class FileSender:
             offer = Offer(
                 digest=await asyncio.shield(self.digests[path]), path=printable(str(root))
             )
-            if found := await link.errand(Envelope(offer=offer)):
+            if found := await link.request_text(Envelope(offer=offer)):
                 return found
-            async for _ in answers(self._pieces(link, path, root)):
+            async for _ in answers(self._send_blocks(link, path, root)):
                 pass
         except OSError as error:
             raise InputError(f"cannot copy {error.filename or path}: {error.strerror}.") from None
-        return await link.errand(Envelope(seal=offer))
+        return await link.request_text(Envelope(commit=offer))
 
     async def _digest(self, path: str, root: Path) -> str:
         is_wanted = True
@@ -61,7 +63,7 @@ class FileSender:
             is_wanted = False
             notice.cancel()
 
-    async def _pieces(
+    async def _send_blocks(
         self, link: AgentLink, path: str, root: Path
     ) -> AsyncIterator[asyncio.Future[Message]]:
         files = await asyncio.to_thread(files_of, root)
@@ -69,11 +71,11 @@ class FileSender:
         total, blocks = await asyncio.to_thread(sum, sizes), blocks_of(files)
         self.notify(f"Copying {path} ({total / 1e6:,.1f} MB) to {link.name}.")
         sent, noticed_at = 0, time.monotonic()
-        while block := await asyncio.to_thread(next, blocks, None):
-            name, offset, file_bytes, data = block
+        while found := await asyncio.to_thread(next, blocks, None):
+            name, offset, file_bytes, data = found
             relative = os.fsencode(Path(root.name, name))
-            piece = Piece(name=relative, offset=offset, file_bytes=file_bytes)
-            yield link.ask(Envelope(piece=piece), data)
+            block = FileBlock(name=relative, offset=offset, file_bytes=file_bytes)
+            yield link.ask(Envelope(block=block), data)
             sent += len(data)
             if time.monotonic() - noticed_at > NOTICE_SECONDS:
                 noticed_at = time.monotonic()

@@ -20,6 +20,8 @@ LOGINS_AT_ONCE = 8
 
 
 class AgentPool:
+    """The links to a cluster's agents, by host number."""
+
     def __init__(self, cluster: ClusterProto, on_message: Callable[[int, Message], None]) -> None:
         self.cluster, self.on_message = cluster, on_message
         self.hosts = listed_hosts(cluster)
@@ -30,7 +32,7 @@ class AgentPool:
         self._logins = asyncio.Semaphore(LOGINS_AT_ONCE)
 
     def is_up(self, number: int) -> bool:
-        return number in self.links and not self.links[number].fate
+        return number in self.links and not self.links[number].ending
 
     async def connect(self, numbers: Iterable[int]) -> dict[int, str]:
         """Start the agents that are missing. Gives the reason for each host that refuses."""
@@ -51,7 +53,7 @@ class AgentPool:
             is_peer = bool(outward and _is_loopback(named[number]))
             request = Locate(address=outward[0] if is_peer else named[number], is_peer=is_peer)
             try:
-                return await self.links[number].errand(Envelope(locate=request))
+                return await self.links[number].request_text(Envelope(locate=request))
             except InputError as error:
                 raise InputError(
                     f"host {self.hosts[number].name}: {error} Set its `address` to one of its own "
@@ -64,21 +66,21 @@ class AgentPool:
         await asyncio.gather(*(link.close() for link in self.links.values()))
 
     async def _connect(self, number: int) -> str:
-        host, patience = self.hosts[number], self.cluster.heartbeat_timeout
-        link = AgentLink(host.name, patience, partial(self.on_message, number))
+        host, timeout = self.hosts[number], self.cluster.heartbeat_timeout
+        link = AgentLink(host.name, timeout, partial(self.on_message, number))
         link.has_room = self.has_room
         async with self._logins:
             self.links[number] = link
             await link.open(agent_command(self.cluster, host))
         if not (hello := link.hello):
-            return f"the agent on {host.name} {link.fate}." if link.is_refusal else ""
+            return f"the agent on {host.name} {link.ending}." if link.is_refusal else ""
         if not is_local(self.cluster, host) and hello.version != exact_version():
             await link.close()
             return (
                 f"host {host.name} has dtrain {hello.version}, but this is {exact_version()}. "
                 f"{SETUP}."
             )
-        if number in self.hellos and not link.fate:
+        if number in self.hellos and not link.ending:
             link.ask(Envelope(evict=self.hellos[number]))
         self.hellos[number] = hello
         host.cores = min(host.cores or hello.usable_cores, hello.usable_cores)

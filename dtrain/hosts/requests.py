@@ -1,4 +1,4 @@
-"""What an agent finds out and does on its host, besides running processes."""
+"""An agent's work besides running processes: describing its host, probing links, storing files."""
 
 import contextlib
 import os
@@ -11,18 +11,18 @@ from dtrain.comm.pipe import Message
 from dtrain.errors import RunError
 from dtrain.hosts.file_cache import FileCache
 from dtrain.machine import physical_cores, swap_bytes, usable_cores, usable_memory_bytes
-from dtrain.proto.control_pb2 import Endpoint, Gauge, Hello, Locate
+from dtrain.proto.control_pb2 import Endpoint, Hello, Locate, SpeedTest
 from dtrain.version import exact_version
 
 PROBE_SECONDS = 4
 
 
-def introduce() -> Hello:
+def describe_host() -> Hello:
     cores = physical_cores(os.sched_getaffinity(0))
     return Hello(
         version=exact_version(),
         pid=os.getpid(),
-        birth=_birth(os.getpid()),
+        start_time=_start_time(os.getpid()),
         cores=[cpu for core in cores for cpu in core],
         physical_cores=[number for number, core in enumerate(cores) for _ in core],
         usable_cores=usable_cores(),
@@ -34,9 +34,11 @@ def introduce() -> Hello:
 
 
 class HostRequests:
+    """Answers the launcher's requests. `progress` grows while a long one is under way."""
+
     def __init__(self) -> None:
         self.progress = 0
-        self.depot = FileCache(self._progressed)
+        self.file_cache = FileCache(self._progressed)
 
     def run(self, message: Message) -> str:
         match (request := message.envelope).WhichOneof("body"):
@@ -44,14 +46,14 @@ class HostRequests:
                 return _locate(request.locate)
             case "probe":
                 return _probe(request.probe.endpoint)
-            case "gauge":
-                return _gauge(request.gauge)
+            case "speed_test":
+                return _test_speed(request.speed_test)
             case "offer":
-                return self.depot.find(request.offer)
-            case "seal":
-                return self.depot.seal(request.seal)
-            case "piece":
-                self.depot.write(request.piece, message.payload)
+                return self.file_cache.find(request.offer)
+            case "commit":
+                return self.file_cache.commit(request.commit)
+            case "block":
+                self.file_cache.write(request.block, message.payload)
             case "evict":
                 _evict(request.evict)
         return ""
@@ -60,7 +62,7 @@ class HostRequests:
         self.progress += 1
 
 
-def _birth(pid: int) -> str:
+def _start_time(pid: int) -> str:
     start_tick = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
     return Path("/proc/sys/kernel/random/boot_id").read_text() + start_tick.decode()
 
@@ -68,7 +70,7 @@ def _birth(pid: int) -> str:
 def _evict(agent: Hello) -> None:
     """End this job's earlier agent, which a freeze may have left here with its processes."""
     with contextlib.suppress(OSError):
-        if _birth(agent.pid) == agent.birth:
+        if _start_time(agent.pid) == agent.start_time:
             os.kill(agent.pid, signal.SIGKILL)
 
 
@@ -96,7 +98,7 @@ def _probe(endpoint: Endpoint) -> str:
     return ""
 
 
-def _gauge(request: Gauge) -> str:
+def _test_speed(request: SpeedTest) -> str:
     from dtrain.comm import gauge
 
     if request.HasField("peer"):

@@ -114,7 +114,7 @@ def venv_of(host: HostProto) -> str:
 
 
 def explain(printed: list[str]) -> str:
-    """The line of a failed command's output that matters, and the hint if we know one."""
+    """The line of a failed command's output that matters, with a hint if we know one."""
     for line in reversed(printed):
         for phrase, hint in HINTS.items():
             if phrase in line:

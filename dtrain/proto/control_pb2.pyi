@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Envelope(_message.Message):
-    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "disconnected", "load", "pause", "paused", "limit", "reached", "fetch", "release", "locate", "probe", "offer", "piece", "seal", "evict", "gauge", "text", "preempted", "heartbeat", "metrics", "output_rows", "notice", "failure", "profile")
+    __slots__ = ("role", "number", "is_reply", "stripe", "spawn", "kill", "started", "log", "exited", "setup", "joined", "start", "halt", "halted", "disconnected", "load", "pause", "paused", "limit", "reached", "fetch", "release", "locate", "probe", "offer", "block", "commit", "evict", "speed_test", "text", "preempted", "heartbeat", "metrics", "output_rows", "notice", "failure", "profile")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     IS_REPLY_FIELD_NUMBER: _ClassVar[int]
@@ -34,10 +34,10 @@ class Envelope(_message.Message):
     LOCATE_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
     OFFER_FIELD_NUMBER: _ClassVar[int]
-    PIECE_FIELD_NUMBER: _ClassVar[int]
-    SEAL_FIELD_NUMBER: _ClassVar[int]
+    BLOCK_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_FIELD_NUMBER: _ClassVar[int]
     EVICT_FIELD_NUMBER: _ClassVar[int]
-    GAUGE_FIELD_NUMBER: _ClassVar[int]
+    SPEED_TEST_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
@@ -71,10 +71,10 @@ class Envelope(_message.Message):
     locate: Locate
     probe: Probe
     offer: Offer
-    piece: Piece
-    seal: Offer
+    block: FileBlock
+    commit: Offer
     evict: Hello
-    gauge: Gauge
+    speed_test: SpeedTest
     text: str
     preempted: bool
     heartbeat: Heartbeat
@@ -83,7 +83,7 @@ class Envelope(_message.Message):
     notice: str
     failure: Failure
     profile: Profile
-    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., disconnected: _Optional[_Union[Disconnected, _Mapping]] = ..., load: _Optional[int] = ..., pause: _Optional[bool] = ..., paused: _Optional[int] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ..., seal: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., metrics: _Optional[_Union[MetricsReport, _Mapping]] = ..., output_rows: _Optional[_Union[OutputRows, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+    def __init__(self, role: _Optional[str] = ..., number: _Optional[int] = ..., is_reply: _Optional[bool] = ..., stripe: _Optional[int] = ..., spawn: _Optional[_Union[Spawn, _Mapping]] = ..., kill: _Optional[bool] = ..., started: _Optional[int] = ..., log: _Optional[bytes] = ..., exited: _Optional[int] = ..., setup: _Optional[_Union[Setup, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., halt: _Optional[int] = ..., halted: _Optional[_Union[Halted, _Mapping]] = ..., disconnected: _Optional[_Union[Disconnected, _Mapping]] = ..., load: _Optional[int] = ..., pause: _Optional[bool] = ..., paused: _Optional[int] = ..., limit: _Optional[_Union[Limit, _Mapping]] = ..., reached: _Optional[int] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., release: _Optional[int] = ..., locate: _Optional[_Union[Locate, _Mapping]] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., offer: _Optional[_Union[Offer, _Mapping]] = ..., block: _Optional[_Union[FileBlock, _Mapping]] = ..., commit: _Optional[_Union[Offer, _Mapping]] = ..., evict: _Optional[_Union[Hello, _Mapping]] = ..., speed_test: _Optional[_Union[SpeedTest, _Mapping]] = ..., text: _Optional[str] = ..., preempted: _Optional[bool] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., metrics: _Optional[_Union[MetricsReport, _Mapping]] = ..., output_rows: _Optional[_Union[OutputRows, _Mapping]] = ..., notice: _Optional[str] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("cause", "is_final")
@@ -94,10 +94,10 @@ class Failure(_message.Message):
     def __init__(self, cause: _Optional[str] = ..., is_final: _Optional[bool] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("version", "pid", "birth", "cores", "memory_bytes", "python", "address", "physical_cores", "usable_cores", "swap_bytes")
+    __slots__ = ("version", "pid", "start_time", "cores", "memory_bytes", "python", "address", "physical_cores", "usable_cores", "swap_bytes")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PID_FIELD_NUMBER: _ClassVar[int]
-    BIRTH_FIELD_NUMBER: _ClassVar[int]
+    START_TIME_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     PYTHON_FIELD_NUMBER: _ClassVar[int]
@@ -107,7 +107,7 @@ class Hello(_message.Message):
     SWAP_BYTES_FIELD_NUMBER: _ClassVar[int]
     version: str
     pid: int
-    birth: str
+    start_time: str
     cores: _containers.RepeatedScalarFieldContainer[int]
     memory_bytes: int
     python: str
@@ -115,7 +115,7 @@ class Hello(_message.Message):
     physical_cores: _containers.RepeatedScalarFieldContainer[int]
     usable_cores: int
     swap_bytes: int
-    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., birth: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., memory_bytes: _Optional[int] = ..., python: _Optional[str] = ..., address: _Optional[str] = ..., physical_cores: _Optional[_Iterable[int]] = ..., usable_cores: _Optional[int] = ..., swap_bytes: _Optional[int] = ...) -> None: ...
+    def __init__(self, version: _Optional[str] = ..., pid: _Optional[int] = ..., start_time: _Optional[str] = ..., cores: _Optional[_Iterable[int]] = ..., memory_bytes: _Optional[int] = ..., python: _Optional[str] = ..., address: _Optional[str] = ..., physical_cores: _Optional[_Iterable[int]] = ..., usable_cores: _Optional[int] = ..., swap_bytes: _Optional[int] = ...) -> None: ...
 
 class Spawn(_message.Message):
     __slots__ = ("cores", "threads")
@@ -260,7 +260,7 @@ class Offer(_message.Message):
     path: str
     def __init__(self, digest: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
 
-class Piece(_message.Message):
+class FileBlock(_message.Message):
     __slots__ = ("name", "offset", "file_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
@@ -270,7 +270,7 @@ class Piece(_message.Message):
     file_bytes: int
     def __init__(self, name: _Optional[bytes] = ..., offset: _Optional[int] = ..., file_bytes: _Optional[int] = ...) -> None: ...
 
-class Gauge(_message.Message):
+class SpeedTest(_message.Message):
     __slots__ = ("network", "peer")
     NETWORK_FIELD_NUMBER: _ClassVar[int]
     PEER_FIELD_NUMBER: _ClassVar[int]

@@ -35,13 +35,15 @@ def main() -> None:
     except DtrainError as error:
         print(error)
         may_pass = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
-        control.send(Envelope(failure=Failure(cause=str(error), is_final=not may_pass)))
+        failure = Failure(cause=str(error), is_final=not may_pass)
     except MemoryError:
         traceback.print_exc()
-        control.send(Envelope(failure=Failure(cause=OUT_OF_MEMORY)))
+        failure = Failure(cause=OUT_OF_MEMORY)
     except Exception as error:
         traceback.print_exc()
-        control.send(Envelope(failure=Failure(cause=f"{type(error).__name__}: {error}")))
+        failure = Failure(cause=f"{type(error).__name__}: {error}")
+    control.beat()  # So that the launcher knows at which step it failed.
+    control.send(Envelope(failure=failure))
     os._exit(1)
 
 

@@ -1,4 +1,4 @@
-"""What the processes' heartbeats add up to. It does no I/O."""
+"""Sums the processes' heartbeats into statistics of time, traffic and memory, without I/O."""
 
 from collections import Counter, defaultdict, deque
 from typing import Any
@@ -8,8 +8,8 @@ from dtrain.proto.control_pb2 import Heartbeat
 from dtrain.ps.topology import Process
 from dtrain.stopwatch import INPUT, KINDS, WAIT, WARM_UP_STEPS
 
-RECENT_BEATS = round(5 / HEARTBEAT_SECONDS)
-MOMENT_BEATS = 4
+RECENT_HEARTBEATS = round(5 / HEARTBEAT_SECONDS)
+LATEST_HEARTBEATS = 4
 
 
 class Usage:
@@ -29,9 +29,10 @@ class Usage:
 
 
 class Activity:
-    """Time counts once it has led to a further step.
+    """The usage and the latest heartbeats of all processes.
 
-    That leaves out the wait for a dead process, and the wait for the end of the job.
+    Time counts only once it has led to a further step. That leaves out the wait for a dead
+    process, and the wait for the end of the job.
     """
 
     def __init__(self) -> None:
@@ -44,41 +45,43 @@ class Activity:
         """A generation starts, and with it every stopwatch."""
         self.recent, self.counted, self.warm_step = {}, {}, first_step + WARM_UP_STEPS
 
-    def add(self, process: Process, beat: Heartbeat) -> None:
-        self.recent.setdefault(process, deque(maxlen=RECENT_BEATS)).append(beat)
+    def add(self, process: Process, heartbeat: Heartbeat) -> None:
+        self.recent.setdefault(process, deque(maxlen=RECENT_HEARTBEATS)).append(heartbeat)
         usage = self.usage[process]
-        usage.peak_memory_bytes = max(usage.peak_memory_bytes, beat.memory_bytes)
-        if not beat.seconds or beat.step < self.warm_step:
+        usage.peak_memory_bytes = max(usage.peak_memory_bytes, heartbeat.memory_bytes)
+        if not heartbeat.seconds or heartbeat.step < self.warm_step:
             return
-        if beat.step > (earlier := self.counted.setdefault(process, beat)).step:
-            usage.add(earlier, beat)
-            self.counted[process] = beat
+        if heartbeat.step > (earlier := self.counted.setdefault(process, heartbeat)).step:
+            usage.add(earlier, heartbeat)
+            self.counted[process] = heartbeat
 
-    def vitals(self, process: Process) -> dict[str, Any]:
+    def summary(self, process: Process) -> dict[str, Any]:
         """For `status`: as much as the process has told so far."""
-        if not (beats := self.recent.get(process)):
+        if not (heartbeats := self.recent.get(process)):
             return {}
-        vitals: dict[str, Any] = {}
-        if beats[-1].memory_bytes:
-            vitals["memory_bytes"] = beats[-1].memory_bytes
-        if beats[-1].seconds:
-            shares = self._shares(process, RECENT_BEATS)
-            vitals["step"] = beats[-1].step
-            vitals["waiting"] = round(shares[WAIT] + shares[INPUT], 3)
-            vitals["doing"] = self.doing(process)
-        return vitals
+        summary: dict[str, Any] = {}
+        if heartbeats[-1].memory_bytes:
+            summary["memory_bytes"] = heartbeats[-1].memory_bytes
+        if heartbeats[-1].seconds:
+            fractions = self._fractions(process, RECENT_HEARTBEATS)
+            summary["step"] = heartbeats[-1].step
+            summary["waiting"] = round(fractions[WAIT] + fractions[INPUT], 3)
+            summary["doing"] = self.doing(process)
+        return summary
 
     def doing(self, process: Process) -> str:
-        shares = self._shares(process, MOMENT_BEATS)
-        if shares[INPUT] > 0.5:
+        fractions = self._fractions(process, LATEST_HEARTBEATS)
+        if fractions[INPUT] > 0.5:
             return "reading records"
         awaited = self.recent[process][-1].waiting_for
-        is_working = shares["compute"] > 0.5 or not awaited
+        is_working = fractions["compute"] > 0.5 or not awaited
         return "computing" if is_working else f"waiting for {awaited}"
 
-    def _shares(self, process: Process, count: int) -> dict[str, float]:
-        beats = self.recent[process]
-        spent = _spent(beats[-count] if len(beats) >= count else Heartbeat(), beats[-1])
+    def _fractions(self, process: Process, count: int) -> dict[str, float]:
+        heartbeats = self.recent[process]
+        spent = _spent(
+            heartbeats[-count] if len(heartbeats) >= count else Heartbeat(), heartbeats[-1]
+        )
         return {kind: seconds / (sum(spent.values()) or 1) for kind, seconds in spent.items()}
 
 

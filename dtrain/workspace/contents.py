@@ -1,4 +1,4 @@
-"""A file or folder as its content: the same wherever it lies, and however sparse it is."""
+"""Lists, reads and hashes a file or folder. The hash depends on neither its place nor holes."""
 
 import contextlib
 import errno
@@ -19,6 +19,8 @@ Files = dict[str, Path]  # By their names relative to a root.
 
 
 class Block(NamedTuple):
+    """A part of a file's content."""
+
     name: str  # Of its file, relative to the root; empty if the root is that file.
     offset: int
     file_bytes: int

@@ -28,12 +28,14 @@ ARRAYS = "arrays"  # The folder for those of kMemoryData layers.
 
 
 class Description(NamedTuple):
+    """A workspace's job, and the nets built from it."""
+
     job: JobProto
     model: Model
 
 
 class StoredRun(NamedTuple):
-    """The same as it is stored: no user code has run, and paths are as the job gave them."""
+    """A description as it is stored: no user code has run, and paths are as the job gave them."""
 
     job: JobProto
     launched_in: Path

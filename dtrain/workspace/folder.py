@@ -1,9 +1,8 @@
-"""The folder that holds a run, as anyone may look at it."""
+"""The folder that holds a run."""
 
 import fcntl
 import json
 import os
-import re
 import struct
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from dtrain.checkpoint.directory import CheckpointDirectory
 from dtrain.errors import InputError, RunError
 
 STOP_SECONDS = 900
@@ -25,6 +25,8 @@ Line: TypeAlias = dict[str, Any]  # A JSON object.
 
 
 class Workspace:
+    """The paths of a run's files, their readers, and the launcher's lock."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.job = root / "job.conf"
@@ -39,27 +41,19 @@ class Workspace:
         self.picture = root / "placement.svg"
         self.report = root / "report.html"
         self.events = root / "tensorboard"
+        self.checkpoints = CheckpointDirectory(root / "checkpoints")
         self.logs = root / "logs"
         self.status_file = root / "status.json"
         self.stop_request = root / ".stop"
         self._lock = root / ".lock"
         self._held_lock: os.stat_result | None = None
 
-    def checkpoint(self, step: int) -> Path:
-        return self.root / "checkpoints" / f"step-{step}"
-
-    def checkpoint_steps(self) -> list[int]:
-        """Newest first."""
-        names = (path.name for path in self.checkpoint(0).parent.glob("step-*"))
-        found = (re.fullmatch(r"step-([0-9]+)", name) for name in names)
-        return sorted((int(match[1]) for match in found if match), reverse=True)
-
     def log(self, role: str, number: int) -> Path:
         return self.logs / f"{role}-{number}.log"
 
     def has_results(self) -> bool:
         has_metrics = self.metrics.exists() and self.metrics.stat().st_size > 0
-        return has_metrics or self.model.exists() or bool(self.checkpoint_steps())
+        return has_metrics or self.model.exists() or bool(self.checkpoints.steps())
 
     def has_lock(self) -> bool:
         """Whether a launcher has ever taken this folder."""
@@ -67,7 +61,7 @@ class Workspace:
 
     def require_ours(self) -> None:
         """Refuse a folder in which a run would overwrite somebody's files."""
-        if self._lock.exists() or self.status_file.exists() or self.checkpoint_steps():
+        if self._lock.exists() or self.status_file.exists() or self.checkpoints.steps():
             return
         for path in (self.job, self.cluster, self.metrics, self.model):
             if path.exists():

@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 Result = TypeVar("Result")
+# The memory of a queued call besides its data. Short lines of a log weigh little else.
+CALL_BYTES = 4096
 
 
 class IOQueue:
@@ -15,15 +17,21 @@ class IOQueue:
     def __init__(self, name: str) -> None:
         self._thread = ThreadPoolExecutor(1, f"dtrain-{name}")
         self._context = contextvars.copy_context()  # It has the job's user code.
-        self._put_bytes = self._done_bytes = 0  # Each has one thread that writes it.
+        # Each count has one thread that writes it.
+        self._put_calls = self._done_calls = self._put_bytes = self._done_bytes = 0
         self._error: Exception | None = None
 
     @property
+    def pending_calls(self) -> int:
+        return self._put_calls - self._done_calls
+
+    @property
     def pending_bytes(self) -> int:
-        return self._put_bytes - self._done_bytes
+        return self._put_bytes - self._done_bytes + self.pending_calls * CALL_BYTES
 
     def put(self, work: Callable[[], object], nbytes: int = 0) -> None:
         """Do not wait. If the work fails, `check` raises its exception."""
+        self._put_calls += 1
         self._put_bytes += nbytes
         self._thread.submit(self._context.run, self._do, work, nbytes)
 
@@ -45,4 +53,5 @@ class IOQueue:
             work()
         except Exception as error:
             self._error = self._error or error
+        self._done_calls += 1
         self._done_bytes += nbytes

@@ -1,4 +1,4 @@
-"""The files of kCSVOutput and kRecordOutput layers. Work that is done again comes again."""
+"""Writes the files of output layers. Rows that are sent again after a recovery appear once."""
 
 import os
 from pathlib import Path
@@ -33,7 +33,7 @@ def require_writable(job: JobProto, model: Model) -> None:
 
 
 class OutputFiles:
-    """A round of tests fills a draft, which then replaces the file. Training appends."""
+    """The files of a job's output layers. Training appends, and each evaluation replaces."""
 
     def __init__(self, job: JobProto, model: Model, first_step: int) -> None:
         self.graphs = model.graphs
@@ -42,15 +42,15 @@ class OutputFiles:
             for phase, graph in model.graphs.items()
             for layer in graph.outputs
         }
-        self.drafters: dict[Output, tuple[int, str]] = {}  # A worker and a phase.
+        self.senders: dict[Output, tuple[int, str]] = {}  # A worker and a phase.
         self.kept_batches = max(first_step - job.step, 0)  # Of the run that this one resumes.
         self.due: dict[Output, int] = {}  # The next batch of each file of training.
         self.early: dict[tuple[Output, int], bytes] = {}  # From a group that leads the others.
         self.has_failed = False
 
     def take(self, worker: int, message: Message) -> None:
-        """A worker's entries, or its tally, which follows the last entries of a round."""
-        if self.has_failed:  # A tally must not publish a draft that lacks entries.
+        """Take a worker's rows, or its metrics, which follow the last rows of an evaluation."""
+        if self.has_failed:  # A file that lacks rows must not be published.
             return
         try:
             if message.envelope.HasField("output_rows"):
@@ -62,12 +62,12 @@ class OutputFiles:
             raise RunError(f"an output layer's file cannot be written: {error}.") from None
 
     def _publish(self, sender: tuple[int, str]) -> None:
-        for layer in [layer for layer, by in self.drafters.items() if by == sender]:
+        for layer in [layer for layer, by in self.senders.items() if by == sender]:
             publish(temporary_path(_path(layer)), _path(layer))
-            del self.drafters[layer]
+            del self.senders[layer]
 
     def close(self) -> None:
-        for layer in self.drafters:
+        for layer in self.senders:
             discard(temporary_path(_path(layer)))
 
     def _add(self, worker: int, entries: OutputRows, data: bytes) -> None:
@@ -76,7 +76,7 @@ class OutputFiles:
         if entries.phase == "train":
             self._append(layer, entries.batch, data)
         else:
-            self.drafters[layer] = worker, entries.phase
+            self.senders[layer] = worker, entries.phase
             with temporary_path(_path(layer)).open("ab" if entries.batch else "wb") as file:
                 file.write(data)
 

@@ -14,7 +14,7 @@ OTHER, WHOLE = ("other", ""), ("whole step", "")
 
 
 class Row(NamedTuple):
-    """Milliseconds a step."""
+    """A row of the profile's table, in milliseconds a step."""
 
     kind: str
     name: str
@@ -23,6 +23,8 @@ class Row(NamedTuple):
 
 
 class Profiles:
+    """The sum of all processes' profile reports."""
+
     def __init__(self) -> None:
         self.steps = Counter[Process]()
         # Seconds by kind and name, then by process.
@@ -59,8 +61,8 @@ class Profiles:
             for label in labels
         ]
 
-    def trace(self, origin: float) -> dict[str, Any]:
-        """In Chrome's Trace Event format, timed from `origin` on the launcher's clock."""
+    def trace(self, zero: float) -> dict[str, Any]:
+        """In Chrome's Trace Event format, timed from `zero` on the launcher's clock."""
         processes = sorted(self.steps, key=lambda process: (process.role != WORKER, process.number))
         pids = {process: pid for pid, process in enumerate(processes, 1)}
         events: list[dict[str, Any]] = [
@@ -74,7 +76,7 @@ class Profiles:
                 "cat": span.kind,
                 "pid": pids[process],
                 "tid": pids[process],
-                "ts": round(1e6 * (span.start + self.clock_offsets[host] - origin), 3),
+                "ts": round(1e6 * (span.start + self.clock_offsets[host] - zero), 3),
                 "dur": round(1e6 * span.seconds, 3),
                 "args": {"step": span.step},
             }

@@ -26,11 +26,11 @@ MOST_DRAWN_PARTS = 600
 
 
 class RunStats:
-    """Times and traffic are those of the latest plan that trained."""
+    """A run's statistics. Times and traffic are those of the latest plan that trained."""
 
-    def __init__(self, journal: WorkspaceWriter, first_step: int, launched_at: float) -> None:
-        self.journal, self.launched_at = journal, launched_at
-        self.workspace = workspace = journal.workspace
+    def __init__(self, writer: WorkspaceWriter, first_step: int, launched_at: float) -> None:
+        self.writer, self.launched_at = writer, launched_at
+        self.workspace = workspace = writer.workspace
         self.activity = Activity()
         self.plan: Plan | None = None
         self.hosts: Mapping[int, dict[str, Any]] = {}
@@ -50,22 +50,24 @@ class RunStats:
         }
         self.kept["launches"].append(self.launch)
 
-    def begin(self, plan: Plan, step: int, hosts: Mapping[int, dict[str, Any]]) -> None:
+    def begin(
+        self, plan: Plan, step: int, last_step: int, hosts: Mapping[int, dict[str, Any]]
+    ) -> None:
         """A generation starts. `hosts` has each one's name and cores."""
         self.launch.setdefault("trained_from", round(time.monotonic() - self.launched_at, 4))
-        if plan is not self.plan and (step < plan.job.train_steps or "processes" not in self.kept):
+        if plan is not self.plan and (step < last_step or "processes" not in self.kept):
             self.activity, self.hosts, self.is_described = Activity(), hosts, False
             self.kept["processes"] = []
         self.plan = plan
         self.activity.begin(step)
         self.confusions.clear()
 
-    def add_tally(self, tally: MetricsReport) -> None:
-        if tally.confusion:
-            self.confusions[tally.phase, tally.step].update(dict(tally.confusion))
+    def add_report(self, report: MetricsReport) -> None:
+        if report.confusion:
+            self.confusions[report.phase, report.step].update(dict(report.confusion))
 
     def add_line(self, line: Line) -> None:
-        """All tallies of this line have come."""
+        """All reports of this line have come."""
         phase, step = line["phase"], line["step"]
         if self.plan and (counts := self.confusions.pop((phase, step), None)):
             self.kept["confusion"][phase] = {
@@ -82,10 +84,10 @@ class RunStats:
         self.written_at = time.monotonic()
         if self.plan and not self.is_described:
             self.is_described = True
-            self.journal.try_to_write(partial(self._describe, self.plan))
+            self.writer.try_to_write(partial(self._describe, self.plan))
         if self.plan and self.hosts:
             self.kept["processes"] = self._processes(self.plan)
-        self.journal.try_to_write(partial(self._write, deepcopy(self.kept)))
+        self.writer.try_to_write(partial(self._write, deepcopy(self.kept)))
 
     def _write(self, kept: dict[str, Any]) -> None:
         text = json.dumps(kept | self.description | {"format_version": FORMAT_VERSION})

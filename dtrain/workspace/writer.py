@@ -13,7 +13,6 @@ from typing import Any
 from dtrain.atomic import atomic_path, write_atomically
 from dtrain.checkpoint.format import MODEL
 from dtrain.config.load import cluster_text, job_text
-from dtrain.controller.input_guard import Fingerprint
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.topology import Process
@@ -27,7 +26,7 @@ SHORT_ERROR_CHARACTERS = 500
 
 
 class WorkspaceWriter:
-    """Its methods return at once. The files are written in order, by the thread of `disk`."""
+    """Writes a run's files in order, on the thread of `disk`. Its methods return at once."""
 
     def __init__(self, workspace: Workspace, job: JobProto, first_step: int) -> None:
         """Until `begin`, an earlier run's files stay as they are, in case this one is refused."""
@@ -36,7 +35,7 @@ class WorkspaceWriter:
         self._earlier_status = workspace.stored_status() if workspace.has_results() else None
         self._needed: list[Path] = []  # Without these files, the model would be of no use.
         self._unwritten = b""
-        self._fingerprints: Mapping[str, Fingerprint] = {}
+        self._fingerprints: Mapping[str, Sequence[str]] = {}
         workspace.logs.mkdir(exist_ok=True)
         workspace.metrics.touch()
         self._kept = [line for line in workspace.metrics_lines() if 0 < first_step >= line["step"]]
@@ -121,7 +120,7 @@ class WorkspaceWriter:
             self.status = status
             self.try_to_write(self._write_status)
 
-    def update_digests(self, fingerprints: Mapping[str, Fingerprint]) -> None:
+    def update_digests(self, fingerprints: Mapping[str, Sequence[str]]) -> None:
         if fingerprints != self._fingerprints:
             self._fingerprints = dict(fingerprints)
             self.try_to_write(
@@ -133,7 +132,7 @@ class WorkspaceWriter:
         self.write(partial(write_atomically, self.workspace.trace, text.encode()))
 
     def publish_model(self, step: int) -> None:
-        self.write(partial(self._copy_model, self.workspace.checkpoint(step) / MODEL))
+        self.write(partial(self._copy_model, self.workspace.checkpoints.path(step) / MODEL))
 
     def close(self) -> None:
         """Wait until all is written."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from dtrain.checkpoint.restore import fresh_origin
+from dtrain.checkpoint.restore import initial_restore_point
 from dtrain.errors import InputError
 from tests.data.wire import caffe_layer, singa_checkpoint
 from tests.in_process import plan_of
@@ -32,7 +32,7 @@ def job(data, path, norm=False):
 
 def load(data, path, **options):
     plan, notices = plan_of(job(data, path, **options)), []
-    origin = fresh_origin(plan.job, plan.model, notices.append)
+    origin = initial_restore_point(plan.job, plan.model, notices.append)
     rows = {name: range(plan.model.params[name].shape[0]) for name in origin.files}
     return {name: origin.read(name, rows[name])[0] for name in rows}, notices
 

@@ -1,4 +1,4 @@
-"""The real conductor, ledger and shards, around toy processes that run in a random order.
+"""The real ControllerState, aggregator and shards, around toy processes run in a random order.
 
 Values are hashes, so any gradient that is lost, repeated or made from a wrong version shows.
 They lie in memory that all processes share, as on one host, so a slot reused too early shows too.
@@ -8,7 +8,6 @@ lines, which are pipes, keep their order within a line and are delayed; reports 
 
 import random
 from collections import defaultdict, deque
-from copy import deepcopy
 from functools import partial
 
 from dtrain.config.event_schedule import EventSchedule
@@ -62,7 +61,7 @@ class Layout:
         return history
 
 
-class ToyLedger(MetricsAggregator):
+class ToyAggregator(MetricsAggregator):
     def _line(self, step, window, time):
         return {"phase": window[0][0].phase, "step": step}
 
@@ -81,7 +80,7 @@ class Member:
         match order := self.orders.popleft():
             case events.Join():
                 self.generation, self.step = order.generation, order.step
-                self.job = self.world.jobs[order.generation]
+                self.schedule = EventSchedule(self.layout.job, order.last_step)
                 self.join(order)
                 self.report(events.Joined(self.process, order.generation))
             case events.Halt():
@@ -120,10 +119,10 @@ class Worker(Member):
                 yield lambda chunk=chunk, step=step: self.versions[chunk] >= step
                 seen.append(world.values[chunk, step % 2])
             assert seen == [world.expected[step][chunk] for chunk in self.versions]
-            for phase in EventSchedule(self.job, self.job.train_steps).evaluations_at(step):
+            for phase in self.schedule.evaluations_at(step):
                 self.report(MetricsReport(phase=phase, step=step))
                 yield lambda: True
-            if step == self.job.train_steps:
+            if step == self.schedule.last_step:
                 return
             for server in layout.servers:
                 self.push(server, [])
@@ -134,7 +133,7 @@ class Worker(Member):
                     self.push(layout.home[chunk], [chunk])
             yield lambda: True
             self.step += 1
-            if EventSchedule(layout.job, layout.job.train_steps).is_display(self.step):
+            if self.schedule.is_display(self.step):
                 self.report(MetricsReport(phase="train", step=self.step))
 
     def push(self, server, chunks):
@@ -151,10 +150,10 @@ class Server(Member):
             own = [c for c in layout.chunks if layout.home[c] == self.process.number]
             contributors, cuts = (
                 {c: layout.contributors[c] for c in own},
-                EventSchedule(self.job, self.job.train_steps).is_snapshot,
+                self.schedule.is_snapshot,
             )
             self.shard = shard.Shard(
-                contributors, len(layout.workers), order.step, self.job.train_steps, cuts
+                contributors, len(layout.workers), order.step, self.schedule.last_step, cuts
             )
             self.preserved, self.applied = {}, set()
             for chunk in own:
@@ -171,10 +170,10 @@ class Server(Member):
 
     def obey_more(self, order):
         match order:
-            case events.Hold():
+            case events.Pause():
                 self.receive(shard.Limited(self.shard.newest, self.shard.cut))
-                self.report(events.Held(self.process, self.shard.newest))
-            case events.Go(_, last_step, cut):
+                self.report(events.Paused(self.process, self.shard.newest))
+            case events.Limit(_, last_step, cut):
                 self.receive(shard.Limited(last_step, cut))
             case (chunk, step, into):
                 into[chunk] = self.preserved.pop((chunk, step), self.world.values[chunk, step % 2])
@@ -208,10 +207,10 @@ class World:
 
     def __init__(self, seed, mishaps=None, ends_early_at=None):
         self.layout, self.rng, self.mishaps = Layout(seed), random.Random(seed), dict(mishaps or {})
-        self.ends_early_at, self.jobs = ends_early_at, {}  # The job that each generation gets.
+        self.ends_early_at, schedule = ends_early_at, EventSchedule(self.layout.job, STEPS)
         self.expected = self.layout.undisturbed()
-        self.ledger = ToyLedger(self.layout.job, {}, 0)
-        self.conductor = ControllerState(self.layout.job, self.ledger.progress, None)
+        self.aggregator = ToyAggregator(schedule, {}, 0)
+        self.state = ControllerState(schedule, self.aggregator.complete, None)
         self.members, self.reports = {}, defaultdict(deque)
         self.values, self.gradients = defaultdict(int), {}
         self.disk = {0: self.expected[0]}
@@ -220,7 +219,7 @@ class World:
         self.lines, self.moves, self.newest, self.has_plan = [], 0, 0, False
 
     def run(self):
-        self.do(self.conductor.begin())
+        self.do([self.state.begin()])
         while not self.end:
             if mishap := self.mishaps.pop(self.moves, None):
                 getattr(self, mishap[0])(mishap[1])
@@ -256,33 +255,35 @@ class World:
 
     def hear(self, process):
         line = self.reports[process]
-        is_repeated = self.rng.random() < 0.1 and not isinstance(line[0], events.Held)
+        is_repeated = self.rng.random() < 0.1 and not isinstance(line[0], events.Paused)
         if not isinstance(report := line[0] if is_repeated else line.popleft(), MetricsReport):
-            if is_repeated and isinstance(report, events.Gone):
+            if is_repeated and isinstance(report, events.Exited):
                 line.popleft()
             self.tell(report)
             return
-        for found in self.ledger.add(process.number, report, 0):
+        for found in self.aggregator.add(process.number, report, 0):
             self.lines.append((found["phase"], found["step"]))
             if self.lines[-1] == ("validate", self.ends_early_at):
-                self.layout.job.train_steps = self.ends_early_at
-                self.ledger.shorten()
-                self.tell(events.Shortened())
-            self.tell(self.ledger.progress)
+                self.aggregator.stop_early(self.ends_early_at)
+                self.tell(events.StoppedEarly(self.ends_early_at))
+            self.tell(self.aggregator.complete)
 
     def finish_chore(self, chore):
         self.chores.remove(chore)
         chore[1]()
 
     def tell(self, event):
-        self.do(self.conductor.handle(event))
+        self.do(self.state.handle(event))
 
     def do(self, actions):
         for action in actions:
             match action:
-                case events.Muster(restore):
+                case events.GatherHosts(restore):
                     self.chores.append(
-                        (lambda r=restore: not (r and self.saving), partial(self.muster, restore))
+                        (
+                            lambda r=restore: not (r and self.saving),
+                            partial(self.gather_hosts, restore),
+                        )
                     )
                 case events.Spawn(process):
                     assert process not in self.members, "its predecessor can still write"
@@ -301,11 +302,10 @@ class World:
                     if isinstance(action, events.Join):
                         assert not action.keep or action.step >= self.newest - 1
                         self.newest = self.newest if action.keep else action.step
-                        self.jobs[action.generation] = deepcopy(self.layout.job)
-                        self.ledger.begin(len(self.layout.workers), action.step)
+                        self.aggregator.begin(len(self.layout.workers), action.step)
                     for member in self.members.values():
                         member.orders.append(action)
-                case events.Halt(process) | events.Hold(process) | events.Go(process):
+                case events.Halt(process) | events.Pause(process) | events.Limit(process):
                     if process in self.members:
                         self.members[process].orders.append(action)
                 case events.Save(step):
@@ -313,12 +313,15 @@ class World:
                 case events.End():
                     self.end = action
 
-    def muster(self, restore):
-        layout, roster, step = self.layout, None, max(self.disk)
+    def gather_hosts(self, restore):
+        layout, membership, step = self.layout, None, max(self.disk)
         if not self.has_plan:
-            keepers = sorted({Process(SERVER, server) for server in layout.home})
-            roster, self.has_plan = events.Roster(tuple(layout.processes), tuple(keepers)), True
-        self.tell(events.Mustered(roster, step if restore else None, step > 0))
+            owners = sorted({Process(SERVER, server) for server in layout.home})
+            membership, self.has_plan = (
+                events.Membership(tuple(layout.processes), tuple(owners)),
+                True,
+            )
+        self.tell(events.HostsGathered(membership, step if restore else None, step > 0))
 
     def save(self, step):
         assert not self.saving
@@ -346,7 +349,7 @@ class World:
 
     def kill(self, process):
         if self.members.pop(process, None):
-            self.reports[process] += [events.Fault("killed", [process]), events.Gone(process)]
+            self.reports[process] += [events.Fault("killed", [process]), events.Exited(process)]
 
     def freeze(self, process):
         if member := self.members.get(process):
@@ -367,10 +370,10 @@ class World:
             self.reports[process].clear()
         self.tell(events.Fault("host", lost, loses_reports=True))
         for process in lost:
-            self.tell(events.Gone(process))
+            self.tell(events.Exited(process))
 
     def stall(self, process):
-        if self.conductor.phase is Phase.TRAINING:
+        if self.state.phase is Phase.TRAINING:
             self.tell(events.Fault("stall"))
 
     def checkpoint(self, process):

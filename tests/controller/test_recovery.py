@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from dtrain.controller.checkpoint_manager import kept_steps
+from dtrain.checkpoint.directory import kept_steps
 from tests.gates import Gates
 from tests.jobs import DEADLINE, HYBRID, cluster, smooth_job, wait_for
 

@@ -8,12 +8,13 @@ from tests.controller.simulation import STEPS, World
 MISHAPS = ["kill", "kill", "freeze", "accuse", "lose_host", "stall", "checkpoint", "checkpoint"]
 
 
-def lines_up_to(job, last):
+def lines_up_to(job, last, last_step=STEPS):
+    schedule = EventSchedule(job, last_step)
     return [
         (phase, step)
         for step in range(last + 1)
-        for phase in ["train"] * (step > 0 and EventSchedule(job, job.train_steps).is_display(step))
-        + EventSchedule(job, job.train_steps).evaluations_at(step)
+        for phase in ["train"] * (step > 0 and schedule.is_display(step))
+        + schedule.evaluations_at(step)
     ]
 
 
@@ -82,4 +83,5 @@ def test_an_early_end_amid_faults_and_stops_saves_and_tests_its_own_step(first_s
         assert max(world.disk) <= last
         if world.end.is_finished or not is_stopped:
             assert max(world.disk) == last
-            assert world.lines == lines_up_to(world.layout.job, last)
+            assert world.lines == lines_up_to(world.layout.job, last, last)
+        assert world.layout.job.train_steps == STEPS

@@ -1,11 +1,9 @@
-from dtrain.controller.stalls import Stalls
-from dtrain.controller.watchdog import Watchdog
 from dtrain.proto.control_pb2 import Heartbeat
-from dtrain.ps.topology import SERVER, WORKER, Process
+from dtrain.ps.topology import WORKER, Process
 from dtrain.stopwatch import Stopwatch
 from dtrain.workspace.activity import Activity
 
-worker, server = Process(WORKER, 1), Process(SERVER, 0)
+worker = Process(WORKER, 1)
 
 
 def test_a_wait_within_an_evaluation_counts_as_evaluation(monkeypatch):
@@ -41,23 +39,3 @@ def test_warming_up_and_waiting_for_a_dead_process_are_left_out():
     usage = activity.usage[worker]
     assert (usage.steps, usage.seconds["compute"], usage.seconds["wait"]) == (3, 3, 3)
     assert usage.sent_bytes == {"server 0": 24}
-
-
-def test_a_stall_names_the_busy_or_the_silent_and_is_announced_once():
-    watchdog, activity, notices = Watchdog(60, 600), Activity(), []
-    stalls = Stalls(watchdog, str, notices.append)
-    activity.add(worker, Heartbeat(seconds={"input": 9, "compute": 1}))
-    activity.add(server, Heartbeat(seconds={"wait": 10}, waiting_for="worker 1"))
-    assert stalls.check([worker, server], activity) is None
-    for seconds in (20, 40, 60):
-        watchdog.advance(20)
-        stall = stalls.check([worker, server], activity)
-        assert stall == {"seconds": seconds, "waiting_for": "worker 1, which is reading records"}
-    assert notices == [
-        "Nothing has moved for 40 s. Waiting for worker 1, which is reading records."
-    ]
-    watchdog.expect(server)
-    watchdog.heard(server, Heartbeat())
-    assert "worker 1" in stalls.check([worker, server], activity)["waiting_for"]
-    watchdog.advance(5)
-    assert stalls.check([worker, server], activity)["waiting_for"] == "server 0, which is silent"
