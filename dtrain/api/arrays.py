@@ -1,4 +1,4 @@
-"""From a caller's arrays to stores, with the mistakes that callers make refused by name."""
+"""Makes stores of a caller's arrays, and refuses the usual mistakes in them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,7 @@ Arrays: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 
 
 def by_input(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
+    """A caller's argument as a dict by the names of input layers."""
     if isinstance(given, Mapping):
         for name in given.keys() - set(names):
             raise InputError(
@@ -91,8 +92,8 @@ def _array(given: ArrayLike, what: str) -> Array:
         raise InputError(f"{what} do not form one array: {error}") from None
 
 
-class IdArrayStore:
-    """Each row has the value and id columns of the training table, in that table's order."""
+class IdArrayStore(ArrayStore):
+    """Rows with the value and id columns of the training table, in that table's order."""
 
     def __init__(self, records: ArrayLike, labels: ArrayLike | None, trained: DatasetInfo) -> None:
         is_id = np.array([role == "i" for role in trained.roles if role in "vi"])
@@ -108,8 +109,8 @@ class IdArrayStore:
         self._ids = np.array(ids, np.int64).reshape(len(cells), is_id.sum())
         values = cells[:, ~is_id] if trained.value_count else np.zeros((len(cells), 1))
         store = array_store(values if len(cells) else values.astype(float), labels)
+        super().__init__(store.values, store.labels, store.describe)
         self.info = store.info._replace(id_columns=trained.id_columns)
-        self.read, self.describe = store.read, store.describe
 
     def read_ids(self, indices: Array) -> Array:
         return self._ids[indices]

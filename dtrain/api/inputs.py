@@ -1,4 +1,4 @@
-"""Opens a path as records for a trained net."""
+"""Opens and checks the stores that a trained net's input layers are to read."""
 
 import copy
 import math
@@ -14,7 +14,7 @@ from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
 
 
-def reads_stores(layer: Input) -> StoreInput:
+def require_store_input(layer: Input) -> StoreInput:
     if not isinstance(layer, StoreInput):
         raise InputError(
             f'layer "{layer.name}" is a {layer.type_name}, which reads only its own data. '
@@ -30,12 +30,12 @@ def open_input(layers: Sequence[Input], path: str, needs_labels: bool) -> dict[s
             f"the net has the input layers {[layer.name for layer in layers]}. Give it a dict of "
             "them from Python, with dtrain.load."
         )
-    layer = reads_stores(layers[0])
+    layer = require_store_input(layers[0])
     options = ReadOptions(needs_labels=needs_labels, notify=partial(print, file=sys.stderr))
     return {layer.name: open_like(path, layer.info._replace(shape=layer.record_shape), options)}
 
 
-def own_store(layer: Input) -> Store | None:
+def reopen_store(layer: Input) -> Store | None:
     """The records that the job names for a layer, as they are today."""
     if not isinstance(layer, StoreInput):
         return None

@@ -30,7 +30,7 @@ from dtrain.workspace.folder import Workspace
 
 STOP_RETRY_SECONDS = 0.1
 # A file lock does not keep out another thread of the process that holds it.
-_CLAIMS: dict[Path, Lock] = {}
+_WORKSPACE_LOCKS: dict[Path, Lock] = {}
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,14 @@ def launch(
     """
     launched_at = time.monotonic()
     given: Any = (None, cluster) if job is None else (cluster, job)
-    if made := composed(given[1]):
-        _require_launchable(made)
+    if composition := composed(given[1]):
+        _require_launchable(composition)
     moved = {} if workspace is None else {"cluster.workspace": workspace}
     conf = job_of(given[1], given[0], {**(settings or {}), **moved})
     activate(conf)  # First, since it refuses a file that launches itself.
     folder = launcher.workspace_of(conf)
-    claim = _CLAIMS.setdefault(folder.root.resolve(), Lock())
-    if not claim.acquire(blocking=False):
+    lock = _WORKSPACE_LOCKS.setdefault(folder.root.resolve(), Lock())
+    if not lock.acquire(blocking=False):
         raise InputError(f"a job is running in {folder.root}. Choose another workspace.")
     arrays = {"train": data, "validate": validation_data, "test": test_data}
     try:
@@ -84,7 +84,7 @@ def launch(
                 display.notice(text)
             outcome = _in_own_thread(lambda: launcher.launch(request, display), folder)
     finally:
-        claim.release()
+        lock.release()
     history = folder.metrics_lines()
     latest = {line["phase"]: line for line in history}
     return Run(folder.root.absolute(), outcome.finished, latest, history)
@@ -93,11 +93,11 @@ def launch(
 def _require_launchable(job: Composition) -> None:
     if not job.is_trainable:
         raise InputError("the net has no loss. End it with one, such as nn.softmax_loss(scores).")
-    for thing in job.things:
-        is_hidden = "<" in (thing.__qualname__ if isinstance(thing, type) else function_name(thing))
-        if is_hidden or not source_file(thing):
+    for used in job.user_objects:
+        is_hidden = "<" in (used.__qualname__ if isinstance(used, type) else function_name(used))
+        if is_hidden or not source_file(used):
             raise InputError(
-                f"workers cannot load {getattr(thing, '__name__', thing)}. Define it at the top "
+                f"workers cannot load {getattr(used, '__name__', used)}. Define it at the top "
                 "level of a .py file, and import it from there."
             )
 

@@ -1,4 +1,4 @@
-"""A trained model, read from its workspace."""
+"""Makes a LocalModel: a trained one from its workspace, or a new one from a job."""
 
 import warnings
 from collections.abc import Sequence
@@ -35,9 +35,10 @@ def load_model(root: Path) -> LocalModel:
     with own_scope():
         job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
-    if (not path.exists() or _went_on(workspace)) and (
-        newest := newest_intact(workspace.checkpoints)
-    ):
+    status = workspace.stored_status()
+    # A resumed run that has not finished still has the model of the run before it.
+    is_final = path.exists() and (not status or status["state"] == "finished")
+    if not is_final and (newest := newest_intact(workspace.checkpoints)):
         checkpoint, path = newest.folder, newest.folder / MODEL
     if not path.exists():
         raise InputError(
@@ -55,19 +56,14 @@ def load_model(root: Path) -> LocalModel:
     return LocalModel(job, model, params, checkpoint=checkpoint)
 
 
-def _went_on(workspace: Workspace) -> bool:
-    """Whether a resumed run has left the model of the one before it behind."""
-    status = workspace.stored_status()
-    return bool(status and status["state"] != "finished")
-
-
 def new_model(job: JobProto, user_code: Sequence[Any]) -> LocalModel:
+    """A job's model with the initial values that a launch would give it."""
     with own_scope(user_code):
         model = build_model(job, _read_info)
-        return LocalModel(job, model, _first_values(job, model), user_code)
+        return LocalModel(job, model, _initial_values(job, model), user_code)
 
 
-def _first_values(job: JobProto, model: Model) -> dict[str, Array]:
+def _initial_values(job: JobProto, model: Model) -> dict[str, Array]:
     origin = initial_restore_point(job, model, warnings.warn)
 
     def make_rows(spec: ParamSpec, rows: range) -> Array:

@@ -1,4 +1,4 @@
-"""A model and its params in this process: feeds it stores, and collects its answers."""
+"""Prediction, evaluation and export in this process, for `dtrain.Net` and the commands."""
 
 import copy
 from collections import defaultdict
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dtrain.api.inputs import own_store, require_labels
+from dtrain.api.inputs import reopen_store, require_labels
 from dtrain.api.local_worker import LocalWorker, local_kernels
-from dtrain.api.outputs import NetOutput, find_output, inference_graph, inputs_behind, label_sources
+from dtrain.api.outputs import NetOutput, find_output, inference_graph, label_sources
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError, located, suggest
 from dtrain.kernels.protocol import Array
@@ -29,6 +29,8 @@ Shapes = Mapping[str, tuple[int, ...]]
 
 
 class LocalModel:
+    """A model with the values of its params."""
+
     def __init__(
         self,
         job: JobProto,
@@ -52,12 +54,12 @@ class LocalModel:
                 raise InputError(
                     f'params["{name}"] has shape {list(shape)}, but must have {list(spec.shape)}.'
                 )
-        # A table may be a map of a file, which a copy for writing would read whole.
+        # A sparse table may be a read-only map of a file, which a writable copy would read whole.
         return {
             name: np.require(
-                self.params[name], np.float32, ["C"] if s.is_sparse else ["C", "A", "W"]
+                self.params[name], np.float32, ["C"] if spec.is_sparse else ["C", "A", "W"]
             )
-            for name, s in specs.items()
+            for name, spec in specs.items()
         }
 
     def worker(
@@ -66,13 +68,14 @@ class LocalModel:
         output: Tensor | None,
         ends: Collection[str],
         training: bool = False,
-        taps_inputs: bool = False,
+        input_gradients: bool = False,
     ) -> LocalWorker:
-        key = graph.phase, output, tuple(ends), training, taps_inputs
+        """The worker that computes an output and these ends. It is made once."""
+        key = graph.phase, output, tuple(ends), training, input_gradients
         if key not in self._workers:
             specs, seed = self.model.params, self.job.seed
             self._workers[key] = LocalWorker(
-                graph, specs, seed, output, ends, training, taps_inputs
+                graph, specs, seed, output, ends, training, input_gradients
             )
         return self._workers[key]
 
@@ -82,16 +85,16 @@ class LocalModel:
     def predictions(self, stores: Mapping[str, Store], layer: str | None) -> Iterator[Array]:
         """The answers to the stores' records, a batch at a time. There is at least one batch."""
         output = self.output(layer)
-        records = require_stores(inputs_behind(output.graph, output.tensor.node), stores)
+        records = require_stores(output.graph.inputs_of(output.tensor.node), stores)
         worker, values = self.worker(output.graph, output.tensor, ()), self.values()
-        batch_size = min(feed.original.batch_size for feed in worker.feeds.values())
-        for name, feed in worker.feeds.items():
-            feed.use(stores[name], batch_size, labelled=False)
+        batch_size = min(proxy.original.batch_size for proxy in worker.inputs.values())
+        for name, proxy in worker.inputs.items():
+            proxy.use(stores[name], batch_size, labelled=False)
         if not records:
             yield np.zeros((0, *outer_shape(output.graph.shape(output.tensor))), np.float32)
         for step, sizes in enumerate(worker.graph.batches(-1)):
             worker.forward(values, step, sizes)
-            yield np.array(to_outer(local_kernels(), worker.probe.value))
+            yield np.array(to_outer(local_kernels(), worker.capture.value))
 
     def evaluate(self, stores: Mapping[str, Store]) -> dict[str, Any]:
         """Score each record once: those of the stores or, with none, the job's own."""
@@ -99,14 +102,14 @@ class LocalModel:
         if not graph.losses:
             raise InputError(f"the {graph.phase} net has no loss to evaluate. Add one to the job.")
         if stores:
-            require_stores(inputs_behind(graph, *graph.losses), stores)
+            require_stores(graph.inputs_of(*graph.losses), stores)
         worker, values = self.worker(graph, None, graph.losses), self.values()
         labelled = set[str]().union(*(label_sources(graph, loss) for loss in graph.losses))
-        for name, feed in worker.feeds.items():
-            store = stores[name] if stores else own_store(feed.original)
+        for name, proxy in worker.inputs.items():
+            store = stores[name] if stores else reopen_store(proxy.original)
             if store and name in labelled:
-                require_labels(store, feed.original)
-            feed.use(store, labelled=name in labelled)
+                require_labels(store, proxy.original)
+            proxy.use(store, labelled=name in labelled)
         totals: dict[str, Score] = defaultdict(Score)
         samples = 0
         for step, sizes in enumerate(worker.graph.batches(-1)):
@@ -134,13 +137,13 @@ class LocalModel:
         return self._resized[key]
 
     def with_test_net(self) -> "LocalModel":
-        """With the test net, if the job has data for one that it never ran."""
+        """This model, plus the test net if the job has data for one that it never ran."""
         if "test" in self.model.graphs or not _has_test_data(self.job):
             return self
         return self._rebuilt({}, test_steps=-1)
 
     def _rebuilt(self, shapes: Shapes, **fields: Any) -> "LocalModel":
-        job, olds = copy.deepcopy(self.job), _inputs(self.model)
+        job, olds = copy.deepcopy(self.job), self.model.inputs
         job.MergeFrom(JobProto(**fields))
         for conf in job.neuralnet.layer:
             if conf.name in shapes:
@@ -154,12 +157,9 @@ class LocalModel:
                     f'param "{name}" would be {list(spec.shape)}, but it is {list(shape)}. Give '
                     "images of the net's own size, or use global pooling."
                 )
-        for old, new in zip(olds, _inputs(model), strict=False):
+        for old, new in zip(olds, model.inputs, strict=False):
             if isinstance(old, StoreInput) and isinstance(new, StoreInput):
-                mean, scale = (
-                    _spread(a, old.record_shape, new.record_shape) for a in old.statistics
-                )
-                new.statistics = mean, scale
+                new.adopt_statistics(old)
         return LocalModel(job, model, self.params, self.user_code)
 
 
@@ -180,16 +180,3 @@ def _has_test_data(job: JobProto) -> bool:
         for conf in job.neuralnet.layer
         if not conf.srclayers
     )
-
-
-def _inputs(model: Model) -> list[Input]:
-    return [layer for graph in model.graphs.values() for layer in graph.inputs]
-
-
-def _spread(statistic: Array, old: tuple[int, ...], new: tuple[int, ...]) -> Array:
-    if old == new:
-        return statistic
-    channels = statistic.reshape(old[0], -1)
-    if (channels != channels[:, :1]).any():
-        raise InputError(f"the mean and std are of each pixel of {list(old)}. Give that size.")
-    return np.repeat(channels[:, 0], new[1] * new[2])

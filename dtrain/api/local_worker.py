@@ -8,7 +8,7 @@ from typing import NoReturn, cast
 
 import numpy as np
 
-from dtrain.api.inputs import reads_stores
+from dtrain.api.inputs import require_store_input
 from dtrain.api.sparse_tables import take_rows
 from dtrain.data.dataset_info import Store
 from dtrain.data.ids import IdStore
@@ -28,8 +28,8 @@ from dtrain.ps.params import ParamSpec
 from dtrain.ps.rows import lazy_zeros
 from dtrain.score import Score
 
-# Backward goes only as far as there are params, so a Tap has one, with no elements.
-_NOTHING = ParamSpec("/nothing", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)
+# Backward goes only as far as there are params, so a GradientCapture has an empty one.
+_EMPTY = ParamSpec("/empty", (0,), ParamGenProto(), lr_scale=1, wd_scale=1)
 
 
 @cache
@@ -37,8 +37,8 @@ def local_kernels() -> ServerKernels:
     return load_kernels(usable_cores())
 
 
-class Probe(End):
-    """Keeps its source's value, and sends back the gradient that it is handed."""
+class OutputCapture(End):
+    """An end that keeps its source's value, and sends back the gradient that it is given."""
 
     trains = True
     value: Array
@@ -52,7 +52,7 @@ class Probe(End):
         return [context.kernels.zeros(shape) if self.gradient is None else self.gradient]
 
 
-class Tap(Layer):
+class GradientCapture(Layer):
     """Passes its source on, and keeps the gradient that comes back."""
 
     gradient: Array
@@ -65,8 +65,8 @@ class Tap(Layer):
         return [None]
 
 
-class Feed(Input):
-    """Stands in for an input layer, and reads what it is told to."""
+class InputProxy(Input):
+    """Takes an input layer's place in the graph, so that each call can give it another store."""
 
     def __init__(self, original: Input) -> None:
         super().__init__(original.conf)
@@ -79,7 +79,7 @@ class Feed(Input):
             self.reader = copy.copy(self.original)
         else:
             source = store if labelled else _Unlabelled(store)
-            self.reader = reads_stores(self.original).reading(source, batch_size, labelled)
+            self.reader = require_store_input(self.original).reading(source, batch_size, labelled)
         self.info = self.reader.info if store is None else store.info
         self.batch_size = self.reader.batch_size
 
@@ -88,7 +88,7 @@ class Feed(Input):
 
 
 class _Unlabelled:
-    """A store whose labels, if it has any, do not have to suit the net."""
+    """A store without its labels, which therefore do not have to suit the net."""
 
     def __init__(self, store: Store) -> None:
         self.store, self.describe = store, store.describe
@@ -102,7 +102,7 @@ class _Unlabelled:
 
 
 class LocalWorker:
-    """The nodes behind one output and some ends. It is also their `Params`."""
+    """Runs the nodes that one output and some ends depend on. It is also their `Params`."""
 
     def __init__(
         self,
@@ -112,53 +112,52 @@ class LocalWorker:
         output: Tensor | None,
         ends: Collection[str],
         training: bool,
-        taps_inputs: bool,
+        input_gradients: bool,
     ) -> None:
         self.values: Mapping[str, Array] = {}
         self.gradients: dict[str, Array] = {}
-        self.feeds: dict[str, Feed] = {}
-        self.taps: dict[str, Tap] = {}
-        self.probe = Probe(LayerProto(name="/output"))
+        self.inputs: dict[str, InputProxy] = {}
+        self.gradient_captures: dict[str, GradientCapture] = {}
+        self.capture = OutputCapture(LayerProto(name="/output"))
         kept = graph.ancestry(*ends, *([output.node] if output else []))
         wanted = [node for node in graph.nodes.values() if node.name in kept]
         if output:
-            wanted.append(Node(self.probe.name, self.probe, (output,), (), {}))
-        nodes = self._wired(wanted, taps_inputs)
+            wanted.append(Node(self.capture.name, self.capture, (output,), (), {}))
+        nodes = self._with_proxies(wanted, input_gradients)
         self.graph = replace(graph, phase="train" if training else "test", nodes=nodes)
-        specs = {**specs, _NOTHING.name: _NOTHING}
+        specs = {**specs, _EMPTY.name: _EMPTY}
         parts = partition(self.graph, specs, place(self.graph, 1, 0, {}), 1, 1)
         self.tables = {name: _LocalTable(self, name) for name in specs if specs[name].is_sparse}
         self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed, self.tables)
 
-    def _wired(self, wanted: list[Node], taps_inputs: bool) -> dict[str, Node]:
+    def _with_proxies(self, wanted: list[Node], input_gradients: bool) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
-        tapped: dict[Tensor, Tensor] = {}
+        redirected: dict[Tensor, Tensor] = {}
         for node in wanted:
-            sources = tuple(tapped.get(source, source) for source in node.sources)
+            sources = tuple(redirected.get(source, source) for source in node.sources)
             nodes[node.name] = replace(node, sources=sources)
             if not isinstance(node.layer, Input):
                 continue
-            nodes[node.name].layer = self.feeds[node.name] = Feed(node.layer)
+            nodes[node.name].layer = self.inputs[node.name] = InputProxy(node.layer)
             values = Tensor(node.name, VALUES)
             is_read = any(values in reader.sources for reader in wanted)  # Or only its ids are.
-            if taps_inputs and is_read and isinstance(node.layer, StoreInput):
-                tap = self.taps[node.name] = Tap(LayerProto(name=f"{node.name}/tap"))
-                nodes[tap.name] = Node(
-                    tap.name, tap, (values,), node.shapes[:1], {}, (_NOTHING.name,)
-                )
-                tapped[values] = Tensor(tap.name)
+            if input_gradients and is_read and isinstance(node.layer, StoreInput):
+                name = f"{node.name}/gradient"
+                layer = self.gradient_captures[node.name] = GradientCapture(LayerProto(name=name))
+                nodes[name] = Node(name, layer, (values,), node.shapes[:1], {}, (_EMPTY.name,))
+                redirected[values] = Tensor(name)
         return nodes
 
     def forward(
         self, values: Mapping[str, Array], step: int, sizes: BatchSizes
     ) -> dict[str, Score]:
-        self.values, self._pass = {**values, _NOTHING.name: np.zeros(0, np.float32)}, (step, sizes)
+        self.values, self._pass = {**values, _EMPTY.name: np.zeros(0, np.float32)}, (step, sizes)
         return self.net.run(step, sizes, only_backward=False)
 
     def backward(self, gradient: Array | None) -> dict[str, Array]:
-        self.probe.gradient, self.gradients = gradient, {}
+        self.capture.gradient, self.gradients = gradient, {}
         self.net.run(*self._pass, only_backward=True)
-        self.gradients.pop(_NOTHING.name, None)
+        self.gradients.pop(_EMPTY.name, None)
         return self.gradients
 
     def value(self, name: str, rows: range) -> Array:
@@ -177,6 +176,8 @@ class LocalWorker:
 
 
 class _LocalTable:
+    """A `SparseTable` whose rows are all in this process."""
+
     def __init__(self, worker: LocalWorker, name: str) -> None:
         self.worker, self.name = worker, name
 

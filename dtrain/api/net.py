@@ -1,4 +1,4 @@
-"""A net that runs in this process."""
+"""`dtrain.Net` and `dtrain.load`: a net that runs in this process."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike
 from dtrain.api.arrays import Arrays, IdArrayStore, array_store, by_input, record_shape
 from dtrain.api.confs import JobLike, composed, job_of
 from dtrain.api.frames import as_trained
-from dtrain.api.inputs import open_input, reads_stores, require_labels
+from dtrain.api.inputs import open_input, require_labels, require_store_input
 from dtrain.api.loading import load_model, new_model
 from dtrain.api.local_model import LocalModel, require_stores
 from dtrain.api.local_worker import LocalWorker, local_kernels
-from dtrain.api.outputs import find_node, inference_graph, inputs_behind, label_sources, tensor_of
+from dtrain.api.outputs import find_node, inference_graph, label_sources, tensor_of
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
@@ -31,12 +31,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _in_turn(method: Callable[Concatenate["Net", P], R]) -> Callable[Concatenate["Net", P], R]:
-    """A worker holds the records of the call that is under way."""
+def _locked(method: Callable[Concatenate["Net", P], R]) -> Callable[Concatenate["Net", P], R]:
+    """Make calls take turns, since a worker holds the records of the current one."""
 
     @wraps(method)
     def locked(self: "Net", /, *arguments: P.args, **keywords: P.kwargs) -> R:
-        with self._turn:
+        with self._lock:
             return method(self, *arguments, **keywords)
 
     return locked
@@ -50,16 +50,21 @@ class Net:
 
     def __init__(self, job: JobLike, *, settings: Mapping[str, Any] | None = None) -> None:
         """Start from the values that a launch of the job would start from."""
-        made = composed(job)
-        unlaunched = {"train_steps": 0, "train_epochs": None, **(settings or {})}
-        if made:
-            unlaunched = {"user_code": made.named_files, **unlaunched}
-        self._adopt(new_model(job_of(job, None, unlaunched), made.things if made else ()), made)
+        composition = composed(job)
+        overrides = {"train_steps": 0, "train_epochs": None, **(settings or {})}
+        if composition:
+            overrides = {"user_code": composition.named_files, **overrides}
+        self._init(
+            new_model(
+                job_of(job, None, overrides), composition.user_objects if composition else ()
+            ),
+            composition,
+        )
 
-    def _adopt(self, local: LocalModel, made: Composition | None = None) -> None:
-        self._local, self._made = local, made
+    def _init(self, local: LocalModel, composition: Composition | None = None) -> None:
+        self._local, self._composition = local, composition
         self._pending: tuple[LocalWorker, tuple[int, ...]] | None = None
-        self._passes, self._turn = 0, Lock()
+        self._passes, self._lock = 0, Lock()
         self.loss: float | None = None
         """That of the last `forward`, or None if it lacked the labels for one."""
         self.input_gradients: dict[str, Floats] = {}
@@ -75,7 +80,7 @@ class Net:
         """What each column of `predict` stands for; empty if the net does not classify."""
         return self._local.output(None).classes
 
-    @_in_turn
+    @_locked
     def forward(
         self,
         records: Arrays | None = None,
@@ -92,30 +97,30 @@ class Net:
         local, stores = self._stores(self._local.model.graphs["train"].inputs, records, labels)
         graph = local.model.graphs["train"]
         output = tensor_of(find_node(local.job, graph, self._name(layer)))
-        fed = stores.keys() or {layer.name for layer in graph.inputs}
-        labelled = {name for name in fed if name not in stores or stores[name].info.label_count}
+        given = stores.keys() or {layer.name for layer in graph.inputs}
+        labelled = {name for name in given if name not in stores or stores[name].info.label_count}
         losses = [
             loss
             for loss in graph.losses
             if label_sources(graph, loss) <= labelled
-            and all(layer.name in fed for layer in inputs_behind(graph, loss))
+            and all(layer.name in given for layer in graph.inputs_of(loss))
         ]
-        if stores and not require_stores(inputs_behind(graph, output.node, *losses), stores):
+        if stores and not require_stores(graph.inputs_of(output.node, *losses), stores):
             raise InputError("there are no records. Give a batch of at least one.")
-        worker = local.worker(graph, output, losses, training=True, taps_inputs=input_gradients)
-        for name, feed in worker.feeds.items():
+        worker = local.worker(graph, output, losses, training=True, input_gradients=input_gradients)
+        for name, proxy in worker.inputs.items():
             store = stores.get(name)
             if store and store.info.label_count and losses:
-                require_labels(store, feed.original)
-            feed.use(store, store.info.records if store else 0, name in labelled)
+                require_labels(store, proxy.original)
+            proxy.use(store, store.info.records if store else 0, name in labelled)
         scores = worker.forward(local.values(), self._passes, worker.graph.full_batch)
-        result = np.array(to_outer(local_kernels(), worker.probe.value))
+        result = np.array(to_outer(local_kernels(), worker.capture.value))
         self._passes += 1
         self._pending = worker, result.shape
         self.loss = metrics_of(graph, scores).get("loss")
         return result
 
-    @_in_turn
+    @_locked
     def backward(self, gradient: ArrayLike | None = None) -> dict[str, Floats]:
         """The params' gradients: of the loss, plus what follows from a gradient of the output.
 
@@ -134,17 +139,17 @@ class Net:
             raise InputError("the pass had no loss. Give forward labels, or backward a gradient.")
         self._pending, gradients = None, worker.backward(dy)
         self.input_gradients = {}
-        for name, tap in worker.taps.items():
-            reader = reads_stores(worker.feeds[name].reader)
-            scale = reader.statistics[1].reshape(outer_shape(tap.gradient.shape[1:]))
-            self.input_gradients[name] = to_outer(kernels, tap.gradient) * scale
+        for name, captured in worker.gradient_captures.items():
+            reader = require_store_input(worker.inputs[name].reader)
+            scale = reader.statistics[1].reshape(outer_shape(captured.gradient.shape[1:]))
+            self.input_gradients[name] = to_outer(kernels, captured.gradient) * scale
         for name, spec in self._local.model.params.items():
             if spec.is_statistic and name in gradients:
                 change: Any = gradients.pop(name) / spec.measurers
                 self.params[name] = worker.values[name] - change
         return {name: gradients[name] for name in self.params if name in gradients}
 
-    @_in_turn
+    @_locked
     def predict(self, records: Records, *, layer: str | Tensor | None = None) -> Floats:
         """The net's answer to each record, or a layer's features. A path names a store.
 
@@ -152,11 +157,11 @@ class Net:
         """
         output = self._local.output(name := self._name(layer))
         local, stores = self._stores(
-            inputs_behind(output.graph, output.tensor.node), records, None, needs_labels=False
+            output.graph.inputs_of(output.tensor.node), records, None, needs_labels=False
         )
         return np.concatenate(list(local.predictions(stores, name)))
 
-    @_in_turn
+    @_locked
     def evaluate(
         self, records: Records | None = None, labels: Arrays | None = None
     ) -> dict[str, Any]:
@@ -171,9 +176,9 @@ class Net:
     def _name(self, layer: str | Tensor | None) -> str | None:
         if not isinstance(layer, Tensor):
             return layer
-        if not self._made or layer not in self._made.names:
+        if not self._composition or layer not in self._composition.names:
             raise InputError("that tensor is no part of this net. Give a layer's name.")
-        return self._made.names[layer]
+        return self._composition.names[layer]
 
     def _stores(
         self,
@@ -192,7 +197,7 @@ class Net:
             if isinstance(given.get(name), str | os.PathLike | None):
                 raise InputError("labels go with an array of records. Give one, or no labels.")
         for name, values in given.items():
-            layer = reads_stores(layers[name])
+            layer = require_store_input(layers[name])
             if isinstance(values, str | os.PathLike):
                 stores |= open_input([layer], os.fspath(values), needs_labels)
                 continue
@@ -215,5 +220,5 @@ class Net:
 def load(workspace: str | os.PathLike[str]) -> Net:
     """The model that a launch left in a workspace. This runs the job's `user_code`, if any."""
     net = Net.__new__(Net)
-    net._adopt(load_model(Path(workspace)))
+    net._init(load_model(Path(workspace)))
     return net

@@ -1,16 +1,13 @@
-"""Which of a net's tensors is its answer."""
+"""Finds the tensor of a net that `predict` and `export` give."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dtrain.errors import InputError, suggest
-from dtrain.layers.arithmetic import Pow
-from dtrain.layers.base import End
+from dtrain.layers.base import End, class_of
 from dtrain.layers.binary import SigmoidLoss
-from dtrain.layers.connection import Concate
 from dtrain.layers.inputs import IDS, VALUES, Input
 from dtrain.layers.loss import ClassLoss, Loss, SoftmaxLoss
-from dtrain.layers.normalisation import Softmax
 from dtrain.layers.rbm import Visible
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.model import Model
@@ -19,9 +16,11 @@ from dtrain.proto.layer_pb2 import LayerProto
 
 
 class NetOutput(NamedTuple):
+    """The tensor that `predict` gives, in a graph that computes it."""
+
     graph: Graph
     tensor: Tensor
-    is_answer: bool  # Or else it is some layer's features.
+    is_prediction: bool  # Or else it is some layer's features.
     classes: tuple[str, ...] = ()  # What each value stands for, if it classifies.
 
 
@@ -29,21 +28,20 @@ def inference_graph(model: Model) -> Graph:
     return next(model.graphs[p] for p in ("test", "validate", "train") if p in model.graphs)
 
 
-def main_end(job: JobProto, graph: Graph) -> Node:
+def _main_end(job: JobProto, graph: Graph) -> Node:
     """The loss of greatest weight and, of equals, the last in the file."""
     places = {conf.name: place for place, conf in enumerate(job.neuralnet.layer)}
 
     def rank(node: Node) -> tuple[float, int]:
-        return node.layer.scale if isinstance(node.layer, Loss) else -1, places.get(
-            node.layer.written_name, -1
-        )
+        weight = node.layer.scale if isinstance(node.layer, Loss) else -1
+        return weight, places.get(node.layer.written_name, -1)
 
     return max((node for node in graph.nodes.values() if isinstance(node.layer, End)), key=rank)
 
 
 def find_node(job: JobProto, graph: Graph, name: str | None) -> Node:
     if name is None:
-        return main_end(job, graph)
+        return _main_end(job, graph)
     if name not in graph.nodes:
         raise InputError(
             f'the {graph.phase} net has no layer "{name}". {suggest(str(name), graph.nodes)}'
@@ -66,37 +64,27 @@ def find_output(job: JobProto, model: Model, name: str | None) -> NetOutput:
     node = find_node(job, graph, name)
     tensor = tensor_of(node)
     if not isinstance(node.layer, ClassLoss):
-        return _with_rows_kept(NetOutput(graph, tensor, isinstance(node.layer, End)))
-    if isinstance(node.layer, SigmoidLoss):
-        graph, tensor = _beside_zero(graph, tensor, node.name)
+        return _require_row_per_record(NetOutput(graph, tensor, isinstance(node.layer, End)))
     if isinstance(node.layer, SoftmaxLoss | SigmoidLoss):
-        softmax = Softmax(LayerProto(name=f"{node.name}/probabilities", type="kSoftmax"))
-        added = Node(softmax.name, softmax, (tensor,), ((node.layer.classes,),), {})
-        graph, tensor = replace(graph, nodes={**graph.nodes, added.name: added}), Tensor(added.name)
-    behind_labels = graph.ancestry(node.sources[1].node)
-    names = next(layer.class_names for layer in graph.inputs if layer.name in behind_labels)
+        graph = replace(graph, nodes=dict(graph.nodes))
+        tensor = _add_probabilities(graph, node)
+    names = graph.inputs_of(node.sources[1].node)[0].class_names
     classes = (*names, *map(str, range(len(names), node.layer.classes)))[: node.layer.classes]
-    return _with_rows_kept(NetOutput(graph, tensor, True, classes))
+    return _require_row_per_record(NetOutput(graph, tensor, True, classes))
 
 
-def _beside_zero(graph: Graph, score: Tensor, name: str) -> tuple[Graph, Tensor]:
-    """The two scores whose softmax is the sigmoid of one."""
-    shape = graph.shape(score)
-    zero = Pow(LayerProto(name=f"{name}/zero", type="kPow", pow_conf={"scale": 0}))
-    both = Concate(
-        LayerProto(name=f"{name}/both", type="kConcate", concate_conf={"concate_dim": 1})
-    )
-    zero.setup(shape)
-    added = [
-        Node(zero.name, zero, (score,), (shape,), {}),
-        Node(both.name, both, (Tensor(zero.name), score), tuple(both.reshape(shape, shape)), {}),
-    ]
-    return replace(graph, nodes=graph.nodes | {n.name: n for n in added}), Tensor(both.name)
+def _add_probabilities(graph: Graph, loss: Node) -> Tensor:
+    """Add the softmax of a loss's scores. The sigmoid of one score is the softmax of 0 and it."""
 
+    def add(name: str, *sources: Tensor, **fields: Any) -> Tensor:
+        conf = LayerProto(name=f"{loss.name}/{name}", **fields)
+        return Tensor(graph.add(class_of(conf)(conf), *sources).name)
 
-def inputs_behind(graph: Graph, *names: str) -> list[Input]:
-    behind = graph.ancestry(*names)
-    return [layer for layer in graph.inputs if layer.name in behind]
+    scores = loss.sources[0]
+    if isinstance(loss.layer, SigmoidLoss):
+        zero = add("zero", scores, type="kPow", pow_conf={"scale": 0})
+        scores = add("both", zero, scores, type="kConcate", concate_conf={"concate_dim": 1})
+    return add("probabilities", scores, type="kSoftmax")
 
 
 def label_sources(graph: Graph, name: str) -> set[str]:
@@ -109,7 +97,7 @@ def label_sources(graph: Graph, name: str) -> set[str]:
     }
 
 
-def _with_rows_kept(output: NetOutput) -> NetOutput:
+def _require_row_per_record(output: NetOutput) -> NetOutput:
     graph = output.graph
     rows = graph.rows(graph.full_batch, 0, 1)
     for name in graph.ancestry(output.tensor.node):

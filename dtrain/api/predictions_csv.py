@@ -44,7 +44,7 @@ def _cell(text: str) -> str:
 
 
 def file_names(store: Store) -> Sequence[str]:
-    """Of each record, if it has a file of its own: that is then how messages name it."""
+    """The file of each record, if each has its own. Otherwise it is empty."""
     count = store.info.records
     if not count or not os.path.isfile(store.describe(0)):  # noqa: PTH113 - it may be no path
         return ()

@@ -1,4 +1,4 @@
-"""Sparse tables in this process. A large one stays in a file, of which a pass reads a few rows."""
+"""Params in this process. A large sparse table stays in a mapped file, and is read by rows."""
 
 import json
 import mmap
@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 64
 
 
 class _ReadOnlyMap(mmap.mmap):
-    """Its pages can be dropped at any time, since the file still has them."""
+    """A map whose pages can be dropped at any time, since the file still has them."""
 
 
 def is_big(spec: ParamSpec) -> bool:

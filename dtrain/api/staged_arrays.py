@@ -41,13 +41,13 @@ def staged_arrays(
     trained: dict[str, DatasetInfo] = {}
     for phase in ("train", *evaluation_steps(job)):
         confs = layers_of(job.neuralnet.layer, phase).values()
-        waiting = {conf.name: conf for conf in confs if _awaits_arrays(conf)}
+        waiting = {conf.name: conf for conf in confs if _needs_arrays(conf)}
         with located(_ARGUMENTS[phase]):
             for name, store in _stores(arrays[phase], waiting, trained).items():
                 trained.setdefault(name, store.info)
                 stores[path := workspace.root / ARRAYS / f"{phase}-{_digest(store)}.npz"] = store
                 added.append(_reader(waiting[name], phase, path, store))
-    kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _awaits_arrays(conf)]
+    kept = [copy.deepcopy(conf) for conf in job.neuralnet.layer if not _needs_arrays(conf)]
     del job.neuralnet.layer[:]
     job.neuralnet.layer.extend(added + kept)
     new = [path for path in stores if not path.exists()]
@@ -64,7 +64,7 @@ def staged_arrays(
         raise
 
 
-def _awaits_arrays(conf: LayerProto) -> bool:
+def _needs_arrays(conf: LayerProto) -> bool:
     return conf.type == kMemoryData and not conf.store_conf.path
 
 
@@ -90,7 +90,7 @@ def _stores(
 
 
 def _named_store(records: Any, labels: Any, trained: DatasetInfo | None) -> ArrayStore:
-    """It keeps the names of a frame's columns. Those of test data take the training order."""
+    """A store with the names of a frame's columns. Test data takes the training order."""
     if trained:
         store = array_store(*as_trained(records, labels, trained, needs_labels=True))
         columns = trained.columns if store.info.shape == trained.shape else ()

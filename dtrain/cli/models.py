@@ -86,7 +86,6 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
       dtrain predict runs/digits test.csv --output predictions.csv
     """
     from dtrain.api.inputs import open_input
-    from dtrain.api.outputs import inputs_behind
     from dtrain.api.predictions_csv import csv_lines, file_names
     from dtrain.atomic import replacing
 
@@ -95,10 +94,8 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
     stdout = sys.stdout
     with _loaded(workspace) as model:
         result = model.output(layer)
-        stores = open_input(
-            inputs_behind(result.graph, result.tensor.node), source, needs_labels=False
-        )
-        (store,), column = stores.values(), "score" if result.is_answer else "feature"
+        stores = open_input(result.graph.inputs_of(result.tensor.node), source, needs_labels=False)
+        (store,), column = stores.values(), "score" if result.is_prediction else "feature"
         batches = model.predictions(stores, layer)
         texts = csv_lines(batches, column, result.classes, file_names(store))
         lines = (text.encode(errors="surrogateescape") for text in texts)  # As the files are named.

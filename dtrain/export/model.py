@@ -9,8 +9,7 @@ from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import IDS, Input
 from dtrain.layers.shapes import outer_shape
-from dtrain.layers.user import UserLayer
-from dtrain.net.graph import Graph, Node, Tensor
+from dtrain.net.graph import Graph, Tensor
 from dtrain.version import VERSION
 
 try:
@@ -19,7 +18,7 @@ except ModuleNotFoundError:
     raise InputError("export needs the onnx package. Run: pip install onnx") from None
 
 from dtrain.export.builder import Builder
-from dtrain.export.operators import exporter_of
+from dtrain.export.operators import export_layer
 
 OPSET, IR_VERSION = 17, 8  # Those of ONNX 1.12, so that older runtimes load the file too.
 MAX_BYTES = 2_000_000_000  # One protobuf message holds under 2 GiB.
@@ -43,14 +42,12 @@ def write_onnx(
 
 
 def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array]) -> ModelProto:
-    behind = graph.ancestry(output.node)
-    nodes = [node for node in graph.nodes.values() if node.name in behind]
+    ancestry = graph.ancestry(output.node)
+    nodes = [node for node in graph.nodes.values() if node.name in ancestry]
     if sum(params[used].nbytes for used in {p for node in nodes for p in node.params}) > MAX_BYTES:
         raise InputError("the params are over ONNX's limit of 2 GB. Use model.safetensors.")
     builder, inputs, names = Builder(params), [], dict[Tensor, str]()
     for node in nodes:
-        if not (exporter := exporter_of(type(node.layer))):
-            raise _refusal(node)
         if isinstance(node.layer, Input):
             if node.layer.info.id_columns:
                 ids = names[Tensor(node.name, IDS)] = f"{node.name}/ids"
@@ -63,8 +60,8 @@ def _model(name: str, graph: Graph, output: Tensor, params: Mapping[str, Array])
             sources, shape = [names[s] for s in node.sources], graph.shape(node.sources[0])
         else:
             raise InputError(f'layer "{node.name}" reads labels, which an ONNX model is not given.')
-        builder.layer = node.name
-        results = exporter(builder, node.layer, shape, *sources, *map(builder.param, node.params))
+        builder.layer, params_in = node.name, map(builder.param, node.params)
+        results = export_layer(node.layer, builder, shape, *sources, *params_in)
         for port, result in enumerate([results] if isinstance(results, str) else results):
             names[Tensor(node.name, port)] = result
     scores = "scores" if all(given.name != "scores" for given in inputs) else "output/scores"
@@ -84,17 +81,3 @@ def _batch_of(
 ) -> ValueInfoProto:
     shape: list[str | int] = ["N", *outer_shape(graph.shape(tensor))]
     return helper.make_tensor_value_info(name, kind, shape)
-
-
-def _refusal(node: Node) -> InputError:
-    layer = node.layer
-    if isinstance(layer, UserLayer):
-        kind = layer.conf.user_type or layer.type_name
-        return InputError(
-            f'layer "{layer.written_name}" ({kind}) is Python code, which ONNX cannot hold. Export '
-            "the net before it with --layer, or use `dtrain predict`."
-        )
-    return InputError(
-        f'layer "{layer.written_name}" is a {layer.type_name}. Only nets that read '
-        "records can be exported."
-    )

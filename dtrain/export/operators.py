@@ -1,9 +1,8 @@
 """Each feed-forward layer as ONNX operators, as it acts outside training."""
 
 import math
-from collections.abc import Callable
-from functools import reduce
-from typing import Any, TypeAlias
+from functools import reduce, singledispatch
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -29,13 +28,10 @@ from dtrain.layers.preprocess import ImagePreprocess
 from dtrain.layers.rbm import Hidden
 from dtrain.layers.shapes import Shape
 from dtrain.layers.store_input import StoreInput
+from dtrain.layers.user import UserLayer
 from dtrain.proto.layer_pb2 import ActivationProto
 
-# Takes the builder, the layer, its first source's shape, and the names of its sources and params.
-Exporter: TypeAlias = Callable[..., str | list[str]]
-EXPORTERS: dict[type[Layer], Exporter] = {}
-
-_SAME_AS_OPERATOR: dict[type[Layer], str] = {
+SAME_AS_OPERATOR: dict[type[Layer], str] = {
     arithmetic.Add: "Sum",
     arithmetic.Subtract: "Sub",
     arithmetic.Multiply: "Mul",
@@ -50,25 +46,28 @@ _SAME_AS_OPERATOR: dict[type[Layer], str] = {
 }
 
 
-def exporter_of(kind: type[Layer]) -> Exporter | None:
-    return next((EXPORTERS[base] for base in kind.__mro__ if base in EXPORTERS), None)
+@singledispatch
+def export_layer(layer: Layer, onnx: Builder, shape: Shape, *inputs: str) -> str | list[str]:
+    """Add a layer's operators, and return the names of its outputs.
+
+    `shape` is that of its first source, and `inputs` name its sources and then its params.
+    """
+    if operator := SAME_AS_OPERATOR.get(type(layer)):
+        return onnx.add(operator, *inputs)
+    if isinstance(layer, UserLayer):
+        kind = layer.conf.user_type or layer.type_name
+        raise InputError(
+            f'layer "{layer.written_name}" ({kind}) is Python code, which ONNX cannot hold. Export '
+            "the net before it with --layer, or use `dtrain predict`."
+        )
+    raise InputError(
+        f'layer "{layer.written_name}" is a {layer.type_name}. Only nets that read '
+        "records can be exported."
+    )
 
 
-def _exports(*kinds: type[Layer]) -> Callable[[Exporter], Exporter]:
-    def add(exporter: Exporter) -> Exporter:
-        EXPORTERS.update(dict.fromkeys(kinds, exporter))
-        return exporter
-
-    return add
-
-
-@_exports(*_SAME_AS_OPERATOR)
-def _plain(onnx: Builder, layer: Layer, shape: Shape, *xs: str) -> str:
-    return onnx.add(_SAME_AS_OPERATOR[type(layer)], *xs)
-
-
-@_exports(StoreInput)
-def _standardised(onnx: Builder, layer: StoreInput, shape: Shape, raw: str) -> str:
+@export_layer.register
+def _standardised(layer: StoreInput, onnx: Builder, shape: Shape, raw: str) -> str:
     mean, scale = (_compact(values.reshape(layer.record_shape)) for values in layer.statistics)
     return onnx.add("Mul", onnx.add("Sub", raw, onnx.floats(mean)), onnx.floats(scale))
 
@@ -79,21 +78,21 @@ def _compact(values: Array) -> Array:
     return corner if (values == corner).all() else values
 
 
-@_exports(ImagePreprocess)
-def _central_crop(onnx: Builder, layer: ImagePreprocess, shape: Shape, x: str) -> str:
+@export_layer.register
+def _central_crop(layer: ImagePreprocess, onnx: Builder, shape: Shape, x: str) -> str:
     size = layer.reshape(shape)[0][:2]
     starts = np.subtract(shape[:2], size) // 2
     bounds = onnx.integers(*starts), onnx.integers(*starts + size), onnx.integers(2, 3)
     return onnx.affine(onnx.add("Slice", x, *bounds), layer.scale)
 
 
-@_exports(Convolution)
-def _convolution(onnx: Builder, layer: Convolution, shape: Shape, *inputs: str) -> str:
+@export_layer.register
+def _convolution(layer: Convolution, onnx: Builder, shape: Shape, *inputs: str) -> str:
     return onnx.add("Conv", *inputs, group=layer.groups, **_geometry(layer.window))
 
 
-@_exports(Im2col)
-def _patches(onnx: Builder, layer: Im2col, shape: Shape, x: str) -> str:
+@export_layer.register
+def _patches(layer: Im2col, onnx: Builder, shape: Shape, x: str) -> str:
     """A depthwise convolution whose filters each pick one cell of the window."""
     kernel, channels = layer.window.kernel, shape[-1]
     picks = np.tile(np.eye(math.prod(kernel)), (channels, 1)).reshape(-1, 1, *kernel)
@@ -109,8 +108,8 @@ def _geometry(window: Window) -> dict[str, Any]:
     }
 
 
-@_exports(Pooling)
-def _pooling(onnx: Builder, layer: Pooling, shape: Shape, x: str) -> str:
+@export_layer.register
+def _pooling(layer: Pooling, onnx: Builder, shape: Shape, x: str) -> str:
     """Runtimes disagree on ceil_mode, so the last windows get the padding that they need."""
     if layer.is_global:
         return onnx.add("GlobalMaxPool" if layer.is_max else "GlobalAveragePool", x)
@@ -133,19 +132,19 @@ def _pooling(onnx: Builder, layer: Pooling, shape: Shape, x: str) -> str:
     return y if (correction == 1).all() else onnx.add("Mul", y, onnx.floats(correction))
 
 
-@_exports(InnerProduct)
-def _inner_product(onnx: Builder, layer: InnerProduct, shape: Shape, x: str, *params: str) -> str:
+@export_layer.register
+def _inner_product(layer: InnerProduct, onnx: Builder, shape: Shape, x: str, *params: str) -> str:
     return onnx.add("Gemm", onnx.flat(x), *params, transB=int(not layer.transpose))
 
 
-@_exports(Hidden)
-def _hidden_units(onnx: Builder, layer: Hidden, shape: Shape, x: str, *params: str) -> str:
+@export_layer.register
+def _hidden_units(layer: Hidden, onnx: Builder, shape: Shape, x: str, *params: str) -> str:
     total = onnx.add("Gemm", onnx.flat(x), *params, transB=1)
     return total if layer.conf.rbm_conf.gaussian else onnx.add("Sigmoid", total)
 
 
-@_exports(GRU)
-def _gru_step(onnx: Builder, layer: GRU, shape: Shape, x: str, *rest: str) -> str:
+@export_layer.register
+def _gru_step(layer: GRU, onnx: Builder, shape: Shape, x: str, *rest: str) -> str:
     has_state = len(rest) % len(GATES)
     state, params = rest[:has_state], rest[has_state:]
     x = onnx.flat(x)
@@ -158,8 +157,8 @@ def _gru_step(onnx: Builder, layer: GRU, shape: Shape, x: str, *rest: str) -> st
     return onnx.add("Add", c, onnx.add("Mul", z, onnx.add("Sub", *state, c)))
 
 
-@_exports(Embedding)
-def _embedding(onnx: Builder, layer: Embedding, shape: Shape, x: str, table: str) -> str:
+@export_layer.register
+def _embedding(layer: Embedding, onnx: Builder, shape: Shape, x: str, table: str) -> str:
     if layer.conf.embedding_conf.hash:
         raise InputError(
             f'layer "{layer.written_name}" hashes its ids, which an ONNX model cannot. Use '
@@ -170,8 +169,8 @@ def _embedding(onnx: Builder, layer: Embedding, shape: Shape, x: str, table: str
     return onnx.flat(onnx.add("Gather", table, _ids(onnx, layer, x)))
 
 
-@_exports(OneHot)
-def _one_hot(onnx: Builder, layer: OneHot, shape: Shape, x: str) -> str:
+@export_layer.register
+def _one_hot(layer: OneHot, onnx: Builder, shape: Shape, x: str) -> str:
     count, off_and_on = onnx.integers(layer.count), onnx.floats([0, 1])
     return onnx.flat(onnx.add("OneHot", _ids(onnx, layer, x), count, off_and_on))
 
@@ -182,13 +181,13 @@ def _ids(onnx: Builder, layer: Encoder, x: str) -> str:
     return onnx.add("Cast", x, to=TensorProto.INT64)
 
 
-@_exports(BatchNorm)
-def _batch_norm(onnx: Builder, layer: BatchNorm, shape: Shape, *inputs: str) -> str:
+@export_layer.register
+def _batch_norm(layer: BatchNorm, onnx: Builder, shape: Shape, *inputs: str) -> str:
     return onnx.add("BatchNormalization", *inputs, epsilon=layer.epsilon)
 
 
-@_exports(Activation)
-def _activation(onnx: Builder, layer: Activation, shape: Shape, x: str) -> str:
+@export_layer.register
+def _activation(layer: Activation, onnx: Builder, shape: Shape, x: str) -> str:
     if layer.function in TANH_SCALES:
         inner, outer = TANH_SCALES[layer.function]
         return onnx.affine(onnx.add("Tanh", onnx.affine(x, inner)), outer)
@@ -197,13 +196,13 @@ def _activation(onnx: Builder, layer: Activation, shape: Shape, x: str) -> str:
     return onnx.add("LeakyRelu", x, alpha=layer.slope) if layer.slope else onnx.add("Relu", x)
 
 
-@_exports(Softmax)
-def _softmax(onnx: Builder, layer: Softmax, shape: Shape, x: str) -> str:
+@export_layer.register
+def _softmax(layer: Softmax, onnx: Builder, shape: Shape, x: str) -> str:
     return onnx.add("Softmax", onnx.flat(x), axis=1)
 
 
-@_exports(LocalResponseNorm)
-def _response_norm(onnx: Builder, layer: LocalResponseNorm, shape: Shape, x: str) -> str:
+@export_layer.register
+def _response_norm(layer: LocalResponseNorm, onnx: Builder, shape: Shape, x: str) -> str:
     norm = layer.response
     if not norm.alpha or not norm.beta:  # Runtimes refuse these.
         return onnx.affine(x, norm.k**-norm.beta)
@@ -215,19 +214,19 @@ def _response_norm(onnx: Builder, layer: LocalResponseNorm, shape: Shape, x: str
     return onnx.add("Mul", x, onnx.add("Pow", base, onnx.floats(-norm.beta)))
 
 
-@_exports(arithmetic.Pow)
-def _power(onnx: Builder, layer: arithmetic.Pow, shape: Shape, x: str) -> str:
+@export_layer.register
+def _power(layer: arithmetic.Pow, onnx: Builder, shape: Shape, x: str) -> str:
     base = onnx.affine(x, layer.scale, layer.shift)
     return base if layer.power == 1 else onnx.add("Pow", base, onnx.floats(layer.power))
 
 
-@_exports(arithmetic.Sum)
-def _row_sum(onnx: Builder, layer: Layer, shape: Shape, x: str) -> str:
+@export_layer.register
+def _row_sum(layer: arithmetic.Sum, onnx: Builder, shape: Shape, x: str) -> str:
     return onnx.add("ReduceSum", onnx.flat(x), onnx.integers(1))
 
 
-@_exports(ArgSort)
-def _best_indices(onnx: Builder, layer: ArgSort, shape: Shape, x: str) -> str:
+@export_layer.register
+def _best_indices(layer: ArgSort, onnx: Builder, shape: Shape, x: str) -> str:
     """TopK puts the lower of two equal indices first, so it is given the row backwards."""
     last = math.prod(shape) - 1
     backwards = onnx.add("Gather", onnx.flat(x), onnx.integers(*range(last, -1, -1)), axis=1)
@@ -235,13 +234,13 @@ def _best_indices(onnx: Builder, layer: ArgSort, shape: Shape, x: str) -> str:
     return onnx.affine(onnx.add("Cast", places, to=TensorProto.FLOAT), -1, last)
 
 
-@_exports(Slice)
-def _slice(onnx: Builder, layer: Slice, shape: Shape, x: str) -> list[str]:
+@export_layer.register
+def _slice(layer: Slice, onnx: Builder, shape: Shape, x: str) -> list[str]:
     if layer.axis == 0:  # Only a slice into one part keeps the batch, and gets this far.
         return [x]
     return onnx.add_several("Split", layer.parts, x, onnx.integers(*layer.sizes), axis=1)
 
 
-@_exports(Concate)
-def _concate(onnx: Builder, layer: Concate, shape: Shape, *xs: str) -> str:
+@export_layer.register
+def _concate(layer: Concate, onnx: Builder, shape: Shape, *xs: str) -> str:
     return onnx.add("Concat", *xs, axis=-layer.axis)

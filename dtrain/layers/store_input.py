@@ -118,6 +118,18 @@ class StoreInput(Input):
         column_order(self.info.columns, names)
         self.columns = names
 
+    def adopt_statistics(self, other: "StoreInput") -> None:
+        """Take the mean and std of a layer whose images may have another height and width."""
+        old, new, statistics = other.record_shape, self.record_shape, np.array(other.statistics)
+        if old != new:
+            channels = statistics.reshape(2, old[0], -1)
+            if (channels != channels[..., :1]).any():
+                raise InputError(
+                    f"the mean and std are of each pixel of {list(old)}. Give that size."
+                )
+            statistics = np.repeat(channels[..., 0], new[1] * new[2], axis=1)
+        self.statistics = statistics[0], statistics[1]
+
     def reading(self, store: Store, batch_size: int, labelled: bool) -> "StoreInput":
         """A copy that reads another store in order, with this layer's statistics and classes."""
         reader = copy.copy(self)

@@ -1,1 +1,1 @@
-"""Nets as graphs, and their execution."""
+"""Nets as graphs of layers: built from a job, partitioned among workers, and run."""

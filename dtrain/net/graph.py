@@ -1,4 +1,4 @@
-"""One phase's net as a graph of whole tensors, before any worker is thought of."""
+"""One phase's net as a graph of layers and whole tensors, before it is partitioned."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ class Tensor(NamedTuple):
 
 @dataclass
 class Node:
+    """A layer in a graph, with its sources and the shapes that follow from them."""
+
     name: str
     layer: Layer
     sources: tuple[Tensor, ...]
@@ -38,8 +40,18 @@ BatchSizes = tuple[int, ...]
 
 @dataclass
 class Graph:
+    """The net of one phase."""
+
     phase: str
     nodes: dict[str, Node]  # Sources come before their readers.
+
+    def add(self, layer: Layer, *sources: Tensor) -> Node:
+        """Set a layer up for the shapes of its sources, and append it as a node."""
+        shapes = [self.shape(source) for source in sources]
+        param_shapes = layer.setup(*shapes) or {}
+        node = Node(layer.name, layer, sources, tuple(layer.reshape(*shapes)), param_shapes)
+        self.nodes[node.name] = node
+        return node
 
     def shape(self, tensor: Tensor) -> Shape:
         return self.nodes[tensor.node].shapes[tensor.port]
@@ -76,6 +88,11 @@ class Graph:
                 found.update(source.node for source in node.sources)
         return found
 
+    def inputs_of(self, *names: str) -> list[Input]:
+        """The input layers that these nodes depend on."""
+        ancestry = self.ancestry(*names)
+        return [layer for layer in self.inputs if layer.name in ancestry]
+
     @property
     def full_batch(self) -> BatchSizes:
         return tuple(layer.batch_size for layer in self.inputs)
@@ -102,8 +119,8 @@ class Graph:
             sources = [rows[source] for source in node.sources]
             if isinstance(node.layer, Input):
                 size = next(input_sizes)
-                share = even_share(size, micro_batches, micro_batch)
-                sources = [Rows(np.arange(share.start, share.stop, dtype=np.int64), size)]
+                own = even_share(size, micro_batches, micro_batch)
+                sources = [Rows(np.arange(own.start, own.stop, dtype=np.int64), size)]
             with located(f'layer "{node.name}"'):
                 outputs = node.layer.output_rows(len(node.shapes), *sources)
             rows.update((Tensor(node.name, port), found) for port, found in enumerate(outputs))

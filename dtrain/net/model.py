@@ -1,4 +1,4 @@
-"""A job's nets for all phases, and the params that they share."""
+"""Builds a job's nets for all phases, and checks what concerns the job as a whole."""
 
 import json
 import math
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from dtrain.config.event_schedule import evaluation_steps
-from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, RunError, located
 from dtrain.layers.inputs import Input
 from dtrain.net.build.builder import InfoReader, build_graph
@@ -30,20 +29,25 @@ MAX_STEPS = 2**31 - 1
 
 @dataclass(frozen=True)
 class Model:
+    """A job's graphs and the params that they share. It holds no values."""
+
     graphs: dict[str, Graph]  # By phase; only those that the job runs.
     params: dict[str, ParamSpec]
     user_code: UserCode
+
+    @property
+    def inputs(self) -> list[Input]:
+        """The input layers of all phases, in the order in which they were built."""
+        return [layer for graph in self.graphs.values() for layer in graph.inputs]
 
     def notices(self) -> list[str]:
         return layer_notices(self.graphs, self.params)
 
 
-def _read_info(layer: Input) -> DatasetInfo:
-    return layer.read_info()
-
-
 def build_model(
-    job: JobProto, read_info: InfoReader = _read_info, code: Sources | None = None
+    job: JobProto,
+    read_info: InfoReader = lambda layer: layer.read_info(),
+    code: Sources | None = None,
 ) -> Model:
     """Build and check every net. It reads only what `read_info` does, and user code not in `code`.
 
@@ -55,7 +59,7 @@ def build_model(
     graphs |= {
         phase: build_graph(job, phase, read_info, train.inputs) for phase in evaluation_steps(job)
     }
-    _settle_length(job, train)
+    _resolve_length(job, train)
     if job.HasField("early_stopping") and "validate" in graphs:
         _require_stopping_metric(job, graphs["validate"])
     if job.train_steps and not any(getattr(n.layer, "trains", False) for n in train.nodes.values()):
@@ -109,7 +113,7 @@ def _give_each_file_one_writer(graphs: dict[str, Graph]) -> None:
                 del graph.nodes[layer.name]
 
 
-def _settle_length(job: JobProto, train: Graph) -> None:
+def _resolve_length(job: JobProto, train: Graph) -> None:
     """Turn train_epochs into train_steps, and end a cosine there unless it says where."""
     if job.HasField("train_epochs"):
         epochs = Fraction(f"{job.train_epochs:.7g}")  # As it was typed, not as float32 holds it.
@@ -138,9 +142,9 @@ def _require_stopping_metric(job: JobProto, validation: Graph) -> None:
         )
 
 
-def _load_user_code(job: JobProto, kept: Sources | None) -> UserCode:
-    """Layers and initialisers are checked where they are built."""
-    activate(job, kept)
+def _load_user_code(job: JobProto, saved: Sources | None) -> UserCode:
+    """Load it, and check its updater, schedule and algorithm. Layers check the rest."""
+    activate(job, saved)
     with located("updater"):
         state_names(job.updater)
     if (schedule := job.updater.learning_rate).type == kUserChange:

@@ -1,4 +1,4 @@
-"""Tensors that remember the layer that makes them, and the job that a graph of them is."""
+"""Symbolic tensors, and the job that a graph of them describes."""
 
 import inspect
 import itertools
@@ -43,7 +43,7 @@ class Tensor:
         self._stem, self._sources, self._ends = stem, tuple(sources), ends
         self._serial = next(_SERIAL)
         self._readers: Sequence[Tensor] = ()  # Those that a job needs even if nothing reads them.
-        self._things: Sequence[Any] = ()  # The user's classes and functions that it calls.
+        self._user_objects: Sequence[Any] = ()  # The user's classes and functions that it calls.
 
     def __repr__(self) -> str:
         return f"<dtrain.nn.Tensor {self._confs[0].name or self._stem}>"
@@ -92,11 +92,11 @@ class Tensor:
 
 
 class Composition(NamedTuple):
-    """What a composed job knows beyond its text."""
+    """What a composed job has besides its conf text."""
 
     names: Mapping[Tensor, str]
-    things: Sequence[Any]  # The user's classes and functions that its layers call.
-    named_files: Sequence[str]  # Its `user_code`, without the files that those things are in.
+    user_objects: Sequence[Any]  # The user's classes and functions that its layers call.
+    named_files: Sequence[str]  # Its `user_code`, without the files of those objects.
     is_trainable: bool
 
 
@@ -111,7 +111,7 @@ class Job:
         if not (is_trainable := any(output._ends for output in outputs)):
             end = {"type": "kDummy", "dummy_conf": {"output": True}}
             outputs = (*outputs, Tensor("output", outputs[-1:], end, ends=True))
-        tensors = sorted(_behind(outputs), key=lambda tensor: tensor._serial)
+        tensors = sorted(_ancestry(outputs), key=lambda tensor: tensor._serial)
         names = dict(zip(tensors, _names(tensors), strict=True))
         for tensor, name in names.items():
             for conf in tensor._confs:
@@ -124,9 +124,11 @@ class Job:
         for phase, steps in (layer_pb2.kTest, "test_steps"), (layer_pb2.kVal, "validate_steps"):
             if phase in phases and not job.HasField(steps):
                 setattr(job, steps, -1)
-        things = list(dict.fromkeys(thing for tensor in tensors for thing in tensor._things))
-        self._composition = Composition(names, things, list(job.user_code), is_trainable)
-        files = (file for thing in things if (file := source_file(thing)))
+        user_objects = list(
+            dict.fromkeys(used for tensor in tensors for used in tensor._user_objects)
+        )
+        self._composition = Composition(names, user_objects, list(job.user_code), is_trainable)
+        files = (file for used in user_objects if (file := source_file(used)))
         job.user_code[:] = dict.fromkeys([*job.user_code, *files])
 
     def __str__(self) -> str:
@@ -146,15 +148,15 @@ def composition_of(job: Job) -> Composition:
     return job._composition
 
 
-def source_file(thing: Any) -> str | None:
+def source_file(definition: Any) -> str | None:
     """None for what was typed into a notebook or a prompt."""
     with suppress(OSError, TypeError):
-        if (file := inspect.getsourcefile(thing)) and Path(file).is_file():
+        if (file := inspect.getsourcefile(definition)) and Path(file).is_file():
             return file
     return None
 
 
-def _behind(outputs: Sequence[Tensor]) -> set[Tensor]:
+def _ancestry(outputs: Sequence[Tensor]) -> set[Tensor]:
     found, waiting = set(), list(outputs)
     while waiting:
         if (tensor := waiting.pop()) not in found:

@@ -153,9 +153,9 @@ def concat(*xs: Tensor, **fields: Any) -> Tensor:
 
 
 def split(x: Tensor, *sizes: int, **fields: Any) -> tuple[Tensor, ...]:
-    """Cut the features or channels into parts of these sizes."""
+    """Split the features or channels into parts of these sizes."""
     whole = _make("split", "kSlice", [x], fields, slice_conf={"slice_dim": 1, "size": sizes})
-    # A slice deals its parts to its readers in turn, so each part gets exactly one.
+    # A slice gives its parts to its readers in order, so each part gets exactly one.
     whole._readers = parts = tuple(_make("part", "kSplit", [whole], {}) for _ in sizes)
     return parts
 
@@ -182,7 +182,7 @@ def user(
         raise InputError(f'nn.user: put @dtrain.register("NAME") before the class {kind!r}.')
     conf = {"user_type": user_type, "setting": settings, **fields}
     tensor = Tensor("user", sources, conf, ends=issubclass(kind, contracts.Loss))
-    tensor._things = [kind]
+    tensor._user_objects = [kind]
     return tensor
 
 
@@ -199,7 +199,7 @@ def callback(
     given = {role: function for role, function in roles.items() if function}
     names = {role: contracts.function_name(function) for role, function in given.items()}
     tensor = _make("callback", "kCallback", sources, fields, callback_conf=names)
-    tensor._things = list(given.values())
+    tensor._user_objects = list(given.values())
     return tensor
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import dtrain
 from dtrain import nn
-from dtrain.export.operators import exporter_of
+from dtrain.export.operators import SAME_AS_OPERATOR, export_layer
 from dtrain.layers.base import LAYERS, End
 from tests.api.nets import around, batch, memory, user_code
 from tests.jobs import layer
@@ -35,7 +35,8 @@ def assert_exports(net, x, folder, **options):
 
 def test_every_feed_forward_layer_has_an_exporter():
     needed = {name for name, kind in LAYERS.items() if not issubclass(kind, End)}
-    lacking = {name for name in needed if not exporter_of(LAYERS[name])}
+    exported = {*export_layer.registry, *SAME_AS_OPERATOR} - {object}
+    lacking = {name for name in needed if exported.isdisjoint(LAYERS[name].__mro__)}
     assert lacking == PYTHON_CODE | (OF_TEXT & needed)
 
 

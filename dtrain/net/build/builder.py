@@ -20,7 +20,7 @@ from dtrain.layers.shapes import show_shape
 from dtrain.layers.text import TextInput
 from dtrain.net.build.contrastive import open_rbms
 from dtrain.net.build.phases import layers_of
-from dtrain.net.build.shorthands import fold_parsers, spelled_out, with_sublayers
+from dtrain.net.build.shorthands import expand_shorthands, fold_parsers, with_sublayers
 from dtrain.net.build.unroll import require_few_layers, unroll
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.proto.job_pb2 import JobProto
@@ -37,7 +37,7 @@ def build_graph(
     job: JobProto, phase: str, read_info: InfoReader, trained: Sequence[Input]
 ) -> Graph:
     """`trained` are the inputs of the train net, whose classes those of other phases take."""
-    confs = spelled_out(fold_parsers(layers_of(with_sublayers(job.neuralnet.layer), phase)))
+    confs = expand_shorthands(fold_parsers(layers_of(with_sublayers(job.neuralnet.layer), phase)))
     confs = unroll(open_rbms(confs, job.train_one_batch), job.neuralnet.unroll_len)
     require_few_layers(len(confs), job.micro_batches)
     builder = _Builder(confs, Graph(phase, {}), read_info)
@@ -52,6 +52,8 @@ def build_graph(
 
 
 class _Builder:
+    """Adds layers to a graph in order, and finds the output of each source that they read."""
+
     def __init__(self, confs: dict[str, LayerProto], graph: Graph, read_info: InfoReader) -> None:
         self.confs, self.graph, self.read_info = confs, graph, read_info
         self.ordered = _sources_first(confs)
@@ -111,25 +113,16 @@ class _Builder:
             sources = [sources[0], self._labels(start, through, TARGETS, layer)]
         if isinstance(layer, LikelihoodLoss | SigmoidLoss):
             layer.check_source(self.graph.nodes[sources[0].node].layer.type_name)
-        self._add_node(conf.name, layer, sources)
+        _require_within_limits(self.graph.add(layer, *sources))
         if isinstance(layer, ClassLoss):
-            label_path = self.graph.ancestry(sources[1].node)
-            for reader in self.graph.inputs:
-                if reader.name in label_path:
-                    reader.classes = min(reader.classes, layer.classes)
-                    if isinstance(layer, SigmoidLoss) and len(reader.class_names) > 2:
-                        raise InputError(
-                            f'it tells two classes apart, but layer "{reader.name}" has '
-                            f"{len(reader.class_names)}. Correct the labels, or use a kSoftmaxLoss."
-                        )
-                    reader.require_classes(layer.classes)
-
-    def _add_node(self, name: str, layer: Layer, sources: Sequence[Tensor]) -> None:
-        shapes = [self.graph.shape(source) for source in sources]
-        param_shapes = layer.setup(*shapes) or {}
-        outputs = tuple(layer.reshape(*shapes))
-        self.graph.nodes[name] = Node(name, layer, tuple(sources), outputs, param_shapes)
-        _require_within_limits(self.graph.nodes[name])
+            for reader in self.graph.inputs_of(sources[1].node):
+                reader.classes = min(reader.classes, layer.classes)
+                if isinstance(layer, SigmoidLoss) and len(reader.class_names) > 2:
+                    raise InputError(
+                        f'it tells two classes apart, but layer "{reader.name}" has '
+                        f"{len(reader.class_names)}. Correct the labels, or use a kSoftmaxLoss."
+                    )
+                reader.require_classes(layer.classes)
 
     def _source(self, layer: Layer, position: int) -> Tensor:
         conf = layer.conf
@@ -183,13 +176,13 @@ class _Builder:
             return Tensor(node.name, node.layer.port_at(self._time(reader.conf)) + 1)
         if not node.sources:
             return Tensor(node.name, port)
-        # Labels follow their rows through a twin of each layer that cuts or joins batches.
+        # Labels follow their rows through a copy of each layer that slices or joins batches.
         name = f"{node.name}/{'labels' if port == LABELS else 'targets'} of {through}"
         if name not in self.graph.nodes:
             conf = LayerProto(name=name, type=node.layer.conf.type)
             conf.slice_conf.num_slices = len(node.shapes)
             sources = [self._labels(source, through, port, reader) for source in node.sources]
-            self._add_node(name, type(node.layer)(conf), sources)
+            _require_within_limits(self.graph.add(type(node.layer)(conf), *sources))
         return Tensor(name, tensor.port)
 
     def _time(self, conf: LayerProto) -> int:

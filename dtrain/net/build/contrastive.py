@@ -1,4 +1,4 @@
-"""Contrastive divergence: a rewrite that opens the cycle of each RBM into a line of layers."""
+"""Contrastive divergence: rewrites the cycle between the two layers of each RBM as a chain."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -17,7 +17,7 @@ RBM_TYPES = layer_pb2.kRBMVis, layer_pb2.kRBMHid
 
 
 def open_rbms(confs: Mapping[str, LayerProto], algorithm: AlgProto) -> dict[str, LayerProto]:
-    """Each hidden layer comes to read the input, and each visible one gets all its RBM's params.
+    """Make each hidden layer read the input, and give each visible one all its RBM's params.
 
     The layers below an RBM act as they do in a test.
     """
@@ -30,16 +30,18 @@ def open_rbms(confs: Mapping[str, LayerProto], algorithm: AlgProto) -> dict[str,
         )
     if not unpaired:
         return dict(confs)
-    opened = {name: unpaired.get(name) or _at_rest(conf) for name, conf in confs.items()}
+    opened = {name: unpaired.get(name) or _as_in_test(conf) for name, conf in confs.items()}
     for name in [name for name, conf in unpaired.items() if conf.type == layer_pb2.kRBMVis]:
         with located(f'layer "{name}"'):
             visible = unpaired.pop(name)
-            mates = [s for s in visible.srclayers if s in unpaired and confs[s].srclayers == [name]]
-            if len(visible.srclayers) != 2 or len(mates) != 1:
+            partners = [
+                s for s in visible.srclayers if s in unpaired and confs[s].srclayers == [name]
+            ]
+            if len(visible.srclayers) != 2 or len(partners) != 1:
                 raise InputError(
                     "give it two srclayers: its input, and a kRBMHid whose only source it is."
                 )
-            _pair(visible, unpaired.pop(mates[0]), algorithm.cd_conf.cd_k)
+            _pair(visible, unpaired.pop(partners[0]), algorithm.cd_conf.cd_k)
     for name in unpaired:
         raise InputError(f'layer "{name}" is half an RBM. List it in a kRBMVis that it reads from.')
     return opened
@@ -77,12 +79,12 @@ def _owner(layer: LayerProto, position: int, role: str) -> str:
     return param.share_from or param.name or f"{layer.name}.{role}"
 
 
-def _at_rest(conf: LayerProto) -> LayerProto:
-    resting, kind = deepcopy(conf), class_of(conf)
+def _as_in_test(conf: LayerProto) -> LayerProto:
+    conf, kind = deepcopy(conf), class_of(conf)
     if kind is Dropout:
-        resting.dropout_conf.dropout_ratio = 0
+        conf.dropout_conf.dropout_ratio = 0
     elif kind is BatchNorm:
-        resting.bm_conf.use_global_stats = True
+        conf.bm_conf.use_global_stats = True
     elif issubclass(kind, Loss):
         raise InputError(f'layer "{conf.name}": kCD trains on no loss but the RBM\'s. Remove it.')
-    return resting
+    return conf

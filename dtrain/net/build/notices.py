@@ -1,4 +1,4 @@
-"""What a job says of its layers that will have no effect."""
+"""Notices about the layers and fields of a job that have no effect."""
 
 from collections.abc import Iterator, Mapping
 
@@ -36,7 +36,7 @@ def layer_notices(graphs: Mapping[str, Graph], params: Mapping[str, ParamSpec]) 
 
 def _unused_layer_fields(node: Node) -> Iterator[str]:
     layer, conf = node.layer, node.layer.conf
-    if node.sources and not conf.srclayers:  # A twin that carries labels.
+    if node.sources and not conf.srclayers:  # A copy that the builder made to carry labels.
         return
     for field, _ in conf.ListFields():
         if field.name.endswith("_conf") and field.name != layer.conf_field:

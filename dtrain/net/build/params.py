@@ -30,12 +30,12 @@ def assign_params(job: JobProto, graphs: Mapping[str, Graph]) -> dict[str, Param
         for conf in node.layer.conf.param
         if conf.name and conf.share_from
     }
-    twins = train.written_layers
+    trained = train.written_layers
     for phase, graph in graphs.items():
         for node in graph.nodes.values():
             name = node.layer.written_name
             with located(f'layer "{name}" of the {phase} net'):
-                node.params = _resolve(node, twins.get(name, node), params, aliases)
+                node.params = _resolve(node, trained.get(name, node), params, aliases)
     for node in train.nodes.values():
         for name in node.params:
             if node.layer.measures and params[name].is_statistic:
@@ -111,10 +111,10 @@ def _spec(name: str, role: str, node: Node, conf: ParamProto) -> ParamSpec:
 def _resolve(
     node: Node, trained: Node, params: dict[str, ParamSpec], aliases: dict[str, str]
 ) -> tuple[str, ...]:
-    """The names of a node's params. One that lists none takes those of its twin in training."""
-    borrows = not node.layer.conf.param and node.param_shapes.keys() == trained.param_shapes.keys()
+    """The names of a node's params. One that lists none takes those that it has in training."""
+    inherits = not node.layer.conf.param and node.param_shapes.keys() == trained.param_shapes.keys()
     names = []
-    for role, name, conf in _param_confs(trained if borrows else node):
+    for role, name, conf in _param_confs(trained if inherits else node):
         name = conf.share_from or name
         name = aliases.get(name, name)
         if name not in params:

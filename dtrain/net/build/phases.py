@@ -1,4 +1,4 @@
-"""Which layer confs a phase has, and in what order they can run."""
+"""Selects the layer confs of a phase: train, validate or test."""
 
 from collections.abc import Sequence
 

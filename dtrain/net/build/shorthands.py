@@ -22,7 +22,8 @@ _DATA_LAYERS = {
 }
 
 
-def spelled_out(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
+def expand_shorthands(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
+    """Add a convolution for each extra source of one, and a softmax for the readers of a loss."""
     confs = deepcopy(confs)
     readers: dict[str, list[tuple[LayerProto, int]]] = {name: [] for name in confs}
     for conf in confs.values():
@@ -35,7 +36,7 @@ def spelled_out(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
         c for c in confs.values() if class_of(c) is SoftmaxLoss and readers[c.name] and c.srclayers
     ]
     for conf in shared:
-        _deal_results(conf, readers[conf.name])
+        _assign_results(conf, readers[conf.name])
     for conf in read:
         for reader, position in readers[conf.name]:
             reader.srclayers[position] = f"{conf.name}/softmax"
@@ -52,7 +53,7 @@ def spelled_out(confs: dict[str, LayerProto]) -> dict[str, LayerProto]:
     return confs
 
 
-def _deal_results(conf: LayerProto, readers: list[tuple[LayerProto, int]]) -> None:
+def _assign_results(conf: LayerProto, readers: list[tuple[LayerProto, int]]) -> None:
     if len(readers) > len(conf.srclayers):
         raise InputError(
             f'layer "{conf.name}" makes {len(conf.srclayers)} results for {len(readers)} readers. '
@@ -128,11 +129,11 @@ def _fill_store(conf: LayerProto, readers: list[LayerProto]) -> None:
     if given.random_skip:
         store.random_skip = given.random_skip
     conf.ClearField(field)
-    wishes = [_statistics(reader) for reader in readers if not _only_reads_labels(reader, conf)]
-    if any(wish != wishes[0] for wish in wishes):
+    statistics = [_statistics(reader) for reader in readers if not _only_reads_labels(reader, conf)]
+    if any(each != statistics[0] for each in statistics):
         raise InputError("its readers differ in mean or norm. Give each a data layer of its own.")
-    for wish in wishes[:1]:
-        store.MergeFrom(wish)
+    for each in statistics[:1]:
+        store.MergeFrom(each)
 
 
 def _statistics(parser: LayerProto) -> StoreProto:

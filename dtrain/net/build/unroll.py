@@ -20,6 +20,8 @@ MAX_LAYER_PASSES = 1_000_000  # Layers times micro-batches.
 
 
 class Copy(NamedTuple):
+    """A layer at one time step."""
+
     layer: str
     time: int
 
@@ -43,7 +45,7 @@ def unroll(confs: Mapping[str, LayerProto], unroll_len: int) -> dict[str, LayerP
                 raise InputError(
                     f"the unrolled net has over {MAX_LINKS:,} links. Lower unroll_len."
                 )
-    _drop_unfed(links, confs)
+    _drop_incomplete(links, confs)
     if vanished := confs.keys() - {copy.layer for copy in links}:
         raise InputError(
             f'no copy of layer "{next(name for name in confs if name in vanished)}" has all its '
@@ -127,24 +129,24 @@ def _links(
     return links
 
 
-def _drop_unfed(links: dict[Copy, list[list[Copy]]], confs: Mapping[str, LayerProto]) -> None:
+def _drop_incomplete(links: dict[Copy, list[list[Copy]]], confs: Mapping[str, LayerProto]) -> None:
     """Leave out each copy that lacks a source that it needs, and then the links to it."""
     readers: dict[Copy, list[tuple[Copy, list[Copy]]]] = {copy: [] for copy in links}
     for copy, sources in links.items():
         for link in sources:
             for source in link:
                 readers[source].append((copy, link))
-    doubtful = list(links)
-    while doubtful:
-        copy = doubtful.pop()
-        if copy in links and not _is_fed(confs[copy.layer], links[copy]):
+    unchecked = list(links)
+    while unchecked:
+        copy = unchecked.pop()
+        if copy in links and not _has_sources(confs[copy.layer], links[copy]):
             del links[copy]
             for reader, link in readers[copy]:
                 link.remove(copy)
-                doubtful.append(reader)
+                unchecked.append(reader)
 
 
-def _is_fed(conf: LayerProto, links: list[list[Copy]]) -> bool:
+def _has_sources(conf: LayerProto, links: list[list[Copy]]) -> bool:
     if all(links):
         return True
     if conf.type == layer_pb2.kGRU:

@@ -26,6 +26,8 @@ REQUIRED_GAIN = 0.05
 
 @dataclass(frozen=True)
 class Channel:
+    """The assumed speed of one way of sending tensors."""
+
     bytes_per_second: float
     seconds_per_message: float
 
@@ -66,17 +68,13 @@ def choose_dims(
 
 
 class _Cost:
-    """The time that the busiest worker spends on a step."""
+    """Estimates the time that the busiest worker spends on a step."""
 
     def __init__(
         self, model: Model, hosts: Topology, cluster: ClusterProto, micro_batches: int
     ) -> None:
-        self.params, self.graph, self.micro_batches = (
-            model.params,
-            model.graphs["train"],
-            micro_batches,
-        )
-        self.workers = len(hosts.workers)
+        self.params, self.graph = model.params, model.graphs["train"]
+        self.workers, self.micro_batches = len(hosts.workers), micro_batches
         self.rows = self.graph.rows(self.graph.full_batch, 0, 1)
         local = SHARED_MEMORY if cluster.share_memory else LOCAL_FRAMES
         speed = min(cluster.link_gbits * BYTES_PER_GBIT, LOCAL_FRAMES.bytes_per_second)
@@ -98,10 +96,10 @@ class _Cost:
                 total += self._synchronise(node, placement)
             for source in node.sources:
                 if source.node in placements:
-                    nbytes = (
-                        self.rows[source].total * math.prod(self.graph.shape(source)) * FLOAT_BYTES
+                    size = self.rows[source].total * math.prod(self.graph.shape(source))
+                    total += self._exchange(
+                        size * FLOAT_BYTES, placements[source.node], placement, node
                     )
-                    total += self._exchange(nbytes, placements[source.node], placement, node)
         return total
 
     def _compute(self, node: Node, placement: Placement) -> float:
@@ -120,11 +118,11 @@ class _Cost:
         nbytes = 2 * sum(self.params[n].nbytes for n in node.params if not self.params[n].frozen)
         if placement.dim == BY_ROWS:
             return nbytes / self.to_all_servers.bytes_per_second
-        shares = self.workers if placement.dim == BY_FEATURES else 1
-        return nbytes / shares / self.to_own_server.bytes_per_second
+        parts = self.workers if placement.dim == BY_FEATURES else 1
+        return nbytes / parts / self.to_own_server.bytes_per_second
 
     def _exchange(self, nbytes: int, source: Placement, reader: Placement, node: Node) -> float:
-        gathers = reader.dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.ALL
+        gathers = reader.gathers(node)
         if source == reader and not gathers:
             return 0
         peers = self.workers - 1

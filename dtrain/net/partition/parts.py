@@ -21,14 +21,16 @@ LABEL_BYTES = 8
 
 
 class Region(NamedTuple):
-    """A block of a tensor. None stands for all rows, or all features."""
+    """Some rows and features of a tensor. None stands for all of them."""
 
-    share: int | None = None  # The rows are this worker's even share of each micro-batch.
+    row_slice: int | None = None  # Which of a micro-batch's even slices, one for each worker.
     features: range | None = None
     statistics: int = 0  # If not 0, it holds no values, but this many figures on each feature.
 
 
 class Block(NamedTuple):
+    """A region of one tensor."""
+
     tensor: Tensor
     region: Region
 
@@ -45,6 +47,8 @@ class Port(NamedTuple):
 
 
 class Bridge(NamedTuple):
+    """Carries a block from one worker to another and, in training, its gradient back."""
+
     number: int  # Within the phase.
     block: Block
     sender: int
@@ -68,6 +72,8 @@ class AllGather(NamedTuple):
 
 @dataclass(eq=False)
 class Part:
+    """What one worker computes of one layer."""
+
     name: str
     layer: Layer
     worker: int
@@ -92,6 +98,8 @@ class Part:
 
 @dataclass(frozen=True)
 class PartitionedNet:
+    """One phase's net as the parts of all workers."""
+
     graph: Graph
     workers: int
     micro_batches: int
@@ -117,9 +125,9 @@ class PartitionedNet:
         if block.region.statistics:
             return np.arange(block.region.statistics)
         indices = rows[block.tensor].indices
-        if block.region.share is None:
+        if block.region.row_slice is None:
             return indices
-        return indices[even_share(len(indices), self.workers, block.region.share)]
+        return indices[even_share(len(indices), self.workers, block.region.row_slice)]
 
     def nbytes(self, block: Block, rows: Mapping[Tensor, Rows]) -> int:
         return len(self.indices(block, rows)) * self.row_bytes(block)
@@ -136,6 +144,8 @@ def block_shape(graph: Graph, block: Block) -> Shape:
 
 
 class BlockSizes:
+    """Counts the bytes of a net's blocks, for all micro-batches at once."""
+
     def __init__(self, net: PartitionedNet) -> None:
         self.net = net
         counts: dict[Tensor, list[int]] = defaultdict(list)
@@ -150,23 +160,23 @@ class BlockSizes:
         self._rows = lru_cache(maxsize=1024)(self._count_rows)
 
     def by_micro_batch(self, blocks: Iterable[Block]) -> Array:
-        """Their bytes together, as floats, since a slip in a conf can overflow an integer."""
+        """Their bytes together, as floats, since a typo in a conf can overflow an integer."""
         row_bytes = Counter[tuple[int, int | None, int]]()
         for block in blocks:
-            share, _, statistics = block.region
-            row_bytes[self._kinds[block.tensor], share, statistics] += self.net.row_bytes(block)
+            row_slice, _, statistics = block.region
+            row_bytes[self._kinds[block.tensor], row_slice, statistics] += self.net.row_bytes(block)
         sizes = (self._rows(*key) * float(nbytes) for key, nbytes in row_bytes.items())
         return sum(sizes, np.zeros(self.net.micro_batches))
 
     def in_a_step(self, block: Block) -> int:
-        share, _, statistics = block.region
-        rows = self._rows(self._kinds[block.tensor], share, statistics)
+        row_slice, _, statistics = block.region
+        rows = self._rows(self._kinds[block.tensor], row_slice, statistics)
         return int(rows.sum()) * self.net.row_bytes(block)
 
-    def _count_rows(self, kind: int, share: int | None, statistics: int) -> Array:
+    def _count_rows(self, kind: int, row_slice: int | None, statistics: int) -> Array:
         if statistics:
             return np.full(self.net.micro_batches, statistics)
-        if share is None:
+        if row_slice is None:
             return self._counts[kind]
         each, larger = np.divmod(self._counts[kind], self.net.workers)
-        return np.asarray(each + (share < larger))
+        return np.asarray(each + (row_slice < larger))

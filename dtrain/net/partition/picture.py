@@ -72,6 +72,8 @@ def _colour(worker: int, lightness: float) -> str:
 
 
 class _Grid:
+    """The position of each box in the picture."""
+
     def __init__(self, net: PartitionedNet, sources: dict[Part, list[Part]]) -> None:
         self.rows: dict[Part, int] = {}
         for part, above in sources.items():

@@ -12,12 +12,14 @@ from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.partition.parts import Region
 
 BY_ROWS, BY_FEATURES, WHOLE = 0, 1, -1
-# In one phase's net.
+# In one phase's net. A larger plan would take minutes to make.
 MAX_PARTS = 500_000
 MAX_BRIDGES = 200_000
 
 
 class Placement(NamedTuple):
+    """Whether a layer is split by rows, split by features, or whole on one worker."""
+
     dim: int
     worker: int = 0  # Of a layer that is kept whole.
 
@@ -26,9 +28,13 @@ class Placement(NamedTuple):
         if self.dim == WHOLE:
             return {self.worker: Region()}
         if self.dim == BY_ROWS:
-            return {worker: Region(share=worker) for worker in range(workers)}
-        shares = ranges_of(even_sizes(node.shapes[0][-1], workers))
-        return {worker: Region(features=share) for worker, share in enumerate(shares) if share}
+            return {worker: Region(row_slice=worker) for worker in range(workers)}
+        ranges = ranges_of(even_sizes(node.shapes[0][-1], workers))
+        return {worker: Region(features=own) for worker, own in enumerate(ranges) if own}
+
+    def gathers(self, node: Node) -> bool:
+        """Whether each worker computes some features, but needs all those of the sources."""
+        return self.dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.ALL
 
 
 def stated_placement(node: Node) -> Placement | None:
@@ -59,11 +65,11 @@ def place(
             follows = only_moves and not isinstance(node.layer, Concate)
             dim = chosen.get(node.layer.written_name, None if follows else default_dim)
             wanted = Placement(dim) if dim is not None else (upstream or [Placement(BY_ROWS)])[0]
-        placements[node.name] = _possible(node, wanted, workers)
+        placements[node.name] = _nearest_valid(node, wanted, workers)
     return placements
 
 
-def _possible(node: Node, wanted: Placement, workers: int) -> Placement:
+def _nearest_valid(node: Node, wanted: Placement, workers: int) -> Placement:
     """The nearest placement that gives the layer's true answer."""
     dim = wanted.dim
     if dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.NONE:
@@ -76,12 +82,13 @@ def _possible(node: Node, wanted: Placement, workers: int) -> Placement:
 
 def needed_region(node: Node, region: Region) -> Region:
     """The block of its sources from which a node computes this block of its output."""
-    return region if node.layer.splits_features is FeatureSplit.SAME else Region(region.share)
+    return region if node.layer.splits_features is FeatureSplit.SAME else Region(region.row_slice)
 
 
 def require_plannable(
     graphs: Mapping[str, Graph], placements: Mapping[str, Mapping[str, Placement]], workers: int
 ) -> None:
+    """Refuse a net with too many parts or bridges, before any of them is made."""
     for phase, graph in graphs.items():
         placed = placements[phase]
         parts = sum(_part_count(graph.nodes[name], placed[name], workers) for name in placed)
@@ -104,7 +111,7 @@ def bridge_counts(graph: Graph, placements: Mapping[str, Placement], workers: in
     counts, delivered = Counter[str](), set[tuple[Tensor, Placement, bool]]()
     for name, reader in placements.items():
         node = graph.nodes[name]
-        gathers = reader.dim == BY_FEATURES and node.layer.splits_features is FeatureSplit.ALL
+        gathers = reader.gathers(node)
         for source in node.sources:
             holder, delivery = placements.get(source.node), (source, reader, gathers)
             if holder and (gathers or holder != reader) and delivery not in delivered:

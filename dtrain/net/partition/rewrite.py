@@ -38,6 +38,8 @@ def partition(
 
 
 class _Rewrite:
+    """Makes the parts of each layer in turn, and those that bring it its sources."""
+
     def __init__(self, graph: Graph, params: Mapping[str, ParamSpec], workers: int) -> None:
         self.graph, self.params, self.workers = graph, params, workers
         self.computed: dict[str, dict[int, Part]] = {}  # Of each placed layer, by worker.
@@ -46,13 +48,13 @@ class _Rewrite:
         self.delivered: dict[tuple[Block, int], Port] = {}
         self.positions: dict[Part, int] = {}
         self.position = 0
-        self.handed_over: set[str] = set()  # Sources that lie on other workers than the layer.
+        self.remote_sources: set[str] = set()  # Sources that lie on other workers than the layer.
         self.bridges = 0
         self.is_training = graph.phase == "train"
 
     def add_layer(self, node: Node, placement: Placement) -> None:
         regions = placement.regions(node, self.workers)
-        self.handed_over = {
+        self.remote_sources = {
             name
             for name, _ in node.sources
             if name in self.computed and self.computed[name].keys() != regions.keys()
@@ -94,14 +96,14 @@ class _Rewrite:
             moments = Block(tensor, Region(None, region.features, MOMENTS))
             measures[worker] = self._add(Measure(measuring), worker, [x], [x.block, moments])
         self.position += 1  # So that every worker sends before it waits.
-        shares = {worker: Port(part, 1) for worker, part in measures.items()}
+        statistics = {worker: Port(part, 1) for worker, part in measures.items()}
         is_shared = len(regions) > 1 and regions[0].features is None
         if is_shared:
-            shares = self._all_gather(shares)
+            statistics = self._all_gather(statistics)
         parts = []
         for worker, region in regions.items():
-            outputs = [Block(tensor, region), shares[worker].block]
-            sources = [Port(measures[worker]), shares[worker]]
+            outputs = [Block(tensor, region), statistics[worker].block]
+            sources = [Port(measures[worker]), statistics[worker]]
             part = self._add(Normalise(conf), worker, sources, outputs)
             part.node = node.name
             self._give_params(part, node.params[:2], region)
@@ -112,7 +114,7 @@ class _Rewrite:
                 )
                 track = Track(tracking, math.prod(node.shapes[0][:-1]))
                 self._give_params(
-                    self._add_behind(Port(part, 1), track, []), node.params[2:], region
+                    self._add_after(Port(part, 1), track, []), node.params[2:], region
                 )
         return parts
 
@@ -125,7 +127,7 @@ class _Rewrite:
         receiving = LayerProto(name=f"{name}/from all", type="kBridgeDst")
         stage, gathered = max(port.part.stage for port in ports.values()), {}
         for worker, port in ports.items():
-            send = self._add_behind(port, sender, [block])
+            send = self._add_after(port, sender, [block])
             receive = self._add(ReceiveFromAll(receiving, worker), worker, [Port(send)], [block])
             send.bridge = receive.bridge = gather
             receive.stage, gathered[worker] = stage, Port(receive)
@@ -138,8 +140,8 @@ class _Rewrite:
         self.positions[part] = self.position
         return part
 
-    def _add_behind(self, source: Port, layer: Layer, outputs: list[Block]) -> Part:
-        """Add a part that runs right after its source, so that no peer waits for it in vain."""
+    def _add_after(self, source: Port, layer: Layer, outputs: list[Block]) -> Part:
+        """Add a part that runs right after its source, so that no peer is kept waiting."""
         part = self._add(layer, source.part.worker, [source], outputs)
         self.positions[part] = self.positions[source.part]
         return part
@@ -148,24 +150,24 @@ class _Rewrite:
         """An output on this worker that holds this block."""
         if (block, worker) not in self.delivered:
             holders = self._holders(block, worker)
-            pieces = [self._move(self._cut(port, block.region), worker) for port in holders]
-            if len(pieces) > 1:
-                dim = 0 if holders[0].block.region.share is not None else 1
+            ports = [self._move(self._narrow(port, block.region), worker) for port in holders]
+            if len(ports) > 1:
+                dim = 0 if holders[0].block.region.row_slice is not None else 1
                 conf = LayerProto(
                     name=f"{block.tensor.node}/concate",
                     type="kConcate",
                     concate_conf=ConcateProto(concate_dim=dim),
                 )
-                pieces = [Port(self._add(Concate(conf), worker, pieces, [block]))]
-            self.delivered[block, worker] = pieces[0]
+                ports = [Port(self._add(Concate(conf), worker, ports, [block]))]
+            self.delivered[block, worker] = ports[0]
         return self.delivered[block, worker]
 
     def _holders(self, block: Block, worker: int) -> list[Port]:
-        """The outputs that hold some of a block. All cuts are even, so they match or are apart."""
+        """The outputs that hold some of a block. Slices are even, so they match or are apart."""
         (name, port), needed = block
         if name not in self.computed:
             node = self.graph.nodes[name]
-            region = Region(needed.share if node.layer.splits_rows else None)
+            region = Region(needed.row_slice if node.layer.splits_rows else None)
             if (name, region, worker) not in self.reads:
                 self.reads[name, region, worker] = self._layer_part(node, region, worker)
             return [Port(self.reads[name, region, worker], port)]
@@ -181,13 +183,13 @@ class _Rewrite:
             )
         ]
 
-    def _cut(self, port: Port, needed: Region) -> Port:
+    def _narrow(self, port: Port, needed: Region) -> Port:
         """What a holder has of the needed region."""
         held = port.block.region
-        if needed.share is not None and held.share is None:
-            dim, wanted = 0, Region(needed.share, held.features)
+        if needed.row_slice is not None and held.row_slice is None:
+            dim, wanted = 0, Region(needed.row_slice, held.features)
         elif needed.features is not None and held.features is None:
-            dim, wanted = 1, Region(held.share, needed.features)
+            dim, wanted = 1, Region(held.row_slice, needed.features)
         else:
             return port
         if (port, dim) not in self.slices:
@@ -195,20 +197,20 @@ class _Rewrite:
         return self.slices[port, dim][wanted]
 
     def _slice(self, port: Port, dim: int) -> dict[Region, Port]:
-        """Cut an output into a piece for each worker."""
+        """Slice an output into a block for each worker."""
         tensor, held = port.block
         if dim == 0:
-            sizes, regions = [], [Region(share, held.features) for share in range(self.workers)]
+            sizes, regions = [], [Region(n, held.features) for n in range(self.workers)]
         else:
             features = self.graph.shape(tensor)[-1]
             sizes = even_sizes(features, min(features, self.workers))
-            regions = [Region(held.share, share) for share in ranges_of(sizes)]
+            regions = [Region(held.row_slice, own) for own in ranges_of(sizes)]
         conf = LayerProto(
             name=f"{tensor.node}/slice",
             type="kSlice",
             slice_conf=SliceProto(slice_dim=dim, num_slices=len(regions), size=sizes),
         )
-        part = self._add_behind(port, Slice(conf), [Block(tensor, region) for region in regions])
+        part = self._add_after(port, Slice(conf), [Block(tensor, region) for region in regions])
         return {region: Port(part, output) for output, region in enumerate(regions)}
 
     def _move(self, port: Port, worker: int) -> Port:
@@ -221,13 +223,13 @@ class _Rewrite:
             LayerProto(name=f"{name}/from {source.worker}", type="kBridgeDst"),
             block_shape(self.graph, block),
         )
-        send, receive = self._add_behind(port, sender, []), self._add(receiver, worker, [], [block])
+        send, receive = self._add_after(port, sender, []), self._add(receiver, worker, [], [block])
         bridge = Bridge(self.bridges, block, source.worker, worker, source.has_backward)
         self.bridges += 1
         send.bridge = receive.bridge = bridge
         receive.has_backward = source.has_backward
         # An exchange among the same workers is no pipeline stage: all of them are busy anyway.
-        receive.stage = source.stage + (name in self.handed_over)
+        receive.stage = source.stage + (name in self.remote_sources)
         return Port(receive)
 
 

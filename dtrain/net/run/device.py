@@ -10,7 +10,7 @@ from dtrain.ps.params import Params, ParamSpec
 
 
 class DeviceParams:
-    """However many layers and micro-batches use a param, its rows cross once each way in a step."""
+    """`Params` on a device. A param's rows are copied once each way in a step."""
 
     host: Params
 
@@ -50,6 +50,8 @@ class DeviceParams:
 
 
 class DeviceLink(NamedTuple):
+    """A `Link` for tensors on a device."""
+
     kernels: Kernels
     host: Link
 

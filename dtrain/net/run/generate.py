@@ -17,7 +17,7 @@ from dtrain.net.graph import Graph, Node, Tensor
 
 
 class Stepper:
-    """Step t runs copy t of each layer. Past the last copy that one repeats, and carries on."""
+    """Runs an unrolled net a time step at a time. Step t runs copy t, or else the last copy."""
 
     def __init__(self, graph: Graph, params: Mapping[str, Array], kernels: Kernels) -> None:
         self.graph, self.params, self.kernels = graph, params, kernels

@@ -15,6 +15,8 @@ READS_AHEAD = 4
 
 
 class Task(NamedTuple):
+    """The forward or backward pass of one part on one micro-batch."""
+
     part: Part
     micro_batch: int
     is_backward: bool
@@ -40,7 +42,7 @@ def schedule(net: PartitionedNet, worker: int) -> list[Task]:
 
 
 class Prefetcher:
-    """Reads must be requested in the order in which they are taken."""
+    """Reads records in a thread. Reads must be requested in the order in which they are taken."""
 
     def __init__(self) -> None:
         self.thread = ThreadPoolExecutor(1, "prefetch")
