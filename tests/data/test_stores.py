@@ -108,8 +108,8 @@ def test_a_changed_image_is_decoded_again():
 
 def test_processes_that_start_together_decode_once(tmp_path):
     script = (
-        "from dtrain.data.store import *;"
-        f"print(open_store('', '{forms.image_folder(X, Y)}', Reading(notify=print)).info.records)"
+        "from dtrain.data.store import *; options = ReadOptions(notify=print);"
+        f"print(open_store('', '{forms.image_folder(X, Y)}', options).info.records)"
     )
     env = os.environ | {"DTRAIN_CACHE_DIR": str(tmp_path), "PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", script]

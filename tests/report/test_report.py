@@ -87,7 +87,7 @@ def test_the_confusion_matrix_is_that_of_the_saved_model(run, records):
 
 
 def test_each_worker_sends_one_gradient_a_step(run):
-    found = links(read_run(run.workspace).members)
+    found = links(read_run(run.workspace).processes)
     sent = [link.bytes_per_step for link in found if link.sender.process.role == "worker"]
     assert sent == [sum(value.nbytes for value in run.params.values())] * 2
 
