@@ -26,9 +26,9 @@ class BatchNormKernels:
     def merge_moments(self, parts: Sequence[Tensor]) -> Tensor:
         counts, means, variances = torch.stack(list(parts), 1).double()
         count = counts.sum(0)
-        shares = counts / count.clamp(min=1)
-        mean = (shares * means).sum(0)
-        variance = (shares * (variances + (means - mean).square())).sum(0)
+        fractions = counts / count.clamp(min=1)
+        mean = (fractions * means).sum(0)
+        variance = (fractions * (variances + (means - mean).square())).sum(0)
         return torch.stack([count, mean, variance]).float()
 
     def batch_norm(

@@ -1,4 +1,4 @@
-"""Kernels that only move values: to and from the device, and about on it."""
+"""Kernels that only move values: to and from the device, and within it."""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def as_rows(x: Tensor) -> Tensor:
     return x.flatten(0, -2) if x.ndim > 1 else x[None]
 
 
-def deliver(gradient: Tensor, out: Tensor, accumulate: bool) -> None:
+def store_gradient(gradient: Tensor, out: Tensor, accumulate: bool) -> None:
     (out.add_ if accumulate else out.copy_)(gradient)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from dtrain.kernels.protocol import Window
-from dtrain.kernels.torch.moves import as_rows, channels_first, channels_last, deliver
+from dtrain.kernels.torch.moves import as_rows, channels_first, channels_last, store_gradient
 
 _INPUT, _WEIGHT = range(2)  # Among the results of convolution_backward.
 
@@ -30,10 +30,10 @@ class ProductKernels:
         return self._product(dy, weight)
 
     def linear_weight_gradient(self, x: Tensor, dy: Tensor, out: Tensor, accumulate: bool) -> None:
-        deliver(self._product(dy.T, x), out, accumulate)
+        store_gradient(self._product(dy.T, x), out, accumulate)
 
     def bias_gradient(self, dy: Tensor, out: Tensor, accumulate: bool) -> None:
-        deliver(as_rows(dy).sum(0), out, accumulate)
+        store_gradient(as_rows(dy).sum(0), out, accumulate)
 
     def convolve(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int
@@ -53,7 +53,7 @@ class ProductKernels:
         self, x: Tensor, dy: Tensor, window: Window, groups: int, out: Tensor, accumulate: bool
     ) -> None:
         unread = torch.empty_like(out, dtype=self.factor_type)
-        deliver(self._backward(_WEIGHT, x, dy, unread, window, groups), out, accumulate)
+        store_gradient(self._backward(_WEIGHT, x, dy, unread, window, groups), out, accumulate)
 
     def _backward(
         self, wanted: int, x: Tensor, dy: Tensor, weight: Tensor, window: Window, groups: int
