@@ -4,14 +4,13 @@ import copy
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cache
-from typing import NoReturn, cast
+from typing import NoReturn
 
 import numpy as np
 
 from dtrain.api.inputs import require_store_input
 from dtrain.api.sparse_tables import take_rows
 from dtrain.data.dataset_info import Store
-from dtrain.data.ids import IdStore
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, ServerKernels
 from dtrain.layers.base import Context, End, Forward, Gradients, Layer
@@ -78,27 +77,12 @@ class InputProxy(Input):
         if store is None:
             self.reader = copy.copy(self.original)
         else:
-            source = store if labelled else _Unlabelled(store)
-            self.reader = require_store_input(self.original).reading(source, batch_size, labelled)
+            self.reader = require_store_input(self.original).reading(store, batch_size, labelled)
         self.info = self.reader.info if store is None else store.info
         self.batch_size = self.reader.batch_size
 
     def read(self, context: Context, step: int) -> list[Array]:
         return self.reader.read(context, step)
-
-
-class _Unlabelled:
-    """A store without its labels, which therefore do not have to suit the net."""
-
-    def __init__(self, store: Store) -> None:
-        self.store, self.describe = store, store.describe
-        self.info = store.info._replace(label_count=0, class_names=())
-
-    def read(self, indices: Array) -> tuple[Array, Array]:
-        return self.store.read(indices)[0], np.empty((len(indices), 0), np.int64)
-
-    def read_ids(self, indices: Array) -> Array:
-        return cast("IdStore", self.store).read_ids(indices)
 
 
 class LocalWorker:

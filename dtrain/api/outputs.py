@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from dtrain.errors import InputError, suggest
 from dtrain.layers.base import End, class_of
-from dtrain.layers.binary import SigmoidLoss
 from dtrain.layers.inputs import IDS, VALUES, Input
-from dtrain.layers.loss import ClassLoss, Loss, SoftmaxLoss
+from dtrain.layers.loss import ClassLoss, Loss, SigmoidLoss, SoftmaxLoss
 from dtrain.layers.rbm import Visible
 from dtrain.net.graph import Graph, Node, Tensor
 from dtrain.net.model import Model

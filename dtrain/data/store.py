@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,7 @@ from dtrain.data.formats.image_list import open_image_list
 from dtrain.data.formats.image_store import open_image_folder
 from dtrain.data.formats.kvfile import KvfileStore
 from dtrain.data.formats.lmdb_store import LmdbStore
+from dtrain.data.ids import IdStore
 from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, suggest
 
@@ -125,7 +127,7 @@ def with_shape(store: Store, shape: tuple[int, ...]) -> Store | None:
         fits = shape[0] == found[0] or {shape[0], found[0]} == {1, 3}
     else:
         fits = math.prod(shape) == math.prod(found)
-    return _View(store, store.info._replace(shape=shape)) if fits else None
+    return StoreView(store, store.info._replace(shape=shape)) if fits else None
 
 
 def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
@@ -141,7 +143,7 @@ def read_finite(store: Store, indices: NDArray[np.int64]) -> Batch:
     return batch
 
 
-class _View:
+class StoreView:
     """A store's records with another shape, other names, or without their labels."""
 
     def __init__(self, store: Store, info: DatasetInfo) -> None:
@@ -160,6 +162,9 @@ class _View:
             values = np.array(resized, values.dtype).reshape(len(indices), math.prod(shape))
         return values, labels if self.info.label_count else np.empty((len(indices), 0), np.int64)
 
+    def read_ids(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        return cast("IdStore", self._store).read_ids(indices)
+
 
 def _with_stored_info(store: Store, path: Path) -> Store:
     if not path.is_file():
@@ -173,4 +178,4 @@ def _with_stored_info(store: Store, path: Path) -> Store:
         is_whole = False
     if not is_whole or kept.label_count not in (0, found.label_count):
         raise InputError(f"{path} is damaged, or of another store. Convert the data again.")
-    return _View(store, kept._replace(records=found.records, shape=found.shape))
+    return StoreView(store, kept._replace(records=found.records, shape=found.shape))

@@ -8,6 +8,7 @@ from dtrain.layers.checks import require_at_least
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import ActivationProto
 
+# The scales of x and of the result. Those of STANH are LeCun's.
 TANH_SCALES = {ActivationProto.TANH: (1.0, 1.0), ActivationProto.STANH: (0.66666667, 1.7159047)}
 
 
@@ -17,11 +18,10 @@ class Activation(Layer):
 
     conf_field: ClassVar[str | None] = "activation_conf"
     splits_features = FeatureSplit.SAME
-    function: ActivationProto.ActivationType | None = None
     slope = 0.0
 
     def setup(self, shape: Shape) -> None:
-        self.function = self.function or self.conf.activation_conf.type
+        self.function = self.conf.activation_conf.type
 
     def forward(self, context: Context, x: Array) -> Forward:
         if self.function in TANH_SCALES:
@@ -45,32 +45,17 @@ class ReLU(Activation):
     """max(x, 0), or a leaky ReLU if negative_slope is given."""
 
     conf_field = "relu_conf"
-    function = ActivationProto.RELU
 
     def setup(self, shape: Shape) -> None:
-        self.slope = self.conf.relu_conf.negative_slope
+        self.function, self.slope = ActivationProto.RELU, self.conf.relu_conf.negative_slope
         require_at_least(0, negative_slope=self.slope)
 
 
-@register("kTanh")
-class Tanh(Activation):
-    """tanh(x)."""
+@register("kTanh", "kSTanh", "kSigmoid")
+class NamedActivation(Activation):
+    """An activation without a conf, whose type names its function."""
 
     conf_field = None
-    function = ActivationProto.TANH
 
-
-@register("kSTanh")
-class ScaledTanh(Activation):
-    """LeCun's 1.7159 * tanh(2x / 3)."""
-
-    conf_field = None
-    function = ActivationProto.STANH
-
-
-@register("kSigmoid")
-class Sigmoid(Activation):
-    """1 / (1 + exp(-x))."""
-
-    conf_field = None
-    function = ActivationProto.SIGMOID
+    def setup(self, shape: Shape) -> None:
+        self.function = getattr(ActivationProto, self.type_name.removeprefix("k").upper())

@@ -1,19 +1,10 @@
 """Pooling."""
 
-from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Window
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
 from dtrain.layers.checks import unused_fields
 from dtrain.layers.shapes import Shape
-from dtrain.layers.window import (
-    PAIR_FIELDS,
-    SQUARE_FIELDS,
-    overridden_pairs,
-    read_pad,
-    read_pair,
-    require_image,
-    slide,
-)
+from dtrain.layers.window import WINDOW_FIELDS, overridden_pairs, read_window, require_image, slide
 from dtrain.proto.layer_pb2 import PoolingProto
 
 
@@ -28,17 +19,13 @@ class Pooling(Layer):
         conf = self.conf.pooling_conf
         require_image(shape)
         self.is_global, self.is_max = conf.global_pooling, conf.pool == PoolingProto.MAX
-        if self.is_global:
-            return
-        kernel, pad = read_pair(conf, "kernel", 1), read_pad(conf)
-        if pad[0] >= kernel[0] or pad[1] >= kernel[1]:
-            raise InputError("some windows would hold only padding. Make pad less than kernel.")
-        self.sliding = Window(kernel, read_pair(conf, "stride", 1), pad, ceil_mode=conf.ceil_mode)
+        if not self.is_global:
+            self.sliding = read_window(conf)
 
     def notices(self) -> list[str]:
         conf = self.conf.pooling_conf
         if self.is_global:
-            return unused_fields(conf, SQUARE_FIELDS + PAIR_FIELDS, "with global_pooling")
+            return unused_fields(conf, WINDOW_FIELDS, "with global_pooling")
         notices = overridden_pairs(conf)
         if self.type_name == "kCudnnPool" and not self.is_max and any(self.sliding.pad):
             notices.append("its average counts the padding as zeros, which cuDNN leaves out.")

@@ -19,7 +19,7 @@ from dtrain.data.ids import IdStore
 from dtrain.data.order import record_indices
 from dtrain.data.read_options import ReadOptions
 from dtrain.data.statistics import read_statistic
-from dtrain.data.store import locate, open_store, read_finite
+from dtrain.data.store import StoreView, locate, open_store, read_finite
 from dtrain.errors import InputError, suggest
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
@@ -136,7 +136,9 @@ class StoreInput(Input):
         reader.conf = copy.deepcopy(self.conf)
         reader.conf.store_conf.CopyFrom(StoreProto(shuffle=False))
         reader.store, reader.batch_size = store, batch_size or self.batch_size
-        reader.classes = self.classes if labelled else sys.maxsize
+        if not labelled:  # Any labels that the store has need not suit the net.
+            reader.store = StoreView(store, store.info._replace(label_count=0, class_names=()))
+            reader.classes = sys.maxsize
         return reader
 
     def reshape(self) -> list[Shape]:

@@ -6,20 +6,19 @@ from dtrain.layers.checks import require_at_least, require_at_most
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.proto.layer_pb2 import ConvolutionProto, PoolingProto
 
-SQUARE_FIELDS = ("kernel", "pad", "stride")
-PAIR_FIELDS = tuple(f"{name}_{axis}" for name in SQUARE_FIELDS for axis in "xy")
+WINDOW_FIELDS = {name + axis for name in ("kernel", "pad", "stride") for axis in ("", "_x", "_y")}
 MAX_PAD = 2**12
 
 
-def read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> Pair:
+def _read_pair(conf: ConvolutionProto | PoolingProto, name: str, least: int) -> Pair:
     given = {field.name for field, _ in conf.ListFields()}
     fields = (name, name) if name in given else (f"{name}_y", f"{name}_x")
     require_at_least(least, **{field: getattr(conf, field) for field in fields})
     return getattr(conf, fields[0]), getattr(conf, fields[1])
 
 
-def read_pad(conf: ConvolutionProto | PoolingProto) -> Pair:
-    pad = read_pair(conf, "pad", 0)
+def _read_pad(conf: ConvolutionProto | PoolingProto) -> Pair:
+    pad = _read_pair(conf, "pad", 0)
     require_at_most(MAX_PAD, pad=max(pad))
     return pad
 
@@ -30,18 +29,19 @@ def overridden_pairs(conf: ConvolutionProto | PoolingProto) -> list[str]:
     return [
         f"{field} has no effect beside {name}."
         for field, value in given.items()
-        if field in PAIR_FIELDS and given.get(name := field[:-2], value) != value
+        if field in WINDOW_FIELDS and given.get(name := field.partition("_")[0], value) != value
     ]
 
 
-def read_window(conf: ConvolutionProto) -> Window:
+def read_window(conf: ConvolutionProto | PoolingProto) -> Window:
+    if isinstance(conf, PoolingProto):
+        kernel, pad = _read_pair(conf, "kernel", 1), _read_pad(conf)
+        if pad[0] >= kernel[0] or pad[1] >= kernel[1]:
+            raise InputError("some windows would hold only padding. Make pad less than kernel.")
+        return Window(kernel, _read_pair(conf, "stride", 1), pad, ceil_mode=conf.ceil_mode)
     require_at_least(1, dilation=conf.dilation)
-    return Window(
-        read_pair(conf, "kernel", 1),
-        read_pair(conf, "stride", 1),
-        read_pad(conf),
-        (conf.dilation, conf.dilation),
-    )
+    kernel, stride = _read_pair(conf, "kernel", 1), _read_pair(conf, "stride", 1)
+    return Window(kernel, stride, _read_pad(conf), (conf.dilation, conf.dilation))
 
 
 def require_image(shape: Shape) -> None:

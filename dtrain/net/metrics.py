@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dtrain.layers.binary import area_under_curve
-from dtrain.layers.loss import ClassLoss, Loss
+from dtrain.layers.loss import ClassLoss, Loss, area_under_curve
 from dtrain.net.graph import Graph
 from dtrain.score import Score
 

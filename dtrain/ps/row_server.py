@@ -6,7 +6,7 @@ import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array, ServerKernels
-from dtrain.optim.updaters import make_updater
+from dtrain.optim.updaters import Updater
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
 from dtrain.ps.layout import Span
@@ -33,7 +33,7 @@ class RowServer:
     def start_anew(self, step: int, skipped: Collection[str]) -> None:
         self.shares.clear()  # First, since the host may have no room for two.
         self.saving = None
-        plan, updater = self.plan, make_updater(self.plan.job.updater, self.kernels)
+        plan, updater = self.plan, Updater(self.plan.job.updater, self.kernels)
         for number, chunk in plan.chunks_of(self.number).items():
             if chunk.share is not None:
                 spec, stripes = plan.model.params[chunk.param], plan.layout.stripes[chunk.param]

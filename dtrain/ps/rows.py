@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.optim.initialisers import initialise
-from dtrain.optim.updaters import Updater
+from dtrain.optim.updaters import Updater, state_names
 from dtrain.ps.params import ParamSpec
 from dtrain.ps.stripes import Stripes
 
@@ -76,7 +76,7 @@ class Share:
         self, spec: ParamSpec, stripes: Stripes, number: int, updater: Updater, version: int
     ) -> None:
         self.spec, self.stripes, self.number, self.updater = spec, stripes, number, updater
-        shape, states = (stripes.size(number), spec.row_size), updater.state_names(updater.conf)
+        shape, states = (stripes.size(number), spec.row_size), state_names(updater.conf)
         self.arrays = [np.zeros(shape, np.float32) for _ in range(1 + len(states))]
         self.version = version
         self.previous: RowVectors | None = None  # What the last update overwrote.

@@ -1,5 +1,6 @@
 """The tensors that one server owns, and the arithmetic on them."""
 
+import copy
 from collections.abc import Collection
 
 import numpy as np
@@ -8,9 +9,9 @@ from dtrain.comm.arena import Arena
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, ServerKernels, Update
 from dtrain.optim.initialisers import initialise
-from dtrain.optim.updaters import Nesterov, make_updater, state_names
+from dtrain.optim.updaters import Updater, state_names
 from dtrain.plan.plan import Plan
-from dtrain.proto.updater_pb2 import kSGD
+from dtrain.proto.updater_pb2 import kNesterov, kSGD
 from dtrain.ps.chunks import Chunk
 from dtrain.ps.layout import Span
 from dtrain.ps.packing import wire_array
@@ -67,13 +68,15 @@ class Table:
         self, plan: Plan, server: int, arena: Arena, kernels: ServerKernels, step: int
     ) -> None:
         self.kernels, self.seed = kernels, plan.job.seed
-        self.updater = make_updater(plan.job.updater, kernels)
+        self.updater = Updater(plan.job.updater, kernels)
         conf = plan.job.updater
         self.looks_ahead = (
             plan.topology.worker_groups > 1 and conf.type == kSGD and conf.momentum > 0
         )
         if self.looks_ahead:
-            self.updater = Nesterov(conf, kernels)
+            nesterov = copy.deepcopy(conf)
+            nesterov.type = kNesterov
+            self.updater = Updater(nesterov, kernels)
         groups = plan.topology.served_by(server // plan.topology.servers_per_group)
         self.entries = {
             number: Entry(chunk, groups, plan, arena, kernels, step)

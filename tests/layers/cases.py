@@ -198,13 +198,13 @@ CASES = [
 TESTED_ELSEWHERE = {
     **dict.fromkeys(("kCharRNN", "kRNNLabel"), "tests/net/test_recurrent.py"),
     **dict.fromkeys(("kRNNDummy", "kCharRNNOutput"), "tests/net/test_recurrent.py"),
-    **dict.fromkeys(("kRBMVis", "kRBMHid"), "tests/net/test_rbm.py"),
+    **dict.fromkeys(("kRBMVis", "kRBMHid"), "tests/layers/test_rbm.py"),
     "kRecordInput": "tests/jobs.py",
     "kSigmoidLoss": "tests/clicks.py",
     **dict.fromkeys(("kCSVInput", "kCSVRecord", "kProtoRecord"), "tests/layers/test_inputs.py"),
     **dict.fromkeys(("kShardData", "kLMDBData", "kPrefetch"), "tests/layers/test_inputs.py"),
     **dict.fromkeys(("kMnist", "kRGBImage"), "tests/layers/test_inputs.py"),
     "kMemoryData": "tests/api/nets.py",
-    "kCallback": "tests/api/test_user_layers.py",
-    "kUserLayer": "tests/api/test_user_layers.py",
+    "kCallback": "tests/layers/test_user.py",
+    "kUserLayer": "tests/layers/test_user.py",
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dtrain.errors import InputError
-from dtrain.layers.binary import area_under_curve, count_ranks
+from dtrain.layers.loss import area_under_curve, count_ranks
 from tests.clicks import click_job, write_clicks
 from tests.in_process import plan_of, random_params, run_step
 from tests.kernels.reference import ReferenceKernels

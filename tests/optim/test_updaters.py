@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from google.protobuf.text_format import Parse
 
-from dtrain.optim.updaters import make_updater, state_names
+from dtrain.optim.updaters import Updater, state_names
 from dtrain.proto.updater_pb2 import UpdaterProto
 
 START, SLOPE = np.random.default_rng(0).normal(size=(2, 37)).astype(np.float32)
@@ -20,7 +20,7 @@ def conf_of(text: str) -> UpdaterProto:
 
 def train(kernels, text, gradients, lr_scale=1.0, wd_scale=1.0):
     """The value after one update for each list of gradients."""
-    updater = make_updater(conf_of(text), kernels)
+    updater = Updater(conf_of(text), kernels)
     state = [np.zeros_like(START) for _ in state_names(conf_of(text))]
     value = START.copy()
     for step, parts in enumerate(gradients):

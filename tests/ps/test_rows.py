@@ -9,7 +9,7 @@ from dtrain.comm.arena import Arena
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.comm.sockets import new_network
-from dtrain.optim.updaters import make_updater
+from dtrain.optim.updaters import Updater
 from dtrain.proto.control_pb2 import Envelope, Fetch, Setup
 from dtrain.proto.updater_pb2 import ParamGenProto, UpdaterProto
 from dtrain.proto.wire_pb2 import Header
@@ -28,7 +28,7 @@ SPEC = ParamSpec("table", (ROWS, WIDTH), ParamGenProto(type="kGaussian"), 1, 1, 
 
 def shares_of(stripes, kernels):
     conf = UpdaterProto(momentum=MOMENTUM, weight_decay=DECAY, learning_rate={"base_lr": RATE})
-    updater = make_updater(conf, kernels)
+    updater = Updater(conf, kernels)
     shares = [Share(SPEC, stripes, number, updater, 0) for number in range(stripes.shares)]
     for share in shares:
         share.initialise(seed=1)

@@ -7,13 +7,13 @@ import pytest
 
 from dtrain.net.run.neural_net import NeuralNet
 from tests.api.nets import around, user_code
-from tests.api.test_user_layers import CODE, callback, mine
 from tests.clicks import click_job, write_clicks
 from tests.in_process import WorkerParams, plan_of, random_params, run_step
 from tests.jobs import CLASSES, assert_close, inputs, job_text, layer, linear, smooth_job
 from tests.kernels.reference import ReferenceKernels
 from tests.layers.cases import CASES
-from tests.net.test_rbm import BELOW, GAUSSIAN
+from tests.layers.test_rbm import BELOW, GAUSSIAN
+from tests.layers.test_user import CODE, callback, mine
 from tests.net.test_recurrent import NETS
 from tests.random_nets import RandomNet
 from tests.sequences import rbm, rbm_job, recurrent_job, text_input, write_text

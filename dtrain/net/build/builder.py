@@ -9,12 +9,11 @@ from graphlib import CycleError, TopologicalSorter
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.errors import InputError, located
 from dtrain.layers.base import End, Layer, class_of, written_name
-from dtrain.layers.binary import SigmoidLoss
 from dtrain.layers.checks import require_at_least
 from dtrain.layers.connection import Concate, Slice
 from dtrain.layers.ids import Embedding, IdReader, NextId
 from dtrain.layers.inputs import IDS, LABELS, TARGETS, VALUES, Input
-from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss
+from dtrain.layers.loss import ClassLoss, EuclideanLoss, LikelihoodLoss, SigmoidLoss
 from dtrain.layers.output import Output
 from dtrain.layers.shapes import show_shape
 from dtrain.layers.text import TextInput
