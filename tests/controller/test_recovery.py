@@ -104,6 +104,27 @@ def test_a_worker_that_runs_out_of_memory_ends_the_job_with_the_hint(runner, dat
     assert "error: worker 0 on localhost failed: it ran out of memory. Raise micro_" in run.text
 
 
+SHORT_OF_MEMORY = """
+import os
+
+class TooLarge:
+    def __array__(self, *arguments, **options): raise MemoryError
+
+def wait(call, x):
+    if call.training and call.step in (3, 7) and not os.path.exists(f"tried-{call.step}"):
+        os.mkdir(f"tried-{call.step}")
+        return TooLarge()
+"""
+
+
+def test_the_same_exception_at_a_later_step_gets_a_second_try_too(runner, data):
+    run = runner.train(job_calling(runner, data, SHORT_OF_MEMORY))
+    first, second = run.recoveries
+    assert (first["step"], second["step"]) == (3, 7)
+    assert "ran out of memory" in first["cause"]
+    assert first["cause"] == second["cause"]
+
+
 @pytest.mark.slow
 def test_an_exception_in_user_code_gets_a_second_try_but_no_third(runner, data):
     job = job_calling(

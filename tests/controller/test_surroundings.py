@@ -7,6 +7,7 @@ import subprocess
 import termios
 
 import numpy as np
+import psutil
 import pytest
 from safetensors.numpy import save_file
 
@@ -129,6 +130,46 @@ def test_a_disk_that_takes_no_write_does_not_stop_the_launcher(runner, gates, un
     assert "worker 0" in pipe.read_text()
     (runner.folder / "gate-7").unlink()
     assert run.finish().model_bytes == undisturbed
+
+
+PRINT_WITHOUT_END = """
+import threading
+
+def print_until_blocked(call, x):
+    wait(call, x)
+    while call.training and call.step == 3 and not os.path.exists("blocked"):
+        # Longer than both of the job's timeouts.
+        (timer := threading.Timer(8, lambda: open("blocked", "w").close())).start()
+        for _ in range(100):
+            print("x" * 1000)
+        timer.cancel()
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_that_prints_to_a_blocked_disk_waits_and_lives(runner, gates, undisturbed):
+    gates = Gates(runner.folder, 3)
+    with (runner.folder / "gates.py").open("a") as code:
+        code.write(PRINT_WITHOUT_END)
+    job = gates.added_to(table_job()).replace('"wait"', '"print_until_blocked"')
+    run = runner.start(job, "cluster.heartbeat_timeout=3", "cluster.step_timeout=6")
+    with gates.at(3, run):
+        relays = run.process.pid, run.pid("agent")
+        sizes = {relay: relay.memory_info().rss for relay in map(psutil.Process, relays)}
+        os.mkfifo(pipe := runner.folder / "pipe")  # To open it blocks.
+        pipe = pipe.replace(run.workspace / "logs/worker-0.log")
+
+    def is_blocked():
+        assert all(relay.memory_info().rss < size + 128e6 for relay, size in sizes.items())
+        assert "Recovering" not in run.text
+        return (runner.folder / "blocked").exists()
+
+    wait_for(is_blocked, "the worker to wait")
+    with pipe.rename(runner.folder / "pipe").open("rb") as blocked_write:
+        blocked_write.read()
+    assert run.finish().model_bytes == undisturbed
+    assert not run.recoveries
+    assert pipe.stat().st_size > 32e6
 
 
 @pytest.mark.root
