@@ -23,6 +23,8 @@ STEPS = 6
 
 
 class Layout:
+    groups = 1
+
     def __init__(self, seed):
         rng = random.Random(seed)
         self.workers, self.servers = range(rng.randint(1, 3)), range(rng.randint(1, 3))
@@ -148,16 +150,18 @@ class Server(Member):
         if not order.keep:
             layout = self.layout
             own = [c for c in layout.chunks if layout.home[c] == self.process.number]
-            contributors, cuts = (
-                {c: layout.contributors[c] for c in own},
-                self.schedule.is_snapshot,
-            )
             self.shard = shard.Shard(
-                contributors, len(layout.workers), order.step, self.schedule.last_step, cuts
+                {c: layout.contributors[c] for c in own},
+                len(layout.workers),
+                order.step,
+                order.last_step,
+                self.schedule.is_snapshot,
+                layout.groups,
             )
             self.preserved, self.applied = {}, set()
             for chunk in own:
-                self.world.values[chunk, order.step % 2] = self.world.disk[order.step][chunk]
+                slot = self.slot(chunk, order.step)
+                self.world.values[slot] = self.world.disk[order.step][chunk]
 
     def start(self):
         self.receive(shard.Started(self.step))
@@ -176,28 +180,34 @@ class Server(Member):
             case events.Limit(_, last_step, cut):
                 self.receive(shard.Limited(last_step, cut))
             case (chunk, step, into):
-                into[chunk] = self.preserved.pop((chunk, step), self.world.values[chunk, step % 2])
+                current = self.world.values[self.slot(chunk, step)]
+                into[chunk] = self.preserved.pop((chunk, step), current)
                 self.receive(shard.Fetched([chunk], step))
+
+    def slot(self, chunk, step):
+        return chunk, step % 2
+
+    def apply(self, action):
+        world, chunk, step = self.world, action.chunk, action.step
+        gradients = [world.gradients[chunk, w] for w in self.layout.contributors[chunk]]
+        world.values[chunk, 1 - step % 2] = hash((world.values[chunk, step % 2], *gradients))
+        world.newest = max(world.newest, step + 1)
 
     def receive(self, event):
         world, layout = self.world, self.layout
         for action in self.shard.handle(event):
             match action:
                 case shard.Preserve(chunk, step):
-                    self.preserved[chunk, step] = world.values[chunk, step % 2]
-                case shard.Apply(chunk, step):
+                    self.preserved[chunk, step] = world.values[self.slot(chunk, step)]
+                case shard.Apply():
                     assert action not in self.applied  # The updater's state would move twice.
                     self.applied.add(action)
-                    gradients = [world.gradients[chunk, w] for w in layout.contributors[chunk]]
-                    new = hash((world.values[chunk, step % 2], *gradients))
-                    world.values[chunk, 1 - step % 2] = new
-                    world.newest = max(world.newest, step + 1)
-                case shard.Publish(chunk):
-                    for worker in layout.workers:
-                        if chunk in layout.reads[worker]:
-                            world.in_flight.append(
-                                (Process(WORKER, worker), self.generation, action)
-                            )
+                    self.apply(action)
+                case shard.Publish(chunk, _, group):
+                    for rank in layout.workers:
+                        if chunk in layout.reads[rank]:
+                            worker = Process(WORKER, group * len(layout.workers) + rank)
+                            world.in_flight.append((worker, self.generation, action))
                 case shard.Reached(step):
                     self.report(events.Reached(self.process, step))
 
@@ -205,8 +215,11 @@ class Server(Member):
 class World:
     """`mishaps` maps the number of a move to the name of a method here, and a process."""
 
+    layout_class, worker_class, server_class = Layout, Worker, Server
+
     def __init__(self, seed, mishaps=None, ends_early_at=None):
-        self.layout, self.rng, self.mishaps = Layout(seed), random.Random(seed), dict(mishaps or {})
+        self.layout = self.layout_class(seed)
+        self.rng, self.mishaps = random.Random(seed), dict(mishaps or {})
         self.ends_early_at, schedule = ends_early_at, EventSchedule(self.layout.job, STEPS)
         self.expected = self.layout.undisturbed()
         self.aggregator = ToyAggregator(schedule, {}, 0)
@@ -253,9 +266,12 @@ class World:
         )
         self.members[to].receive(message)
 
+    def may_repeat(self, report):
+        return not isinstance(report, events.Paused)
+
     def hear(self, process):
         line = self.reports[process]
-        is_repeated = self.rng.random() < 0.1 and not isinstance(line[0], events.Paused)
+        is_repeated = self.rng.random() < 0.1 and self.may_repeat(line[0])
         if not isinstance(report := line[0] if is_repeated else line.popleft(), MetricsReport):
             if is_repeated and isinstance(report, events.Exited):
                 line.popleft()
@@ -287,17 +303,14 @@ class World:
                     )
                 case events.Spawn(process):
                     assert process not in self.members, "its predecessor can still write"
-                    self.members[process] = (Worker if process.role == WORKER else Server)(
-                        self, process
-                    )
+                    kind = self.worker_class if process.role == WORKER else self.server_class
+                    self.members[process] = kind(self, process)
                 case events.Kill(process):
                     self.chores.append(
                         (lambda: True, partial(self.reap, self.members.get(process)))
                     )
                 case events.Prepare(generation):
-                    self.chores.append(
-                        (lambda: True, partial(self.tell, events.Prepared(generation)))
-                    )
+                    self.chores.append((lambda: True, partial(self.prepare, generation)))
                 case events.Join() | events.Start():
                     if isinstance(action, events.Join):
                         assert not action.keep or action.step >= self.newest - 1
@@ -322,6 +335,10 @@ class World:
                 True,
             )
         self.tell(events.HostsGathered(membership, step if restore else None, step > 0))
+
+    def prepare(self, generation):
+        self.tell(self.aggregator.complete)
+        self.tell(events.Prepared(generation))
 
     def save(self, step):
         assert not self.saving

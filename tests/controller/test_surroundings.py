@@ -147,7 +147,8 @@ def print_until_blocked(call, x):
 
 
 @pytest.mark.slow
-def test_a_worker_that_prints_to_a_blocked_disk_waits_and_lives(runner, gates, undisturbed):
+def test_a_worker_that_prints_to_a_blocked_disk_waits_and_lives(runner, undisturbed):
+    write_table(runner.folder / "train.csv")
     gates = Gates(runner.folder, 3)
     with (runner.folder / "gates.py").open("a") as code:
         code.write(PRINT_WITHOUT_END)
