@@ -1,9 +1,7 @@
 """Splits the time of a worker or server into computing, waiting, input and evaluation."""
 
-from collections.abc import Callable
-from functools import wraps
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 Label: TypeAlias = tuple[str, str]  # What kind of work, and on what.
 
@@ -12,30 +10,33 @@ WARM_UP_STEPS = 2  # These load kernels and touch memory for the first time.
 
 
 class Stopwatch:
-    """It wraps the few methods in which a process waits. All other time is computing."""
+    """Times nested spans. The outermost span of one of the KINDS counts, and the rest is computing.
+
+    Only the Profiler, which derives from this, looks at spans of other kinds and at names.
+    """
 
     def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
         # Replaced as a whole, since the heartbeat's thread reads it.
         self._state = COMPUTE, monotonic(), dict.fromkeys(KINDS, 0.0)
+        self._depth = self._counted_depth = 0
 
-    def time(self, owner: object, method: str, label_of: Callable[..., Label]) -> None:
-        """`label_of` takes the method's arguments."""
-        original = unwrapped(owner, method)
+    def start(self, kind: str, name: str) -> None:
+        self._depth += 1
+        if not self._counted_depth and kind in KINDS:
+            self._counted_depth = self._depth
+            self._switch(kind)
 
-        @wraps(original)
-        def timed(*arguments: Any) -> Any:
-            return self.run(label_of(*arguments), original, arguments)
-
-        setattr(owner, method, timed)
-
-    def run(self, label: Label, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        if label[0] not in KINDS or self._state[0] != COMPUTE:
-            return work(*arguments)
-        self._switch(label[0])
-        try:
-            return work(*arguments)
-        finally:
+    def stop(self) -> None:
+        if self._depth == self._counted_depth:
+            self._counted_depth = 0
             self._switch(COMPUTE)
+        self._depth -= 1
+
+    def flush(self) -> None:
+        """The job may end with the next message to the launcher."""
 
     def seconds(self) -> dict[str, float]:
         """By kind, up to this moment."""
@@ -45,9 +46,3 @@ class Stopwatch:
     def _switch(self, kind: str) -> None:
         spent = self.seconds()
         self._state = kind, monotonic(), spent
-
-
-def unwrapped(owner: object, method: str) -> Any:
-    """A role's objects may outlive a generation, and with them its wrappers."""
-    current = getattr(owner, method)
-    return getattr(current, "__wrapped__", current)

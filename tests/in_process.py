@@ -78,11 +78,13 @@ def run_step(plan, values, kernels, step=3, sizes=None):
             for name, score in scores.items():
                 totals[name] = totals[name].plus(score)
     gradients = {name: np.zeros_like(value) for name, value in values.items()}
-    # A sparse table's shares name no rows. Here it is held whole, and counts once for each worker.
-    tables = {n: range(s.shape[0]) for n, s in plan.model.params.items() if s.is_sparse}
-    pushes = dict.fromkeys(
-        (c.param, tables.get(c.param, c.rows), w) for c in plan.chunks for w in c.contributors
-    )
+    # Here a sparse table is held whole, like any other param.
+    pushes = [
+        (chunk.param, rows, worker)
+        for chunk in plan.params.chunks
+        for rows in chunk.stripe_rows().values()
+        for worker in chunk.contributors
+    ]
     for name, rows, worker in pushes:
         rows = slice(rows.start, rows.stop)
         gradients[name][rows] += params[worker].finished[name][rows]

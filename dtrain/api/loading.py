@@ -35,9 +35,9 @@ def load_model(root: Path) -> LocalModel:
     with own_scope():
         job, model = read_description(workspace)
     path, checkpoint = workspace.model, None
-    status = workspace.stored_status()
+    state = (workspace.stored_status() or {}).get("state")
     # A resumed run that has not finished still has the model of the run before it.
-    is_final = path.exists() and (not status or status["state"] == "finished")
+    is_final = path.exists() and (state == "finished" or not workspace.status_file.exists())
     if not is_final and (newest := newest_intact(workspace.checkpoints)):
         checkpoint, path = newest.folder, newest.folder / MODEL
     if not path.exists():

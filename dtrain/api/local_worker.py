@@ -111,7 +111,9 @@ class LocalWorker:
         self.graph = replace(graph, phase="train" if training else "test", nodes=nodes)
         specs = {**specs, _EMPTY.name: _EMPTY}
         parts = partition(self.graph, specs, place(self.graph, 1, 0, {}), 1, 1)
-        self.tables = {name: _LocalTable(self, name) for name in specs if specs[name].is_sparse}
+        self.tables = {
+            name: _LocalTable(self, spec) for name, spec in specs.items() if spec.is_sparse
+        }
         self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed, self.tables)
 
     def _with_proxies(self, wanted: list[Node], input_gradients: bool) -> dict[str, Node]:
@@ -162,14 +164,14 @@ class LocalWorker:
 class _LocalTable:
     """A `SparseTable` whose rows are all in this process."""
 
-    def __init__(self, worker: LocalWorker, name: str) -> None:
-        self.worker, self.name = worker, name
+    def __init__(self, worker: LocalWorker, spec: ParamSpec) -> None:
+        self.worker, self.spec, self.is_trained = worker, spec, not spec.frozen
 
     def pull(self, ids: Array) -> Array:
-        return take_rows(self.worker.values[self.name], ids)
+        return take_rows(self.worker.values[self.spec.name], ids)
 
     def add(self, ids: Array, gradients: Array) -> None:
-        self.worker.gradients[self.name][ids] += gradients
+        self.worker.gradient(self.spec.name, range(self.spec.shape[0]))[ids] += gradients
 
     def finish(self) -> None:
         pass

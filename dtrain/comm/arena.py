@@ -6,7 +6,7 @@ import os
 import numpy as np
 from numpy.typing import DTypeLike
 
-from dtrain.comm.memfd import memfd_create
+from dtrain.comm.system import memfd_create
 from dtrain.kernels.protocol import Array
 
 

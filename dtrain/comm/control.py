@@ -16,9 +16,9 @@ class Control:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
-        self._beating = threading.Lock()
-        self.describe: Callable[[], Heartbeat] = Heartbeat
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        self._heartbeat_order = threading.Lock()
+        self.make_heartbeat: Callable[[], Heartbeat] = Heartbeat
+        threading.Thread(target=self._send_heartbeats, name="heartbeat", daemon=True).start()
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -33,9 +33,9 @@ class Control:
             except ConnectionError:
                 os._exit(1)
 
-    def beat(self) -> None:
-        with self._beating:  # Beats must leave in the order in which they were made.
-            self.send(Envelope(heartbeat=self.describe()))
+    def send_heartbeat(self) -> None:
+        with self._heartbeat_order:  # Heartbeats must leave in the order in which they were made.
+            self.send(Envelope(heartbeat=self.make_heartbeat()))
 
     def receive(self) -> Message:
         envelope_bytes, payload_bytes = LENGTHS.unpack(self._read(LENGTHS.size))
@@ -50,7 +50,7 @@ class Control:
             data += more
         return data
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         while True:
-            self.beat()
+            self.send_heartbeat()
             time.sleep(HEARTBEAT_SECONDS)

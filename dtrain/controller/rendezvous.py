@@ -105,7 +105,7 @@ class Rendezvous:
         await asyncio.to_thread(require_memory, plan, hosts, hellos, skipped, self.has_trained)
         for text in [] if self.has_trained else plan.notices():
             self.status.observer.notice(text)
-        keepers = {plan.keeper_of(c) for c in plan.chunks if c.contributors}
+        keepers = {plan.params.owner_of(c) for c in plan.params.chunks if c.contributors}
         return events.Membership(tuple(topology.processes), tuple(sorted(keepers)))
 
     async def _connect(self) -> None:

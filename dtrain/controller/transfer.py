@@ -1,7 +1,7 @@
 """Moves params between files and servers, a few chunks at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,15 +13,14 @@ from dtrain.hosts.agent_link import answers
 from dtrain.optim.updaters import state_names
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Fetch
-from dtrain.ps.chunks import Chunk
 from dtrain.ps.topology import SERVER, Process
 from dtrain.workspace.io_queue import IOQueue
 
 
 async def load_params(processes: ProcessGroup, plan: Plan, restore_point: RestorePoint) -> None:
     async def requests() -> AsyncIterator[asyncio.Future[Message]]:
-        for number, chunk, stripe, wanted in _parts(plan):
-            if chunk.param in restore_point.files:
+        for number, stripe, wanted in plan.params.stripes():
+            if (chunk := plan.params.chunks[number]).param in restore_point.files:
                 arrays = await asyncio.to_thread(restore_point.read, chunk.param, wanted)
                 data = b"".join(rows.tobytes() for rows in arrays)
                 for group in range(plan.topology.server_groups):
@@ -42,32 +41,21 @@ async def save_checkpoint(
     before_publishing: Callable[[], Awaitable[None]],
 ) -> None:
     """Write a step that every server has reached. Training goes on meanwhile."""
+    stripes, chunks = plan.params.stripes(), plan.params.chunks
 
     async def requests() -> AsyncIterator[asyncio.Future[Message]]:
-        for number, chunk, stripe, _ in _parts(plan):
+        for number, stripe, _ in stripes:
             fetch = Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
-            yield processes.ask(plan.keeper_of(chunk), fetch)
+            yield processes.ask(plan.params.owner_of(chunks[number]), fetch)
 
     shapes = {name: spec.shape for name, spec in plan.model.params.items()}
-    chunks = (chunk for _, chunk, _, _ in _parts(plan))
+    names = (chunks[number].param for number, _, _ in stripes)
     writer = CheckpointWriter(folder, step, state_names(plan.job.updater))
     try:
         await disk.run(partial(writer.open, shapes))
         async for reply in answers(requests()):
-            await disk.run(partial(writer.append, next(chunks).param, reply.payload))
+            await disk.run(partial(writer.append, next(names), reply.payload))
         await before_publishing()
         await disk.run(writer.publish)
     finally:
         disk.put(writer.close)
-
-
-def _parts(plan: Plan) -> Iterator[tuple[int, Chunk, int, range]]:
-    """In a file's order: a chunk's number, the chunk, a sparse table's stripe, and the rows."""
-    for number, chunk in enumerate(plan.chunks):
-        if chunk.share is None:
-            yield number, chunk, 0, chunk.rows
-        elif chunk.share == 0:
-            stripes = plan.layout.stripes[chunk.param]
-            for stripe in stripes.numbers():
-                holder = number + stripe % stripes.shares
-                yield holder, plan.chunks[holder], stripe, stripes.rows_of(stripe)

@@ -11,10 +11,8 @@ import signal
 import socket
 import sys
 
-from dtrain.comm.footprint import resident_bytes
-from dtrain.comm.lifetime import when_parent_ends
-from dtrain.comm.memfd import memfd_create
 from dtrain.comm.pipe import Message, read_message, write_message
+from dtrain.comm.system import memfd_create, resident_bytes, when_parent_ends
 from dtrain.errors import DtrainError
 from dtrain.hosts.requests import HostRequests, describe_host
 from dtrain.hosts.silence import Silence

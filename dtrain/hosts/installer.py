@@ -52,7 +52,7 @@ def unpack(folder: Path, fingerprint: str) -> None:
                     with path.open("wb") as file:
                         shutil.copyfileobj(source, file)
                     path.chmod(member.mode | 0o600)  # Some packages hold programs.
-        trial = "import dtrain.hosts.agent, dtrain.runtime.member, numba"
+        trial = "import dtrain.hosts.agent, dtrain.runtime.process, numba"
         if subprocess.call([draft / "bin" / "python", "-P", "-c", trial]):
             sys.exit(1)
         (draft / FINGERPRINT_FILE).write_text(fingerprint)

@@ -41,6 +41,8 @@ class SparseTable(Protocol):
     All its arrays are NumPy's.
     """
 
+    is_trained: bool
+
     def pull(self, ids: Array) -> Array:
         """These rows."""
 

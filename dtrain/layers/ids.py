@@ -144,20 +144,21 @@ class Embedding(Encoder):
         return context.kernels.upload(fold(ids, self.count) if is_hashed else ids)
 
     def forward(self, context: Context, x: Array) -> Forward:
-        ids, table = self.ids_in(context, x), context.params[0].value
-        kernels, touched = context.kernels, None
+        ids, kernels, touched = self.ids_in(context, x), context.kernels, None
         if context.sparse_table:  # The distinct rows make a small table of their own.
             touched, places = np.unique(kernels.download(ids), return_inverse=True)
             ids = kernels.upload(places.reshape(ids.shape))
             table = kernels.upload(context.sparse_table.pull(touched))
+        else:
+            table = context.params[0].value
         return [self.as_rows(kernels.look_up(table, ids))], (ids, touched, x.shape)
 
     def backward(self, context: Context, saved: tuple[Array, Array, Shape], dy: Array) -> Gradients:
-        (ids, touched, shape), (table,), kernels = saved, context.params, context.kernels
-        if table.gradient is not None and context.sparse_table:
+        (ids, touched, shape), kernels = saved, context.kernels
+        if context.sparse_table and context.sparse_table.is_trained:
             gradients = kernels.zeros((len(touched), self.width))
             kernels.look_up_gradient(ids, dy, gradients, True)
             context.sparse_table.add(touched, kernels.download(gradients))
-        elif table.gradient is not None:
+        elif context.params and (table := context.params[0]).gradient is not None:
             kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
         return [zero_gradient(context, shape)]

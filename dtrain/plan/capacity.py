@@ -59,11 +59,13 @@ def least_param_bytes(plan: Plan, trains: bool) -> Counter[int]:
     Processes on a host may share a tensor, so it counts once. A sparse table counts as nothing,
     since only the rows that are used take memory.
     """
-    hosts, states = plan.topology, len(state_names(plan.job.updater)) * plan.state_copies
+    hosts, states = plan.topology, len(state_names(plan.job.updater)) * plan.params.state_copies
     alike = Counter[tuple[tuple[int, ...], tuple[int, ...], int, bool]]()
-    for chunk in plan.chunks:
+    for chunk in plan.params.chunks:
         contributors = chunk.contributors if trains else ()
-        alike[chunk.readers, contributors, chunk.server, chunk.is_packed] += chunk.nbytes
+        alike[chunk.readers, contributors, chunk.server, chunk.codec.is_in_place] += (
+            chunk.dense_bytes
+        )
 
     @cache
     def workers_by_host(ranks: tuple[int, ...], group: int) -> Counter[int]:
@@ -71,7 +73,7 @@ def least_param_bytes(plan: Plan, trains: bool) -> Counter[int]:
         return Counter(hosts.workers[workers[rank]] for rank in ranks)
 
     need = Counter[int]()
-    for (readers, contributors, rank, is_packed), nbytes in alike.items():
+    for (readers, contributors, rank, is_in_place), nbytes in alike.items():
         for server_group in range(hosts.server_groups):
             server = hosts.servers[hosts.servers_of(server_group)[rank]]
             need[server] += nbytes * (states if contributors else 0)
@@ -80,7 +82,7 @@ def least_param_bytes(plan: Plan, trains: bool) -> Counter[int]:
                 copies = dict.fromkeys(workers_by_host(readers, group), 1) if trains else {}
                 for host, count in (copies | {server: versions}).items():
                     gradients = workers_by_host(contributors, group)[host]
-                    if host == server and contributors and not is_packed:
+                    if host == server and contributors and is_in_place:
                         gradients = max(gradients, 1)
                     need[host] += nbytes * (count + gradients)
     return need

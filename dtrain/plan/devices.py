@@ -8,16 +8,16 @@ from dtrain.ps.topology import Topology
 TORCH_ON_CPU = -1
 
 
-def torch_device(job: JobProto, hosts: Topology, worker: int) -> int | None:
+def torch_device(job: JobProto, topology: Topology, worker: int) -> int | None:
     """The worker's GPU, or TORCH_ON_CPU. None if it uses the CPU back end."""
-    place = hosts.workers[:worker].count(hosts.workers[worker])
+    place = topology.workers[:worker].count(topology.workers[worker])
     if place < len(job.gpu):
         return job.gpu[place]
     return TORCH_ON_CPU if job.backend == "torch" else None
 
 
-def device_notices(job: JobProto, hosts: Topology) -> list[str]:
-    most = max(Counter(hosts.workers).values())
+def device_notices(job: JobProto, topology: Topology) -> list[str]:
+    most = max(Counter(topology.workers).values())
     if len(job.gpu) <= most:
         return []
     return [

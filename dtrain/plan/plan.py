@@ -1,12 +1,14 @@
-"""The plan: every process derives the same one from the job, its dataset infos and its hosts."""
+"""The plan: every process derives the same one from the job, its dataset infos and its topology."""
 
 import gc
+import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
+from dtrain.net.graph import Graph, Tensor
 from dtrain.net.model import Model
 from dtrain.net.partition.auto import choose_dims
 from dtrain.net.partition.parts import PartitionedNet
@@ -19,58 +21,31 @@ from dtrain.net.partition.placement import (
 )
 from dtrain.net.partition.rewrite import partition
 from dtrain.plan.devices import device_notices
-from dtrain.proto.cluster_pb2 import kBFloat16
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.proto.updater_pb2 import kNesterov, kSGD
-from dtrain.ps.chunks import Chunk, cut_into_chunks
-from dtrain.ps.layout import ArenaLayout
-from dtrain.ps.topology import SERVER, Process, Topology
+from dtrain.ps.chunks import ParamUse
+from dtrain.ps.params import ParamSpec
+from dtrain.ps.plan import ParamPlan, plan_params
+from dtrain.ps.topology import Topology
+from dtrain.version import exact_version
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A job's nets as each worker runs them, and its params as the servers hold them."""
+
     job: JobProto
     model: Model
     topology: Topology
     placements: dict[str, dict[str, Placement]]  # By phase, then layer.
     nets: dict[str, PartitionedNet]
-    chunks: list[Chunk]
+    params: ParamPlan
 
     @cached_property
-    def layout(self) -> ArenaLayout:
-        return ArenaLayout(self.model.params, self.nets, self.topology)
-
-    @property
-    def state_copies(self) -> int:
-        """Of a dense chunk's updater state on its server: each group has its own momentum."""
-        return len(self.topology.served_by(0)) if self.job.updater.type in (kSGD, kNesterov) else 1
-
-    def chunks_of(self, server: int) -> dict[int, Chunk]:
-        return dict(self._chunks_by_rank[server % self.topology.servers_per_group])
-
-    @cached_property
-    def _chunks_by_rank(self) -> list[dict[int, Chunk]]:
-        found: list[dict[int, Chunk]] = [{} for _ in range(self.topology.servers_per_group)]
-        for number, chunk in enumerate(self.chunks):
-            found[chunk.server][number] = chunk
-        return found
-
-    def chunks_for(self, group: int) -> list[Chunk]:
-        """The chunks with the numbers of a worker group's processes in place of ranks."""
-        workers = self.topology.workers_of(group)
-        servers = self.topology.servers_of(self.topology.server_group_of(group))
-        return [
-            chunk._replace(
-                contributors=tuple(workers[rank] for rank in chunk.contributors),
-                readers=tuple(workers[rank] for rank in chunk.readers),
-                server=servers[chunk.server],
-            )
-            for chunk in self.chunks
-        ]
-
-    def keeper_of(self, chunk: Chunk) -> Process:
-        """The server whose copy goes into checkpoints."""
-        return Process(SERVER, self.topology.servers_of(chunk.master)[chunk.server])
+    def digest(self) -> str:
+        """A hash of the plan and of dtrain's source, on which all processes must agree."""
+        parts = [(part.name, part.worker) for net in self.nets.values() for part in net.parts]
+        facts = exact_version(), self.topology, self.params.chunks, parts
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()
 
     def notices(self) -> list[str]:
         workers = self.topology.workers_per_group
@@ -122,13 +97,13 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 @_without_garbage_collection()
-def make_plan(job: JobProto, model: Model, hosts: Topology) -> Plan:
-    workers = hosts.workers_per_group
+def make_plan(job: JobProto, model: Model, topology: Topology) -> Plan:
+    workers = topology.workers_per_group
     default_dim: int | None = job.neuralnet.partition_dim
     chosen: dict[str, int] = {}
     if job.neuralnet.auto_partition:
         default_dim = None
-        chosen = choose_dims(model, hosts.first_group, job.cluster, job.micro_batches)
+        chosen = choose_dims(model, topology.first_group, job.cluster, job.micro_batches)
     placements = {
         phase: place(graph, workers, default_dim, chosen) for phase, graph in model.graphs.items()
     }
@@ -137,5 +112,26 @@ def make_plan(job: JobProto, model: Model, hosts: Topology) -> Plan:
         phase: partition(graph, model.params, placements[phase], workers, job.micro_batches)
         for phase, graph in model.graphs.items()
     }
-    chunks = cut_into_chunks(model.params, nets, hosts, job.cluster.compression == kBFloat16)
-    return Plan(job, model, hosts, placements, nets, chunks)
+    uses = (
+        ParamUse(name, rows, part.worker, trains=phase == "train")
+        for phase, net in nets.items()
+        for part in net.parts
+        for name, rows in part.params
+    )
+    lookups = {
+        name: max(_lookups(graph, spec) for graph in model.graphs.values())
+        for name, spec in model.params.items()
+        if spec.is_sparse
+    }
+    params = plan_params(job, model.params, uses, topology, lookups)
+    return Plan(job, model, topology, placements, nets, params)
+
+
+def _lookups(graph: Graph, table: ParamSpec) -> int:
+    """The ids that a whole batch looks up in a sparse table."""
+    rows = graph.rows(graph.full_batch, 0, 1)
+    return sum(
+        rows[Tensor(node.name)].total * node.shapes[0][0] // table.row_size
+        for node in graph.nodes.values()
+        if table.name in node.params
+    )

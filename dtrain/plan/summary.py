@@ -20,7 +20,7 @@ from dtrain.net.partition.parts import (
 )
 from dtrain.optim.updaters import state_names
 from dtrain.plan.plan import Plan
-from dtrain.ps.chunks import Chunk
+from dtrain.ps.chunks import Chunk, DenseChunk
 
 
 def summarise(plan: Plan) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def summarise(plan: Plan) -> dict[str, Any]:
     }
     param_bytes = sum(
         chunk.wire_bytes * (len(chunk.contributors) + len(chunk.readers))
-        for chunk in plan.chunks
+        for chunk in plan.params.chunks
         if chunk.contributors
     )
     activations = [
@@ -91,9 +91,9 @@ def layer_summaries(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _sync_bytes(plan: Plan) -> int:
-    """A change and its reply, for the chunks that other server groups reconcile."""
+    """A change and its reply, for the chunks that other server groups own."""
     groups = plan.topology.server_groups
-    changing = sum(chunk.wire_bytes for chunk in plan.chunks if chunk.contributors)
+    changing = sum(chunk.wire_bytes for chunk in plan.params.chunks if chunk.contributors)
     return 2 * changing * (groups - 1) // (groups * plan.job.cluster.sync_freq)
 
 
@@ -119,12 +119,12 @@ def _layer(plan: Plan, node: Node, parts: list[Part], whole: dict[Tensor, Rows])
 
 
 def _param_bytes(plan: Plan) -> Counter[int]:
-    """By rank: two versions of each value that changes, and the gradient; and both unpacked."""
+    """By rank: two versions of each value that changes, and the gradient; and both decoded."""
     by_users, by_rank = Counter[tuple[int, ...]](), Counter[int]()
-    for chunk in plan.chunks:
-        unpacked = chunk.nbytes * chunk.is_packed
-        by_users[chunk.readers] += chunk.wire_bytes * (1 + bool(chunk.contributors)) + unpacked
-        by_users[chunk.contributors] += chunk.wire_bytes + unpacked
+    for chunk in plan.params.chunks:
+        decoded = chunk.nbytes * (not chunk.codec.is_in_place)
+        by_users[chunk.readers] += chunk.wire_bytes * (1 + bool(chunk.contributors)) + decoded
+        by_users[chunk.contributors] += chunk.wire_bytes + decoded
     for ranks, nbytes in by_users.items():
         by_rank.update(dict.fromkeys(ranks, nbytes))
     return by_rank
@@ -150,27 +150,21 @@ def _peak_activation_bytes(net: PartitionedNet, parts: list[Part], sizes: BlockS
 
 
 def _server(plan: Plan, server: int) -> dict[str, Any]:
-    chunks, states = plan.chunks_of(server).values(), len(state_names(plan.job.updater))
-    hosts, group = plan.topology, server // plan.topology.servers_per_group
-
-    def held(chunk: Chunk) -> int:
-        if chunk.share is None:
-            return chunk.nbytes
-        spec, stripes = plan.model.params[chunk.param], plan.layout.stripes[chunk.param]
-        return spec.nbytes // stripes.rows * stripes.size(chunk.share)
+    chunks, states = plan.params.chunks_of(server).values(), len(state_names(plan.job.updater))
+    topology, group = plan.topology, server // plan.topology.servers_per_group
 
     def memory(chunk: Chunk) -> int:
-        if chunk.share is not None:
-            return held(chunk) * (1 + states * bool(chunk.contributors))
-        served = len(hosts.served_by(group))
+        if not isinstance(chunk, DenseChunk):
+            return chunk.nbytes * (1 + states * bool(chunk.contributors))
+        served = len(topology.served_by(group))
         if not chunk.contributors:
             return served * chunk.nbytes
-        kept = 2 * served + states * plan.state_copies
-        travelling = served * (len(chunk.contributors) + 2 * chunk.is_packed)
-        if hosts.server_groups > 1:
-            is_master = chunk.master == group
-            kept += 1 + is_master * (1 + bool(plan.job.cluster.sync_momentum))
-            travelling += 2 * (hosts.server_groups if is_master else 1)
+        kept = 2 * served + states * plan.params.state_copies
+        travelling = served * (len(chunk.contributors) + 2 * (not chunk.codec.is_in_place))
+        if topology.server_groups > 1:
+            is_owner = chunk.owner_group == group
+            kept += 1 + is_owner * (1 + bool(plan.job.cluster.sync_momentum))
+            travelling += 2 * (topology.server_groups if is_owner else 1)
         return kept * chunk.nbytes + travelling * chunk.wire_bytes
 
     return {
@@ -178,6 +172,6 @@ def _server(plan: Plan, server: int) -> dict[str, Any]:
         "group": group,
         "host": plan.topology.servers[server],
         "chunks": len(chunks),
-        "param_bytes": sum(map(held, chunks)),
+        "param_bytes": sum(chunk.nbytes for chunk in chunks),
         "memory_bytes": sum(map(memory, chunks)),
     }

@@ -8,18 +8,18 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("kind", "sender", "step", "chunks", "offsets", "sizes", "token", "batch", "counts", "is_last")
+    __slots__ = ("kind", "sender", "clock", "chunks", "offsets", "sizes", "token", "batch", "counts", "is_last")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         GRADIENTS: _ClassVar[Header.Kind]
         VALUES: _ClassVar[Header.Kind]
         TENSOR: _ClassVar[Header.Kind]
         RELEASE: _ClassVar[Header.Kind]
-        FINISHED: _ClassVar[Header.Kind]
-        DEAL: _ClassVar[Header.Kind]
-        RETIRED: _ClassVar[Header.Kind]
+        BATCH_DONE: _ClassVar[Header.Kind]
+        BATCHES: _ClassVar[Header.Kind]
+        GROUP_DONE: _ClassVar[Header.Kind]
         CHANGES: _ClassVar[Header.Kind]
-        ANCHORS: _ClassVar[Header.Kind]
+        GLOBAL_VALUES: _ClassVar[Header.Kind]
         PULL: _ClassVar[Header.Kind]
         ROWS: _ClassVar[Header.Kind]
         ROW_GRADIENTS: _ClassVar[Header.Kind]
@@ -27,17 +27,17 @@ class Header(_message.Message):
     VALUES: Header.Kind
     TENSOR: Header.Kind
     RELEASE: Header.Kind
-    FINISHED: Header.Kind
-    DEAL: Header.Kind
-    RETIRED: Header.Kind
+    BATCH_DONE: Header.Kind
+    BATCHES: Header.Kind
+    GROUP_DONE: Header.Kind
     CHANGES: Header.Kind
-    ANCHORS: Header.Kind
+    GLOBAL_VALUES: Header.Kind
     PULL: Header.Kind
     ROWS: Header.Kind
     ROW_GRADIENTS: Header.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
-    STEP_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
@@ -47,7 +47,7 @@ class Header(_message.Message):
     IS_LAST_FIELD_NUMBER: _ClassVar[int]
     kind: Header.Kind
     sender: int
-    step: int
+    clock: int
     chunks: _containers.RepeatedScalarFieldContainer[int]
     offsets: _containers.RepeatedScalarFieldContainer[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
@@ -55,4 +55,4 @@ class Header(_message.Message):
     batch: int
     counts: _containers.RepeatedScalarFieldContainer[int]
     is_last: bool
-    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., step: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ..., batch: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., is_last: _Optional[bool] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., clock: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ..., batch: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., is_last: _Optional[bool] = ...) -> None: ...

@@ -1,1 +1,1 @@
-"""The parameter server's state machine and its client."""
+"""The parameter server. It knows params, chunks and updates, and nothing of models or data."""

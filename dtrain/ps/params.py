@@ -37,11 +37,12 @@ class ParamSpec:
 
 
 class Params(Protocol):
-    """Where a net finds its params and leaves their gradients. Any call may wait."""
+    """Where a model finds its dense params and leaves their gradients. Any call may wait."""
 
     def value(self, name: str, rows: range) -> Array: ...
 
-    def gradient(self, name: str, rows: range) -> Array: ...
+    def gradient(self, name: str, rows: range) -> Array:
+        """The array to write this step's gradient to. It holds old data, so write all of it."""
 
     def finish_gradient(self, name: str) -> None:
         """Nothing more will be added to it in this step."""

@@ -12,14 +12,14 @@ MIN_STRIPE_BYTES = 128 << 10
 
 
 class Stripes(NamedTuple):
-    """Runs of rows, dealt in turn to shares, since popular ids tend to be neighbours.
+    """Runs of rows, which the table's parts take in rotation: popular ids tend to be neighbours.
 
-    A share holds its stripes end to end. A row's place is its index there.
+    Each part is one chunk, which holds its stripes end to end. A row's index is its place there.
     """
 
     rows: int
     height: int  # The rows of each stripe but the last.
-    shares: int
+    parts: int
 
     @classmethod
     def of(cls, spec: ParamSpec, servers: int) -> "Stripes":
@@ -28,23 +28,23 @@ class Stripes(NamedTuple):
         height = max(min(height, MAX_STRIPE_BYTES // row_bytes), 1)
         return cls(rows, height, min(servers, -(-rows // height)))
 
-    def numbers(self, share: int | None = None) -> range:
-        """Those of a share's stripes, or of all."""
+    def numbers(self, part: int | None = None) -> range:
+        """Those of a part's stripes, or of all."""
         every = range(-(-self.rows // self.height))
-        return every if share is None else every[share :: self.shares]
+        return every if part is None else every[part :: self.parts]
 
     def rows_of(self, stripe: int) -> range:
         return range(self.rows)[stripe * self.height : (stripe + 1) * self.height]
 
-    def places_of(self, stripe: int) -> slice:
-        start = stripe // self.shares * self.height
+    def indices_of(self, stripe: int) -> slice:
+        start = stripe // self.parts * self.height
         return slice(start, start + len(self.rows_of(stripe)))
 
-    def size(self, share: int) -> int:
-        return int(self.places_of(self.numbers(share)[-1]).stop)
+    def size(self, part: int) -> int:
+        return int(self.indices_of(self.numbers(part)[-1]).stop)
 
     def locate(self, ids: Array) -> tuple[Array, Array]:
-        """Each row's share, and its place."""
+        """Each row's part, and its index there."""
         stripes, offsets = divmod(ids, self.height)
-        turns, shares = divmod(stripes, self.shares)
-        return shares, turns * self.height + offsets
+        rounds, parts = divmod(stripes, self.parts)
+        return parts, rounds * self.height + offsets

@@ -1,4 +1,4 @@
-"""Which host each process runs on, and its share of that host's cores."""
+"""A job's processes: their groups, their hosts, and their shares of those hosts' cores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,7 +78,7 @@ class Topology:
         alike = [p for p in self.processes if p.role == process.role and self.of(p) == host]
         return _cpu_share(available, physical, len(alike), alike.index(process))
 
-    def rivals_of(self, process: Process) -> set[Process]:
+    def sharing_cores_with(self, process: Process) -> set[Process]:
         """The processes that share its cores, on a host that has a core for each of a role."""
         host = self.of(process)
         available = range(max(self.workers.count(host), self.servers.count(host)))

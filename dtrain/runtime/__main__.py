@@ -7,7 +7,7 @@ import sys
 import traceback
 
 from dtrain.comm.control import Control
-from dtrain.comm.lifetime import when_parent_ends
+from dtrain.comm.system import when_parent_ends
 from dtrain.errors import DtrainError, UserCodeError
 from dtrain.proto.control_pb2 import Envelope, Failure
 
@@ -29,9 +29,9 @@ def main() -> None:
     try:
         # Imported once the heartbeat runs, since this is slow on a loaded machine.
         from dtrain.ps.topology import Process
-        from dtrain.runtime.member import Member
+        from dtrain.runtime.process import ProcessLoop
 
-        Member(Process(role, number), threads, control, shared_file).live()
+        ProcessLoop(Process(role, number), threads, control, shared_file).run()
     except DtrainError as error:
         print(error)
         may_pass = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
@@ -42,7 +42,7 @@ def main() -> None:
     except Exception as error:
         traceback.print_exc()
         failure = Failure(cause=f"{type(error).__name__}: {error}")
-    control.beat()  # So that the launcher knows at which step it failed.
+    control.send_heartbeat()  # So that the launcher knows at which step it failed.
     control.send(Envelope(failure=failure))
     os._exit(1)
 

@@ -20,8 +20,9 @@ def torch_kernels(plan: Plan, process: Process, threads: int, control: Control) 
         return None
     gpu = None if device == TORCH_ON_CPU else device
     print(f"{process}: PyTorch on {'the CPU' if gpu is None else f'GPU {gpu}'}")
-    describe, control.describe = control.describe, lambda: Heartbeat(waiting_for=LOADING)
-    control.send(Envelope(heartbeat=control.describe()))
+    earlier = control.make_heartbeat
+    control.make_heartbeat = lambda: Heartbeat(waiting_for=LOADING)
+    control.send(Envelope(heartbeat=control.make_heartbeat()))
     kernels = load_kernels(gpu, threads, job.precision == JobProto.kBFloat16, job.cudnn_search)
-    control.describe = describe
+    control.make_heartbeat = earlier
     return kernels

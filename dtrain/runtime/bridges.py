@@ -7,10 +7,40 @@ import numpy as np
 from dtrain.comm.mailbox import Mailbox
 from dtrain.kernels.protocol import Array
 from dtrain.layers.shapes import Shape
-from dtrain.net.partition.parts import Bridge
+from dtrain.net.partition.parts import AllGather, Bridge
 from dtrain.plan.plan import Plan
 from dtrain.proto.wire_pb2 import Header
-from dtrain.ps.topology import WORKER, Process
+from dtrain.ps.layout import round_up
+from dtrain.ps.topology import WORKER, Process, Topology
+
+
+class BridgeLayout:
+    """The address in the arena of each tensor that crosses a bridge. They follow the params."""
+
+    def __init__(self, plan: Plan) -> None:
+        first, self.largest_tensor = plan.params.layout.size, plan.params.layout.largest_tensor
+        # The first place of each bridge, the size of one, and the micro-batches.
+        self._places: dict[tuple[str, int], tuple[int, int, int]] = {}
+        offset = first
+        for phase, net in plan.nets.items():
+            # Room for the whole batch, since a slice may put all its rows in one micro-batch.
+            whole = net.graph.rows(net.graph.full_batch, 0, 1)
+            numbered = {part.bridge.number: part.bridge for part in net.parts if part.bridge}
+            for number, bridge in sorted(numbered.items()):
+                nbytes = max(net.nbytes(bridge.block, whole), 1)  # An offset names its tensor.
+                self.largest_tensor = max(self.largest_tensor, nbytes)
+                self._places[phase, number] = offset, round_up(nbytes), net.micro_batches
+                slots = bridge.workers**2 if isinstance(bridge, AllGather) else 1
+                offset += 2 * slots * net.micro_batches * round_up(nbytes)
+        self._group_bytes = offset - first
+        self.arena_bytes = first + self._group_bytes * plan.topology.worker_groups
+
+    def offset(
+        self, phase: str, bridge: Bridge, micro_batch: int, is_gradient: bool, group: int = 0
+    ) -> int:
+        first, stride, micro_batches = self._places[phase, bridge.number]
+        place = 2 * (bridge.slot * micro_batches + micro_batch) + is_gradient
+        return first + place * stride + group * self._group_bytes
 
 
 class Bridges:
@@ -20,10 +50,12 @@ class Bridges:
     has released it. That also keeps a sender from running ahead.
     """
 
-    def __init__(self, worker: int, mailbox: Mailbox, plan: Plan) -> None:
-        self.worker, self.mailbox, self.layout = worker, mailbox, plan.layout
-        self.group = worker // plan.topology.workers_per_group
-        self.members = plan.topology.workers_of(self.group)
+    def __init__(
+        self, worker: int, mailbox: Mailbox, topology: Topology, layout: BridgeLayout
+    ) -> None:
+        self.worker, self.mailbox, self.layout = worker, mailbox, layout
+        self.group = worker // topology.workers_per_group
+        self.members = topology.workers_of(self.group)
         self.arrived: set[int] = set()  # By offset.
         self.sent_to: set[int] = set()  # In this pass.
         self.received_from: set[int] = set()
@@ -34,7 +66,7 @@ class Bridges:
 
     def link(self, phase: str, bridge: Bridge, micro_batch: int) -> "_End":
         tensor, gradient = (
-            self.layout.bridge(phase, bridge, micro_batch, is_gradient, self.group)
+            self.layout.offset(phase, bridge, micro_batch, is_gradient, self.group)
             for is_gradient in (False, True)
         )
         sender, receiver = self.members[bridge.sender], self.members[bridge.receiver]

@@ -3,22 +3,10 @@
 import platform
 from collections import defaultdict
 from collections.abc import Callable
-from functools import wraps
 from time import monotonic, thread_time
-from typing import Any
 
-from dtrain.comm.control import Control
-from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope, Profile
-from dtrain.stopwatch import (
-    EVALUATE,
-    INPUT,
-    WAIT,
-    WARM_UP_STEPS,
-    Label,
-    Stopwatch,
-    unwrapped,
-)
+from dtrain.stopwatch import EVALUATE, INPUT, WAIT, WARM_UP_STEPS, Label, Stopwatch
 
 TRACED_STEPS = 30
 MOST_SPANS = 100_000  # Of all processes together.
@@ -26,39 +14,45 @@ REPORT_SECONDS = 1
 
 
 class Profiler(Stopwatch):
-    def __init__(self, plan: Plan, control: Control, step: Callable[[], int]) -> None:
-        super().__init__()
-        self.send, self.step = unwrapped(control, "send"), step
-        self.first_step = self.counted_step = step()
-        self.warm_step = min(self.first_step + WARM_UP_STEPS, plan.job.train_steps - 1)
-        self.spans_left = MOST_SPANS // len(plan.topology.processes)
+    """Times every span by its label. `step` gives the steps that the process has done."""
+
+    def __init__(
+        self,
+        send: Callable[[Envelope], None],
+        step: Callable[[], int],
+        steps: range,
+        processes: int,
+    ) -> None:
+        self.send, self.step = send, step
+        self.first_step = self.counted_step = steps.start
+        self.warm_step = min(self.first_step + WARM_UP_STEPS, steps.stop - 1)
+        self.spans_left = MOST_SPANS // processes
         self.spans: list[tuple[Label, float, float, int]] = []
         self.totals: dict[Label, list[float]] = defaultdict(lambda: [0.0, 0.0])
+        self.open: list[tuple[Label, int, float, float]] = []
         self.nested = [[0.0, 0.0]]  # For each open span, the times of those within it.
+        super().__init__()
+
+    def restart(self) -> None:
+        super().restart()
         self.since = monotonic(), thread_time()
-        self._report()
 
-        @wraps(self.send)
-        def send(envelope: Envelope, *payload: Any) -> None:
-            if envelope.WhichOneof("body") in ("metrics", "reached"):  # The job may end with these.
-                self._report()
-            self.send(envelope, *payload)
-
-        control.send = send  # type: ignore[method-assign, assignment]
-
-    def run(self, label: Label, work: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        if label[0] == EVALUATE:  # Its layers and waits have rows of their own.
-            return super().run(label, work, arguments)
+    def start(self, kind: str, name: str) -> None:
         step = self.step()
-        if len(self.nested) == 1 and step != self.counted_step:
-            self._between_steps(step)
-        self.nested.append([0.0, 0.0])
-        start, cpu_start = monotonic(), thread_time()
-        try:
-            return super().run(label, work, arguments)
-        finally:
-            row = (WAIT, label[1]) if label[0] == INPUT else label
-            self._add(row, step, start, monotonic() - start, thread_time() - cpu_start)
+        if kind != EVALUATE:  # Its layers and waits have rows of their own.
+            if len(self.nested) == 1 and step != self.counted_step:
+                self._between_steps(step)
+            self.nested.append([0.0, 0.0])
+        self.open.append(
+            ((WAIT if kind == INPUT else kind, name), step, monotonic(), thread_time())
+        )
+        super().start(kind, name)
+
+    def stop(self) -> None:
+        super().stop()
+        label, step, start, cpu_start = self.open.pop()
+        if label[0] != EVALUATE:
+            self._add(label, step, start, monotonic() - start, thread_time() - cpu_start)
 
     def _add(self, label: Label, step: int, start: float, *seconds: float) -> None:
         within, total = self.nested.pop(), self.totals[label]
@@ -72,9 +66,9 @@ class Profiler(Stopwatch):
     def _between_steps(self, step: int) -> None:
         is_warming_up = self.counted_step < self.warm_step
         if is_warming_up or monotonic() > self.since[0] + REPORT_SECONDS:
-            self._report()
+            self.flush()
 
-    def _report(self) -> None:
+    def flush(self) -> None:
         """Send what is new since the last report."""
         step, now = self.step(), (monotonic(), thread_time())
         report = Profile(host=platform.node())

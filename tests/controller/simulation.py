@@ -16,7 +16,7 @@ from dtrain.controller.metrics import MetricsAggregator
 from dtrain.controller.state import ControllerState, Phase
 from dtrain.proto.control_pb2 import MetricsReport
 from dtrain.proto.job_pb2 import JobProto
-from dtrain.ps import shard
+from dtrain.ps.server import shard
 from dtrain.ps.topology import SERVER, WORKER, Process
 
 STEPS = 6
@@ -107,7 +107,7 @@ class Worker(Member):
         return self.step
 
     def receive(self, message):
-        self.versions[message.chunk] = max(self.versions[message.chunk], message.turn)
+        self.versions[message.chunk] = max(self.versions[message.chunk], message.clock)
 
     def advance(self):
         self.can_go = next(self.work, lambda: False)
@@ -175,7 +175,7 @@ class Server(Member):
     def obey_more(self, order):
         match order:
             case events.Pause():
-                self.receive(shard.Limited(self.shard.newest, self.shard.cut))
+                self.receive(shard.Limited(self.shard.newest, self.shard.snapshot_step))
                 self.report(events.Paused(self.process, self.shard.newest))
             case events.Limit(_, last_step, cut):
                 self.receive(shard.Limited(last_step, cut))
@@ -197,7 +197,7 @@ class Server(Member):
         world, layout = self.world, self.layout
         for action in self.shard.handle(event):
             match action:
-                case shard.Preserve(chunk, step):
+                case shard.Snapshot(chunk, step):
                     self.preserved[chunk, step] = world.values[self.slot(chunk, step)]
                 case shard.Apply():
                     assert action not in self.applied  # The updater's state would move twice.

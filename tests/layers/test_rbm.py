@@ -74,7 +74,7 @@ def test_the_layers_below_act_as_in_a_test_and_are_not_updated(data, records):
     loss, _, gradients = run_step(plan, p, EXACT, step=0)
     assert loss == pytest.approx(error)
     assert_close({name: gradients[name] for name in expected}, expected, 1e-6)
-    assert {chunk.param for chunk in plan.chunks if chunk.contributors} == set(expected)
+    assert {chunk.param for chunk in plan.params.chunks if chunk.contributors} == set(expected)
     assert {part.node for part in plan.nets["train"].parts if part.has_backward} == {"vis", "hid"}
 
 

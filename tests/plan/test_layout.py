@@ -7,8 +7,9 @@ from dtrain.comm.arena import Arena
 from dtrain.net.partition.picture import draw
 from dtrain.plan.summary import summarise
 from dtrain.ps.chunks import MAX_CHUNK_BYTES
-from dtrain.ps.table import Table
+from dtrain.ps.server.server import ParamServer
 from dtrain.ps.topology import SERVER, WORKER, Process, Topology
+from dtrain.runtime.bridges import BridgeLayout
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, smooth_job
 from tests.random_nets import RandomNet
@@ -30,30 +31,42 @@ def wide(data, rest="", width=3000):
 def test_chunks_cover_each_param_once_and_balance_the_servers(data, servers):
     plan = plan_of(wide(data), workers=2, servers=servers)
     for name, spec in plan.model.params.items():
-        rows = [row for chunk in plan.chunks if chunk.param == name for row in chunk.rows]
+        rows = [row for chunk in plan.params.chunks if chunk.param == name for row in chunk.rows]
         assert rows == list(range(spec.shape[0]))
-    assert max(chunk.nbytes for chunk in plan.chunks) < 1.01 * MAX_CHUNK_BYTES
-    loads = [sum(c.nbytes for c in plan.chunks_of(server).values()) for server in range(servers)]
+    assert max(chunk.nbytes for chunk in plan.params.chunks) < 1.01 * MAX_CHUNK_BYTES
+    loads = [
+        sum(c.nbytes for c in plan.params.chunks_of(server).values()) for server in range(servers)
+    ]
     assert max(loads) < 1.03 * min(loads)
 
 
 def test_a_split_param_has_one_reader_and_a_server_on_its_host(data):
     plan = plan_of(wide(data, "partition_dim: 1"), hosts=Topology((0, 1, 2), (2, 1, 0)))
-    for chunk in plan.chunks:
+    for chunk in plan.params.chunks:
         (reader,) = chunk.readers
         assert plan.topology.servers[chunk.server] == plan.topology.workers[reader]
 
 
 def test_no_two_tensors_overlap_in_the_arena(data):
     plan = plan_of(wide(data, "partition_dim: 1"), workers=3)
-    spans = [plan.layout.value(c.param, c.rows, v) for c in plan.chunks for v in (0, 1)]
-    spans += [plan.layout.gradient(c.param, c.rows, w) for c in plan.chunks for w in range(3)]
+    spans = [
+        plan.params.layout.value(c.param, c.rows, v) for c in plan.params.chunks for v in (0, 1)
+    ]
+    spans += [
+        plan.params.layout.gradient(c.param, c.rows, w)
+        for c in plan.params.chunks
+        for w in range(3)
+    ]
     for phase, net in plan.nets.items():
         rows = net.graph.rows(net.graph.full_batch, 0, 1)
         for bridge in net.bridges:
             size = net.nbytes(bridge.block, rows)
-            spans += [(plan.layout.bridge(phase, bridge, 0, back), size) for back in (False, True)]
-    for (offset, size), (following, _) in pairwise([*sorted(spans), (plan.layout.size, 0)]):
+            spans += [
+                (BridgeLayout(plan).offset(phase, bridge, 0, back), size) for back in (False, True)
+            ]
+    for (offset, size), (following, _) in pairwise(
+        [*sorted(spans), (BridgeLayout(plan).arena_bytes, 0)]
+    ):
         assert offset + size <= following
 
 
@@ -62,8 +75,10 @@ def test_a_server_s_memory_counts_the_state_of_all_its_groups(data, cpu_kernels,
     job, hosts = smooth_job(data), Topology((0, 0, 0), (0,), worker_groups=3)
     stateless = plan_of(job.replace("momentum: 0.9", ""), hosts=hosts)
     plan = plan_of(job.replace("momentum: 0.9", f"type: {updater} momentum: 0.9"), hosts=hosts)
-    entries = Table(plan, 0, Arena(plan.layout.size), cpu_kernels, 0).entries.values()
-    held = sum(array.nbytes for entry in entries for state in entry.states for array in state)
+    server = ParamServer(plan.params, 0, cpu_kernels, listener=None)
+    server.reset(Arena(plan.params.layout.size), range(1), lambda _: False, loaded=())
+    states = [state for chunk in server.states.values() for state in chunk.states]
+    held = sum(array.nbytes for state in states for array in state)
     assert held == arrays * sum(spec.nbytes for spec in plan.model.params.values())
     less, more = (summarise(each)["servers"][0]["memory_bytes"] for each in (stateless, plan))
     assert more - less == held

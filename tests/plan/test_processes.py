@@ -1,10 +1,12 @@
+from functools import partial
+
 import pytest
 
 from dtrain.config.load import load_cluster
 from dtrain.errors import InputError
 from dtrain.hosts.starters import listed_hosts
 from dtrain.plan.processes import place_processes
-from dtrain.ps.chunks import teams
+from dtrain.ps.chunks import DenseChunk
 from dtrain.ps.topology import Topology
 
 
@@ -51,8 +53,9 @@ def test_the_hosts_that_remain_take_the_lost_ones_role(read):
 
 def test_each_other_host_has_one_leader_and_leading_is_shared():
     hosts = Topology((0, 0, 1, 1), (0, 0))
-    assert teams(range(4), 0, hosts) == {0: (0,), 1: (1,), 2: (2, 3)}
-    assert teams(range(4), 1, hosts) == {0: (0,), 1: (1,), 3: (2, 3)}
+    chunk = partial(DenseChunk, param="w", rows=range(1), nbytes=4, contributors=(), readers=())
+    assert chunk(server=0).reduce_groups(range(4), hosts) == {0: (0,), 1: (1,), 2: (2, 3)}
+    assert chunk(server=1).reduce_groups(range(4), hosts) == {0: (0,), 1: (1,), 3: (2, 3)}
 
 
 @pytest.mark.parametrize(

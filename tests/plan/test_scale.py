@@ -13,6 +13,7 @@ from dtrain.net.partition.placement import bridge_counts
 from dtrain.plan.capacity import least_param_bytes
 from dtrain.plan.summary import summarise
 from dtrain.ps.topology import Topology
+from dtrain.runtime.bridges import BridgeLayout
 from tests.in_process import plan_of, random_params, run_step
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, parse_job
 from tests.kernels.reference import ReferenceKernels
@@ -53,7 +54,7 @@ def test_four_times_the_processes_take_at_most_four_times_the_calls(
         plan = plan_of(f"micro_batches: {pieces} {net(data, middle, rest, width)}", count, count)
         summarise(plan)
         least_param_bytes(plan, trains=True)
-        assert plan.layout.size
+        assert BridgeLayout(plan).arena_bytes
         if middle == "kReLU":
             draw(plan.nets["train"])
 
@@ -70,12 +71,12 @@ def test_batch_norm_on_1024_workers_counts_every_pair_s_bytes(data):
 def test_each_bridge_of_batch_norm_has_a_place_of_its_own(data):
     plan = plan_of(f"micro_batches: 3 {net(data)}", hosts=Topology((0,) * 8, (0,), worker_groups=2))
     offsets = [
-        plan.layout.bridge("train", bridge, piece, is_gradient, group)
+        BridgeLayout(plan).offset("train", bridge, piece, is_gradient, group)
         for bridge in plan.nets["train"].bridges
         for piece, is_gradient, group in np.ndindex(3, 2, 2)
     ]
     assert len(offsets) == 4 * 3 * 12
-    assert np.diff([*sorted(offsets), plan.layout.size]).min() >= 3 * 8 * 4
+    assert np.diff([*sorted(offsets), BridgeLayout(plan).arena_bytes]).min() >= 3 * 8 * 4
 
 
 def test_a_worker_adds_batch_norm_s_sums_in_the_order_of_its_peers_and_its_own_last(data):

@@ -1,6 +1,5 @@
 import pytest
 
-from dtrain.ps.batching import Batcher
 from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from tests.in_process import plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear
@@ -13,14 +12,14 @@ def messages(data, hosts, worker, settings=""):
     net = inputs(data) + linear("fc1", "data", 2000) + linear("fc2", "fc1", 2000)
     net += linear("fc3", "fc2", CLASSES) + layer("loss", "kSoftmaxLoss", "fc3 data")
     plan, sent = plan_of(job_text(net) + settings, hosts=hosts), []
-    batcher = Batcher(
-        plan, Process(WORKER, worker), lambda peer, _, chunks: sent.append((peer.number, chunks))
+    batcher = plan.params.batcher(
+        Process(WORKER, worker), lambda peer, _, chunks: sent.append((peer.number, chunks))
     )
-    for number, chunk in enumerate(plan.chunks):
+    for number, chunk in enumerate(plan.params.chunks):
         batcher.add(Process(SERVER, chunk.server), 0, number)
     early = len(sent)
     batcher.flush()
-    assert sorted(n for _, chunks in sent for n in chunks) == list(range(len(plan.chunks)))
+    assert sorted(n for _, chunks in sent for n in chunks) == list(range(len(plan.params.chunks)))
     return sent, early
 
 
@@ -50,4 +49,4 @@ def test_large_chunks_leave_at_once_where_something_can_overlap(data, hosts, set
     ],
 )
 def test_rivals_are_those_on_the_same_cores(hosts, process, rivals):
-    assert hosts.rivals_of(process) == rivals
+    assert hosts.sharing_cores_with(process) == rivals

@@ -1,7 +1,8 @@
-"""Real servers and hands around toy workers, with messages that arrive in a random order."""
+"""Real servers and batch queues around toy workers, with messages in a random order."""
 
 import random
 from collections import defaultdict, deque
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,20 +13,20 @@ from hypothesis import strategies as st
 from dtrain.comm.arena import Arena
 from dtrain.comm.mailbox import Route
 from dtrain.kernels.cpu import load_kernels
-from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Setup
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.proto.updater_pb2 import ParamGenProto
 from dtrain.proto.wire_pb2 import Header
-from dtrain.ps.chunks import Chunk
+from dtrain.ps.chunks import DenseChunk
+from dtrain.ps.groups.batches import BatchQueue
+from dtrain.ps.params import ParamSpec
+from dtrain.ps.plan import plan_params
 from dtrain.ps.topology import SERVER, WORKER, Process, Topology
-from dtrain.runtime.dealing import Batches
 from dtrain.runtime.server import Server
+from dtrain.stopwatch import Stopwatch
 
 KERNELS, WIDTH = load_kernels(), 40  # A param has an element for each batch.
-SPEC = SimpleNamespace(
-    name="w", shape=(3, WIDTH), row_size=WIDTH, nbytes=12 * WIDTH, is_statistic=False,
-    is_sparse=False, lr_scale=1, wd_scale=1,
-)  # fmt: skip
+SPEC = ParamSpec("w", (3, WIDTH), ParamGenProto(), 1, 1)
 
 
 def toy_plan(served, server_groups, workers, servers, steps, **cluster):
@@ -34,17 +35,19 @@ def toy_plan(served, server_groups, workers, servers, steps, **cluster):
     job = JobProto(train_steps=steps, updater={"learning_rate": {"base_lr": 1}}, cluster=cluster)
     hosts = Topology((0,) * groups * workers, (0,) * server_groups * servers, groups, server_groups)
     ranks = tuple(range(workers))
+    chunk = partial(DenseChunk, param="w", nbytes=4 * WIDTH, contributors=ranks, readers=ranks)
     chunks = [
-        Chunk("w", range(n, n + 1), 4 * WIDTH, ranks, ranks, n % servers, n % server_groups)
+        chunk(rows=range(n, n + 1), server=n % servers, owner_group=n % server_groups)
         for n in range(3)
     ]
-    return Plan(job, SimpleNamespace(params={"w": SPEC}), hosts, {}, {}, chunks)
+    return replace(plan_params(job, {"w": SPEC}, [], hosts), chunks=chunks), steps
 
 
 class Mailbox:
     def __init__(self, world, process):
         self.world, self.process, self.arena, self.handlers = world, process, world.arena, {}
         self.routes = defaultdict(lambda: Route(None, False, True))
+        self.stopwatch = Stopwatch()
 
     def send(self, peer, header, spans=()):
         self.world.links[self.process, peer].append(header)
@@ -54,27 +57,31 @@ class Worker:
     def __init__(self, world, number, mailbox, step):
         self.world, self.plan, self.number, self.mailbox = world, world.plan, number, mailbox
         self.group, self.rank = divmod(number, self.plan.topology.workers_per_group)
-        self.chunks, self.turn = self.plan.chunks_for(self.group), step
-        self.batches, self.has = Batches(self.plan, number, mailbox, step), {}
+        self.chunks, self.clock = self.plan.chunks_for(self.group), step
+        self.batches, self.has = (
+            BatchQueue(self.plan, number, mailbox, range(step, world.steps)),
+            {},
+        )
         self.done, self.unpushed, self.is_retired = [], [], False
-        mailbox.handlers[Header.VALUES] = lambda h: self.has.update(dict.fromkeys(h.chunks, h.step))
+        mailbox.handlers[Header.VALUES] = lambda h: self.has.update(
+            dict.fromkeys(h.chunks, h.clock)
+        )
 
     def values(self):
-        return self.floats(self.plan.layout.value("w", range(3), self.turn, self.group))
+        return self.floats(self.plan.layout.value("w", range(3), self.clock, self.group))
 
     def floats(self, span):
         return self.world.arena.floats(span).reshape(-1, WIDTH)
 
     def can_go(self):
-        has_values = list(self.has.values()) == [self.turn] * 3
-        is_free = has_values and self.batches.hand.is_decided(self.batches.turn)
+        has_values = list(self.has.values()) == [self.clock] * 3
+        is_free = has_values and self.batches.is_decided()
         return not self.is_retired and (self.unpushed or is_free)
 
     def go(self):
         if (batch := self.batches.current()) is None:
             self.is_retired = True
-            for server in range(self.plan.topology.servers_per_group * (self.rank == 0)):
-                self.tell(self.chunks[0].server + server, kind=Header.RETIRED)
+            self.batches.close()
             return
         if not self.unpushed:
             self.world.check_lead(self)
@@ -87,15 +94,16 @@ class Worker:
         if not self.unpushed:
             self.done.append(batch)
             self.batches.finish()
-            self.turn += 1
+            self.clock += 1
 
     def tell(self, server, **fields):
-        header = Header(sender=self.number, step=self.turn, **fields)
+        header = Header(sender=self.number, clock=self.clock, **fields)
         self.mailbox.send(Process(SERVER, server), header)
 
 
 class World:
-    def __init__(self, plan, seed):
+    def __init__(self, plan, steps, seed):
+        self.steps = steps
         self.plan, self.rng, self.arena = plan, random.Random(seed), Arena(plan.layout.size)
         control = SimpleNamespace(send=lambda _: None)
         self.servers = [
@@ -110,7 +118,7 @@ class World:
         boxes = {process: Mailbox(self, process) for process in self.plan.topology.processes}
         self.workers = [Worker(self, p.number, boxes[p], step) for p in boxes if p.role == WORKER]
         for server in self.servers:
-            setup = Setup(first_step=step, keep=keep, loaded=["w"])
+            setup = Setup(first_step=step, last_step=self.steps, keep=keep, loaded=["w"])
             server.join(setup, boxes[Process(SERVER, server.number)])
             server.start()
 
@@ -128,12 +136,12 @@ class World:
         return max(server.halt() for server in self.servers)
 
     def check_lead(self, worker):
-        working = [len(w.done) for w in self.workers if w.batches.hand.batches]
+        working = [len(w.done) for w in self.workers if w.batches.batches]
         self.leads.append(len(worker.done) - min(working))
 
     def final_values(self):
         """What each worker gets in a generation at the last step."""
-        self.generation(self.plan.job.train_steps, keep=True)
+        self.generation(self.steps, keep=True)
         return np.array([worker.values() for worker in self.workers])
 
 
@@ -150,8 +158,8 @@ common = {
 @settings(max_examples=80, deadline=None, derandomize=True)
 @given(**common)
 def test_the_bound_holds_and_all_end_with_every_update(shape, steps, staleness, sync_freq, seed):
-    plan = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
-    world = World(plan, seed)
+    toy = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
+    world = World(*toy, seed)
     assert world.generation(0, keep=False) == steps
     assert sorted(b for w in world.workers if w.rank == 0 for b in w.done) == list(range(steps))
     assert staleness is None or max(world.leads, default=0) <= staleness
@@ -161,11 +169,11 @@ def test_the_bound_holds_and_all_end_with_every_update(shape, steps, staleness, 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(**common, moves=st.integers(0, 300))
 def test_a_halt_repeats_no_gradient(shape, steps, staleness, sync_freq, seed, moves):
-    plan = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
-    world = World(plan, seed)
+    toy = toy_plan(*shape, steps, staleness=staleness, sync_freq=sync_freq, sync_rate=1)
+    world = World(*toy, seed)
     step = world.generation(0, keep=False, moves=moves)
     begun = [
-        b for w in world.workers if w.rank == 0 for b in (*w.done, *w.batches.hand.batches.values())
+        b for w in world.workers if w.rank == 0 for b in (*w.done, *w.batches.batches.values())
     ]
     assert world.generation(step, keep=True) == steps
     values, batches = world.final_values(), np.arange(WIDTH)
@@ -176,7 +184,7 @@ def test_a_halt_repeats_no_gradient(shape, steps, staleness, sync_freq, seed, mo
 
 
 def test_a_fast_group_takes_more_of_the_batches():
-    world = World(toy_plan(2, 1, 1, 1, WIDTH), seed=0)
+    world = World(*toy_plan(2, 1, 1, 1, WIDTH), seed=0)
     world.speeds = defaultdict(lambda: 100, {1: 1})
     world.generation(0, keep=False)
     fast, slow = (len(worker.done) for worker in world.workers)

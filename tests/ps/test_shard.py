@@ -1,13 +1,13 @@
-from dtrain.ps.shard import (
+from dtrain.ps.server.shard import (
     Apply,
     Fetched,
     Halted,
     Limited,
-    Preserve,
     Publish,
     Pushed,
     Reached,
     Shard,
+    Snapshot,
     Started,
 )
 
@@ -53,9 +53,9 @@ def test_a_checkpoint_is_copied_only_if_training_overtakes_it_and_only_one_at_a_
     assert server.handle(Pushed(0, 0, [0])) == [*applied(0, 0), Reached(1)]
     server.handle(Fetched([0], 1))
     assert server.handle(Pushed(0, 1, [0])) == [*applied(0, 1), Reached(2)]
-    assert server.handle(Pushed(0, 2, [0])) == [Preserve(0, 2), *applied(0, 2), Reached(3)]
+    assert server.handle(Pushed(0, 2, [0])) == [Snapshot(0, 2), *applied(0, 2), Reached(3)]
     assert server.handle(Pushed(0, 3, [0])) == []
-    assert server.handle(Fetched([0], 2)) == [Preserve(0, 3), *applied(0, 3), Reached(4)]
+    assert server.handle(Fetched([0], 2)) == [Snapshot(0, 3), *applied(0, 3), Reached(4)]
 
 
 def test_an_early_end_holds_chunks_until_it_is_moved():

@@ -1,5 +1,6 @@
 """Real launches with several groups, and with compression."""
 
+import json
 import os
 import signal
 
@@ -60,8 +61,8 @@ def assert_same_change(start, params, synchronous, share=1):
 
 
 def assert_scores_its_model(runner, run):
-    scored = runner.dtrain("eval", run.workspace, "--json").stdout
-    assert f'"loss": {run.lines("test")[-1]["loss"]:.5f}'[:-2] in scored
+    scored = json.loads(runner.dtrain("eval", run.workspace, "--json").stdout)
+    assert scored["loss"] == pytest.approx(run.lines("test")[-1]["loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -96,10 +97,10 @@ def test_every_batch_counts_once_under_the_other_algorithms(runner, data, algori
     assert_same_change(start, runner.train(job, *TINY_STEPS, *settings).params, synchronous)
 
 
-def test_bfloat16_halves_the_bytes_and_keeps_small_updates(runner, data, synchronous):
+def test_bfloat16_halves_the_bytes_and_keeps_small_updates(runner, data, start, synchronous):
     job = smooth_job(data)
     packed = runner.train(job, *TINY_STEPS, PACKED)
-    assert_close(packed.params, synchronous.params, 0.02)
+    assert_same_change(start, packed.params, synchronous.params)
     assert packed.model_bytes != synchronous.model_bytes
     halved = synchronous.lines()[-1]["bytes_per_step"] // 2
     assert packed.lines()[-1]["bytes_per_step"] == halved

@@ -1,29 +1,8 @@
 from dtrain.proto.control_pb2 import Heartbeat
 from dtrain.ps.topology import WORKER, Process
-from dtrain.stopwatch import Stopwatch
 from dtrain.workspace.activity import Activity
 
 worker = Process(WORKER, 1)
-
-
-def test_a_wait_within_an_evaluation_counts_as_evaluation(monkeypatch):
-    now = [0]
-    monkeypatch.setattr("dtrain.stopwatch.monotonic", lambda: now[0])
-
-    class Role:
-        def wait(self, seconds):
-            now[0] += seconds
-            return watch.seconds()
-
-        def evaluate(self):
-            self.wait(20)
-
-    role, watch = Role(), Stopwatch()
-    watch.time(role, "wait", lambda _: ("wait", ""))
-    watch.time(role, "evaluate", lambda: ("evaluate", ""))
-    now[0] += 1
-    role.evaluate()
-    assert role.wait(300) == {"compute": 1, "evaluate": 20, "wait": 300, "input": 0}
 
 
 def test_warming_up_and_waiting_for_a_dead_process_are_left_out():

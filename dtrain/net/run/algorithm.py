@@ -64,8 +64,7 @@ class UserAlgorithm:
                 if passes:
                     self.end_pass()
                 trial = _Trial(values | self._checked(given, "backprop's params"))
-                self.runner.params = trial
-                scores = self.runner.run(step, sizes)
+                scores = self.runner.run(step, sizes, params=trial)
             except BaseException as error:
                 ours.append(error)
                 raise

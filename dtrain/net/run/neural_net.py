@@ -1,7 +1,7 @@
 """Runs one worker's parts of one phase's net."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from dtrain.net.run.device import DeviceLink, DeviceParams
 from dtrain.net.run.schedule import Prefetcher, schedule
 from dtrain.ps.params import Params, ParamSpec
 from dtrain.score import Score
+from dtrain.stopwatch import INPUT, Stopwatch
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +32,8 @@ class _Call:
 
 
 class NeuralNet:
+    """One worker's parts of one phase's net, ready to run a pass."""
+
     def __init__(
         self,
         net: PartitionedNet,
@@ -41,9 +44,11 @@ class NeuralNet:
         kernels: Kernels,
         seed: int,
         sparse_tables: Mapping[str, SparseTable] | None = None,
+        stopwatch: Stopwatch | None = None,
     ) -> None:
-        """`params` still says when a sparse table is ready, and hears when it is finished."""
-        self.sparse_tables = sparse_tables or {}
+        """A param in `sparse_tables` is read and trained through that, and not through `params`."""
+        self.sparse_tables, self.stopwatch = sparse_tables or {}, stopwatch or Stopwatch()
+        self.forward_kind = "forward" if net.graph.phase == "train" else net.graph.phase
         self.net, self.specs, self.params = net, specs, params
         self.link, self.kernels, self.seed = link, kernels, seed
         self.tasks = schedule(net, worker)
@@ -67,16 +72,22 @@ class NeuralNet:
         self.watchers: Mapping[Layer, Callable[..., None]] = {}  # They see the layer's sources.
 
     def run(
-        self, step: int, sizes: BatchSizes, only_backward: bool | None = None
+        self,
+        step: int,
+        sizes: BatchSizes,
+        only_backward: bool | None = None,
+        params: Params | None = None,
     ) -> dict[str, Score]:
         """One pass, with its backward half in training. Gives this worker's score in each loss.
 
         With one micro-batch the halves can run apart: `only_backward` False, and then True.
+        `params` stands in for the net's own in this pass.
         """
         scores: dict[str, Score] = {}
         self.written.clear()
         if self.on_device and (self.net.graph.phase == "train" or step == 0):  # Or a test begins.
-            self.on_device.refresh(self.params)
+            self.on_device.refresh(params or self.params)
+        self.dense = self.on_device or params or self.params
         for number, (task, call) in enumerate(zip(self.tasks, self._calls(sizes), strict=True)):
             if only_backward not in (None, task.is_backward):
                 continue
@@ -111,26 +122,24 @@ class NeuralNet:
 
     def forward(self, call: _Call) -> None:
         part, context = call.part, call.context
-        if part.params:
-            context.params = [Param(self._holder(n).value(n, rows)) for n, rows in part.params]
+        is_input = isinstance(part.layer, Input)
+        self.stopwatch.start(INPUT if is_input else self.forward_kind, part.layer.written_name)
+        if part.params and not context.sparse_table:
+            context.params = [Param(self.dense.value(name, rows)) for name, rows in part.params]
         xs = [_take(source.outputs, output) for source, output in call.sources]
-        if not isinstance(part.layer, Input):
-            outputs, saved = part.layer.forward(context, *xs)
-        else:
-            outputs, saved = self.read(part.layer, context), None
+        prefetched = self.prefetcher.take(context) if is_input else None
+        outputs, saved = (prefetched, None) if prefetched else part.layer.forward(context, *xs)
         if part.layer in self.watchers:
             self.watchers[part.layer](*xs)
         call.outputs = list(outputs)
         if part.has_backward:
             call.saved, call.gradients = saved, [None] * len(outputs)
-
-    def read(self, layer: Input, context: Context) -> Sequence[Array]:
-        """All waiting for records happens here."""
-        return self.prefetcher.take(context) or layer.forward(context)[0]
+        self.stopwatch.stop()
 
     def backward(self, call: _Call, number: int) -> None:
         part, context = call.part, call.context
-        if part.params:
+        self.stopwatch.start("backward", part.layer.written_name)
+        if context.params:
             context.params = [
                 self._with_gradient(param.value, name, rows)
                 for param, (name, rows) in zip(context.params, part.params, strict=True)
@@ -141,19 +150,16 @@ class NeuralNet:
             if source.part.has_backward:
                 source.gradients[output] = gradient
         for name, _ in part.params:
-            if self.last_writer.get(name) == number:
-                if context.sparse_table:
-                    context.sparse_table.finish()
-                self._holder(name).finish_gradient(name)
-
-    def _holder(self, name: str) -> Params:
-        """A sparse table never goes to the device whole."""
-        return self.on_device if self.on_device and name not in self.sparse_tables else self.params
+            if self.last_writer.get(name) == number and context.sparse_table:
+                context.sparse_table.finish()
+            elif self.last_writer.get(name) == number:
+                self.dense.finish_gradient(name)
+        self.stopwatch.stop()
 
     def _with_gradient(self, value: Array, name: str, rows: range) -> Param:
         if name not in self.rows_used:
             return Param(value)
-        params, accumulate = self._holder(name), name in self.written
+        params, accumulate = self.dense, name in self.written
         self.written.add(name)
         if not accumulate and len(self.rows_used[name]) > 1:
             # Tied layers that are cut differently: no single write covers all the rows.

@@ -1,14 +1,14 @@
-"""What a server decides: events in, actions out. It touches no socket, clock or tensor.
+"""The server's state machine: events in, actions out. It touches no socket, timer or tensor.
 
 A chunk's version is the number of steps that it has applied. Each group of workers counts its own
-steps as turns, and has two places for a chunk's value. A worker's push in turn t vouches that it
-holds turn t of all its chunks, and has reported all that came before. Only when its whole group
-has pushed in turn t may a chunk apply that turn, and overwrite the values of turn t - 1.
+steps on a clock, and has two buffers for a chunk's value. A worker's push at clock t acknowledges
+that it holds all its chunks for t, and has reported all that came before. Only when its whole
+group has pushed at t may a chunk apply that gradient, and overwrite the values for t - 1.
 
-With one group, turns are steps. So at any moment all servers can still serve one common version,
-from which a new generation goes on, and a chunk that had applied that step ignores the repeat.
-With several groups nothing is repeated: a generation begins at the newest version, and chunks
-that lag catch up without a gradient.
+With one group, the clock is the job's step. So at any moment all servers can still serve one
+common version, from which a new generation goes on, and a chunk that had applied that step ignores
+the repeat. With several groups nothing is repeated: a generation begins at the newest version, and
+chunks that lag catch up without a gradient.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -28,7 +28,7 @@ class Halted(NamedTuple):
 
 class Pushed(NamedTuple):
     worker: int  # Its rank in the group.
-    turn: int
+    clock: int
     chunks: Collection[int]
     group: int = 0
     steps: int = 1  # How many the gradient stands for.
@@ -42,13 +42,13 @@ class Fetched(NamedTuple):
 
 
 class Limited(NamedTuple):
-    """Let no chunk pass `last_step`, and cut checkpoints there and at `cut`."""
+    """Let no chunk pass `last_step`, and take snapshots there and at `snapshot_step`."""
 
     last_step: int
-    cut: int
+    snapshot_step: int
 
 
-class Preserve(NamedTuple):
+class Snapshot(NamedTuple):
     """Copy a chunk that is about to change, because a checkpoint still needs it."""
 
     chunk: int
@@ -56,19 +56,19 @@ class Preserve(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """Sum the gradients of a group's turn, and make version step + 1, for its next turn."""
+    """Sum the gradients of a group's clock, and make version step + 1 for its next clock."""
 
     chunk: int
     step: int
-    turn: int
+    clock: int
     group: int = 0
 
 
 class Publish(NamedTuple):
-    """Send a group's readers the value for a turn."""
+    """Send a group's readers the value for a clock."""
 
     chunk: int
-    turn: int
+    clock: int
     group: int = 0
 
 
@@ -79,7 +79,7 @@ class Reached(NamedTuple):
 
 
 Event: TypeAlias = Started | Halted | Pushed | Fetched | Limited
-Action: TypeAlias = Preserve | Apply | Publish | Reached
+Action: TypeAlias = Snapshot | Apply | Publish | Reached
 
 
 class Shard:
@@ -91,85 +91,85 @@ class Shard:
         workers: int,
         first_step: int,
         last_step: int,
-        is_checkpoint: Callable[[int], bool],
+        is_snapshot: Callable[[int], bool],
         groups: int = 1,
     ) -> None:
         self.contributors, self.workers, self.groups = contributors, workers, range(groups)
-        self.last_step, self.cut = last_step, first_step
-        self.is_checkpoint = lru_cache(2)(is_checkpoint)  # Every chunk asks about each step.
+        self.last_step, self.snapshot_step = last_step, first_step
+        self.is_snapshot = lru_cache(2)(is_snapshot)  # Every chunk asks about each step.
         self.repeats = groups == 1
         self.oldest = self.newest = first_step
         self.versions = dict.fromkeys(contributors, first_step)
         self.fetched = dict.fromkeys(contributors, first_step)
-        self.preserved: dict[int, int] = {}  # The step of each chunk's copy.
+        self.snapshots: dict[int, int] = {}  # The step of each chunk's snapshot.
         self.owed: dict[int, int] = {}  # The version that a chunk is to reach with no gradient.
         # The rest is of one generation, and by chunk and group.
         self.open_for = {(chunk, g): first_step for chunk in contributors for g in self.groups}
         self.missing = {(chunk, g): set(contributors[chunk]) for chunk, g in self.open_for}
         # Those that miss no gradient, oldest first, with the steps that it stands for.
         self.complete: dict[tuple[int, int], int] = {}
-        self.vouched: list[list[int]] = [[] for _ in self.groups]
+        self.acknowledged: list[list[int]] = [[] for _ in self.groups]
 
     def awaited_workers(self, group: int = 0) -> set[int]:
-        turns = {chunk: self.open_for[chunk, group] for chunk in self.contributors}
-        turn = min(turns.values(), default=-1)
-        silent = {worker for worker, at in enumerate(self.vouched[group]) if at < turn}
-        return silent.union(*(self.missing[c, group] for c, at in turns.items() if at == turn))
+        clocks = {chunk: self.open_for[chunk, group] for chunk in self.contributors}
+        clock = min(clocks.values(), default=-1)
+        silent = {worker for worker, at in enumerate(self.acknowledged[group]) if at < clock}
+        return silent.union(*(self.missing[c, group] for c, at in clocks.items() if at == clock))
 
     def handle(self, event: Event) -> list[Action]:
         actions: list[Action] = []
         match event:
             case Started(step):
-                self.vouched = [[step - 1] * self.workers for _ in self.groups]
+                self.acknowledged = [[step - 1] * self.workers for _ in self.groups]
                 self.owed = {chunk: step for chunk, at in self.versions.items() if at < step}
                 actions += [self._open(chunk, step, group) for chunk, group in self.open_for]
             case Halted():
                 self.complete.clear()
                 self.owed.clear()
-            case Pushed(worker, turn, chunks, group, steps):
-                self.vouched[group][worker] = max(turn, self.vouched[group][worker])
+            case Pushed(worker, clock, chunks, group, steps):
+                self.acknowledged[group][worker] = max(clock, self.acknowledged[group][worker])
                 for chunk in chunks:
-                    if turn == self.open_for[chunk, group]:  # A repeat must not count twice.
+                    if clock == self.open_for[chunk, group]:  # A repeat must not count twice.
                         (missing := self.missing[chunk, group]).discard(worker)
                         if not missing:
                             self.complete[chunk, group] = steps
             case Fetched(chunks, step):
                 for chunk in chunks:
                     self.fetched[chunk] = step
-                    if self.preserved.get(chunk) == step:
-                        del self.preserved[chunk]
-            case Limited(last_step, cut):
-                self.last_step, self.cut = last_step, cut
+                    if self.snapshots.get(chunk) == step:
+                        del self.snapshots[chunk]
+            case Limited(last_step, snapshot_step):
+                self.last_step, self.snapshot_step = last_step, snapshot_step
                 actions.append(Reached(self.oldest))
         self._advance(actions)
         return actions
 
-    def _open(self, chunk: int, turn: int, group: int) -> Publish:
+    def _open(self, chunk: int, clock: int, group: int) -> Publish:
         self.complete.pop((chunk, group), None)
-        self.open_for[chunk, group] = turn
+        self.open_for[chunk, group] = clock
         self.missing[chunk, group] = set(self.contributors[chunk])
-        return Publish(chunk, turn, group)
+        return Publish(chunk, clock, group)
 
     def _advance(self, actions: list[Action]) -> None:
         has_moved = bool(self.owed)
         for chunk in list(self.owed):
             self._catch_up(chunk, actions)
         for (chunk, group), steps in list(self.complete.items()):
-            turn, step = self.open_for[chunk, group], self.versions[chunk]
-            if turn > min(self.vouched[group]):
+            clock, step = self.open_for[chunk, group], self.versions[chunk]
+            if clock > min(self.acknowledged[group]):
                 continue
-            if turn == step or not self.repeats:
+            if clock == step or not self.repeats:
                 if not self._count_step(chunk, actions):
                     continue
                 has_moved = True
-                actions.append(Apply(chunk, step, turn, group))
+                actions.append(Apply(chunk, step, clock, group))
                 if steps > 1:
                     self.owed[chunk] = step + steps
                     self._catch_up(chunk, actions)
-            actions.append(self._open(chunk, turn + 1, group))
+            actions.append(self._open(chunk, clock + 1, group))
         if has_moved and (oldest := min(self.versions.values())) > self.oldest:
             passed, self.oldest = range(self.oldest + 1, oldest + 1), oldest
-            actions += map(Reached, filter(self._is_cut, passed))
+            actions += map(Reached, filter(self._has_snapshot, passed))
 
     def _catch_up(self, chunk: int, actions: list[Action]) -> None:
         while self.versions[chunk] < self.owed[chunk]:
@@ -182,14 +182,14 @@ class Shard:
         step = self.versions[chunk]
         if step >= self.last_step:
             return False
-        if step > self.fetched[chunk] and self._is_cut(step):
-            if chunk in self.preserved:
+        if step > self.fetched[chunk] and self._has_snapshot(step):
+            if chunk in self.snapshots:
                 return False  # Training waits for a slow disk, rather than pile up copies.
-            self.preserved[chunk] = step
-            actions.append(Preserve(chunk, step))
+            self.snapshots[chunk] = step
+            actions.append(Snapshot(chunk, step))
         self.versions[chunk] = step + 1
         self.newest = max(self.newest, step + 1)
         return True
 
-    def _is_cut(self, step: int) -> bool:
-        return step in (self.last_step, self.cut) or self.is_checkpoint(step)
+    def _has_snapshot(self, step: int) -> bool:
+        return step in (self.last_step, self.snapshot_step) or self.is_snapshot(step)

@@ -1,0 +1,1 @@
+"""What several worker groups and several server groups need besides."""

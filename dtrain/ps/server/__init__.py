@@ -1,0 +1,1 @@
+"""A server's chunks, and when it updates them."""
