@@ -105,8 +105,8 @@ class Rendezvous:
         await asyncio.to_thread(require_memory, plan, hosts, hellos, skipped, self.has_trained)
         for text in [] if self.has_trained else plan.notices():
             self.status.observer.notice(text)
-        keepers = {plan.params.owner_of(c) for c in plan.params.chunks if c.contributors}
-        return events.Membership(tuple(topology.processes), tuple(sorted(keepers)))
+        owners = {plan.params.owner_of(c) for c in plan.params.chunks if c.contributors}
+        return events.Membership(tuple(topology.processes), tuple(sorted(owners)))
 
     async def _connect(self) -> None:
         """Have an agent wherever one is needed, and place the processes if that is yet to do.

@@ -40,11 +40,11 @@ def installed_fingerprint(folder: Path) -> "str | None":
 def unpack(folder: Path, fingerprint: str) -> None:
     """The venv takes its name only when it works, since hosts may share a home folder."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
-    replaced = draft.with_name(f"{draft.name}-replaced")
+    temporary = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
+    replaced = temporary.with_name(f"{temporary.name}-replaced")
     try:
-        venv.create(draft, symlinks=True)
-        (packages,) = draft.glob("lib/python*/site-packages")
+        venv.create(temporary, symlinks=True)
+        (packages,) = temporary.glob("lib/python*/site-packages")
         with tarfile.open(fileobj=sys.stdin.buffer, mode="r|") as tar:
             for member in tar:
                 if source := tar.extractfile(member):
@@ -53,19 +53,19 @@ def unpack(folder: Path, fingerprint: str) -> None:
                         shutil.copyfileobj(source, file)
                     path.chmod(member.mode | 0o600)  # Some packages hold programs.
         trial = "import dtrain.hosts.agent, dtrain.runtime.process, numba"
-        if subprocess.call([draft / "bin" / "python", "-P", "-c", trial]):
+        if subprocess.call([temporary / "bin" / "python", "-P", "-c", trial]):
             sys.exit(1)
-        (draft / FINGERPRINT_FILE).write_text(fingerprint)
+        (temporary / FINGERPRINT_FILE).write_text(fingerprint)
         if installed_fingerprint(folder) != fingerprint:
             with suppress(FileNotFoundError):
                 folder.rename(replaced)
             try:
-                draft.rename(folder)
+                temporary.rename(folder)
             except OSError as error:
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Another host was first.
                     raise
     finally:
-        for leftover in (draft, replaced):
+        for leftover in (temporary, replaced):
             shutil.rmtree(leftover, ignore_errors=True)
 
 

@@ -93,16 +93,16 @@ class DenseChunk(Chunk):
 
 @dataclass(frozen=True, kw_only=True)
 class SparseChunk(Chunk):
-    """One part of a sparse table. Only the rows that a step uses travel, in messages of their own.
+    """Some stripes of a sparse table. The rows that a step uses travel in messages of their own.
 
     Each worker pushes for itself, since a leader's push could overtake a member's rows.
     """
 
     stripes: Stripes
-    part: int
+    position: int  # Among the chunks of its table.
 
     def stripe_rows(self) -> dict[int, range]:
-        return {n: self.stripes.rows_of(n) for n in self.stripes.numbers(self.part)}
+        return {n: self.stripes.rows_of(n) for n in self.stripes.numbers(self.position)}
 
 
 def cut_into_chunks(
@@ -179,15 +179,15 @@ def _candidates(topology: Topology, readers: tuple[int, ...]) -> Array:
 
 def _cut_sparse(table: Chunk, spec: ParamSpec, servers: int, first_server: int) -> Iterator[Chunk]:
     stripes = Stripes.of(spec, servers)
-    for part in range(stripes.parts):
+    for position in range(stripes.chunks):
         yield SparseChunk(
             param=spec.name,
-            nbytes=stripes.size(part) * spec.row_size * FLOAT_BYTES,
+            nbytes=stripes.size(position) * spec.row_size * FLOAT_BYTES,
             contributors=table.contributors,
             readers=table.readers,
-            server=(first_server + part) % servers,
+            server=(first_server + position) % servers,
             stripes=stripes,
-            part=part,
+            position=position,
         )
 
 

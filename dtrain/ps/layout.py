@@ -64,8 +64,8 @@ class ArenaLayout:
             stripes = Stripes.of(params[name], topology.servers_per_group)
             buffer = RowBuffer(0, min(most, stripes.size(0)), params[name].row_size * FLOAT_BYTES)
             first = buffer._replace(offset=self._reserve(buffer.nbytes))
-            self._row_buffers[name] = first, stripes.parts
-            self.size += buffer.nbytes * (2 * stripes.parts * len(topology.workers) - 1)
+            self._row_buffers[name] = first, stripes.chunks
+            self.size += buffer.nbytes * (2 * stripes.chunks * len(topology.workers) - 1)
 
     def value(self, name: str, rows: range, clock: int, group: int = 0) -> Span:
         return self._rows(2 * group + clock % 2, name, rows)
@@ -85,9 +85,9 @@ class ArenaLayout:
         """Each of the tensors above has a second place, of half its size, for a codec to use."""
         return Span(self._first_encoded + span.offset // 2, span.nbytes // 2)
 
-    def row_buffer(self, name: str, part: int, worker: int, is_gradient: bool) -> RowBuffer:
-        first, parts = self._row_buffers[name]
-        number = 2 * (worker * parts + part) + is_gradient
+    def row_buffer(self, name: str, position: int, worker: int, is_gradient: bool) -> RowBuffer:
+        first, chunks = self._row_buffers[name]
+        number = 2 * (worker * chunks + position) + is_gradient
         return first._replace(offset=first.offset + number * first.nbytes)
 
     def _find_rows(self, copy: int, name: str, rows: range) -> Span:

@@ -12,14 +12,14 @@ MIN_STRIPE_BYTES = 128 << 10
 
 
 class Stripes(NamedTuple):
-    """Runs of rows, which the table's parts take in rotation: popular ids tend to be neighbours.
+    """Runs of rows, which the table's chunks take in rotation: popular ids tend to be neighbours.
 
-    Each part is one chunk, which holds its stripes end to end. A row's index is its place there.
+    A chunk, given by its position among them, holds its stripes end to end.
     """
 
     rows: int
     height: int  # The rows of each stripe but the last.
-    parts: int
+    chunks: int
 
     @classmethod
     def of(cls, spec: ParamSpec, servers: int) -> "Stripes":
@@ -28,23 +28,23 @@ class Stripes(NamedTuple):
         height = max(min(height, MAX_STRIPE_BYTES // row_bytes), 1)
         return cls(rows, height, min(servers, -(-rows // height)))
 
-    def numbers(self, part: int | None = None) -> range:
-        """Those of a part's stripes, or of all."""
+    def numbers(self, position: int | None = None) -> range:
+        """Those of a chunk's stripes, or of all."""
         every = range(-(-self.rows // self.height))
-        return every if part is None else every[part :: self.parts]
+        return every if position is None else every[position :: self.chunks]
 
     def rows_of(self, stripe: int) -> range:
         return range(self.rows)[stripe * self.height : (stripe + 1) * self.height]
 
     def indices_of(self, stripe: int) -> slice:
-        start = stripe // self.parts * self.height
+        start = stripe // self.chunks * self.height
         return slice(start, start + len(self.rows_of(stripe)))
 
-    def size(self, part: int) -> int:
-        return int(self.indices_of(self.numbers(part)[-1]).stop)
+    def size(self, position: int) -> int:
+        return int(self.indices_of(self.numbers(position)[-1]).stop)
 
     def locate(self, ids: Array) -> tuple[Array, Array]:
-        """Each row's part, and its index there."""
+        """The position of each row's chunk, and its index there."""
         stripes, offsets = divmod(ids, self.height)
-        rounds, parts = divmod(stripes, self.parts)
-        return parts, rounds * self.height + offsets
+        rounds, positions = divmod(stripes, self.chunks)
+        return positions, rounds * self.height + offsets

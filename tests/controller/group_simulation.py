@@ -6,7 +6,7 @@ The order of updates is free, so a chunk's value is the list of the batches that
 import random
 
 from dtrain.proto.control_pb2 import MetricsReport
-from dtrain.ps import shard
+from dtrain.ps.server import shard
 from dtrain.ps.topology import SERVER, WORKER, Process
 from tests.controller.simulation import Layout, Server, Worker, World
 

@@ -32,6 +32,14 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     assert [p.name for p in PAGES[1:] if f"(docs/{p.name})" not in PAGES[0].read_text()] == []
 
 
+def test_the_architecture_names_files_that_exist():
+    named = re.findall(
+        r"`((?:dtrain|tests|protos)/[\w/.]+)`", (ROOT / "docs/architecture.md").read_text()
+    )
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 @pytest.mark.root
 def test_the_tutorial_runs(tmp_path):
     testbed = Testbed(3)

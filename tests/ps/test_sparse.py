@@ -34,7 +34,10 @@ def plan_of(spec=SPEC):
 
 def states_of(stripes, kernels):
     common = {"param": "table", "nbytes": 0, "contributors": (0, 1), "readers": (0, 1)}
-    chunks = [SparseChunk(**common, stripes=stripes, part=part) for part in range(stripes.parts)]
+    chunks = [
+        SparseChunk(**common, stripes=stripes, position=position)
+        for position in range(stripes.chunks)
+    ]
     states = [SparseState(plan_of(), chunk, Updater(UPDATER, kernels), 0) for chunk in chunks]
     for state in states:
         state.initialise(seed=1)
@@ -57,9 +60,11 @@ def read(states, version):
     )
     for state in states:
         state.read(
-            own := indices[holders == state.chunk.part], version, out := table[: len(own)].copy()
+            own := indices[holders == state.chunk.position],
+            version,
+            out := table[: len(own)].copy(),
         )
-        table[holders == state.chunk.part] = out
+        table[holders == state.chunk.position] = out
     return table
 
 
@@ -71,7 +76,7 @@ def train(states, step, rng, table, history):
         terms = []
         for ids, gradient in zip(pushes, gradients, strict=True):
             holders, indices = state.chunk.stripes.locate(ids)
-            terms.append((indices[own := holders == state.chunk.part], gradient[ids[own]]))
+            terms.append((indices[own := holders == state.chunk.position], gradient[ids[own]]))
         apply(state, step, *terms)
     table, history, total = table.copy(), history.copy(), DECAY * table
     for ids, gradient in zip(pushes, gradients, strict=True):
@@ -112,12 +117,12 @@ def test_a_checkpoint_keeps_only_changed_rows_that_it_still_needs(cpu_kernels):
 
 def test_a_huge_table_is_split_evenly():
     stripes = Stripes.of(ParamSpec("t", (50_000_000, 32), ParamGenProto(), 1, 1), servers=4)
-    sizes = [stripes.size(part) for part in range(4)]
+    sizes = [stripes.size(position) for position in range(4)]
     assert sum(sizes) == 50_000_000
     assert max(sizes) - min(sizes) <= stripes.height
-    parts, indices = stripes.locate(np.array([2**24, 2**24 + 1, 49_999_999]))
-    assert len({*zip(parts, indices, strict=True)}) == 3
-    assert indices[-1] == sizes[parts[-1]] - 1
+    positions, indices = stripes.locate(np.array([2**24, 2**24 + 1, 49_999_999]))
+    assert len({*zip(positions, indices, strict=True)}) == 3
+    assert indices[-1] == sizes[positions[-1]] - 1
 
 
 @pytest.fixture

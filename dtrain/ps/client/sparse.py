@@ -56,7 +56,7 @@ class RowRequests:
 
     def _buffer(self, number: int, is_gradient: bool) -> RowBuffer:
         chunk = self.chunks[number]
-        return self.layout.row_buffer(chunk.param, chunk.part, self.worker, is_gradient)
+        return self.layout.row_buffer(chunk.param, chunk.position, self.worker, is_gradient)
 
     def _server(self, chunk: int) -> Process:
         return Process(SERVER, self.chunks[chunk].server)
@@ -106,6 +106,6 @@ class RemoteTable:
 
     def _by_chunk(self, ids: Array) -> list[tuple[int, Array, Array]]:
         """Each chunk, which of the ids it holds, and their indices in it."""
-        parts, indices = self.stripes.locate(ids)
-        chosen = [np.flatnonzero(parts == part) for part in range(len(self.chunks))]
+        positions, indices = self.stripes.locate(ids)
+        chosen = [np.flatnonzero(positions == position) for position in range(len(self.chunks))]
         return [(chunk, own, indices[own]) for chunk, own in zip(self.chunks, chosen, strict=True)]

@@ -1,4 +1,4 @@
-"""A part of a sparse table on its server, and the requests for its rows.
+"""A sparse chunk on its server, and the requests for its rows.
 
 There is one copy of each row, which updates overwrite. Two earlier versions can still be had,
 from the old values of the rows that changed since: the one before the newest, for a step that is
@@ -53,7 +53,7 @@ class SparseState:
     def __init__(self, plan: ParamPlan, chunk: SparseChunk, updater: Updater, step: int) -> None:
         self.chunk, self.spec, self.updater = chunk, plan.specs[chunk.param], updater
         self.topology, self.version = plan.topology, step
-        shape = chunk.stripes.size(chunk.part), self.spec.row_size
+        shape = chunk.stripes.size(chunk.position), self.spec.row_size
         states = state_names(updater.conf)
         self.arrays = [np.zeros(shape, np.float32) for _ in range(1 + len(states))]
         self.gradients: dict[int, RowVectors] = {}  # By worker.
@@ -161,7 +161,7 @@ class RowService:
             self.delayed.append(header)
             return
         chunk = state.chunk
-        buffer = self.plan.layout.row_buffer(chunk.param, chunk.part, header.sender, False)
+        buffer = self.plan.layout.row_buffer(chunk.param, chunk.position, header.sender, False)
         span = buffer.vectors(len(indices))
         # Several groups repeat no step, and each wants the newest rows.
         version = header.clock if self.plan.topology.worker_groups == 1 else None
