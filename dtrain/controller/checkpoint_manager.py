@@ -3,25 +3,22 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 
 from dtrain.checkpoint.restore import RestorePoint
 from dtrain.controller.events import Save
 from dtrain.controller.metrics import ranking_loss
 from dtrain.controller.process_group import ProcessGroup
-from dtrain.controller.request import StartingPoint
+from dtrain.controller.request import RunContext
 from dtrain.controller.resume import latest_restore_point
 from dtrain.controller.transfer import save_checkpoint
 from dtrain.errors import InputError, RunError
-from dtrain.net.model import Model
 from dtrain.plan.plan import Plan
 from dtrain.proto.control_pb2 import Envelope
 from dtrain.ps.topology import SERVER, Process
 from dtrain.workspace.io_queue import IOQueue
-from dtrain.workspace.writer import WorkspaceWriter
 
-SHARE_OF_TIME = 0.02
+FRACTION_OF_TIME = 0.02
 SHORTEST_SECONDS = 2
 GUESSED_BYTES_PER_SECOND = 1e8  # Of params; it serves until a checkpoint has been timed.
 
@@ -29,32 +26,27 @@ GUESSED_BYTES_PER_SECOND = 1e8  # Of params; it serves until a checkpoint has be
 class CheckpointManager:
     """Times, writes and prunes checkpoints, on a thread of their own."""
 
-    def __init__(
-        self,
-        model: Model,
-        start: StartingPoint,
-        writer: WorkspaceWriter,
-        notify: Callable[[str], None],
-    ) -> None:
-        self.job, self.guard, self.initial = start.job, start.guard, start.restore_point
-        self.model, self.writer, self.notify = model, writer, notify
+    def __init__(self, context: RunContext, processes: ProcessGroup) -> None:
+        self.job, self.guard, self.initial = context.job, context.guard, context.restore_point
+        self.model, self.writer, self.processes = context.request.model, context.writer, processes
+        self.workspace, self.notify = context.request.workspace, context.observer.notice
         self.disk = IOQueue("checkpoints")
-        self.workspace, self.validations = writer.workspace, writer.validations
-        self.cost = sum(spec.nbytes for spec in model.params.values()) / GUESSED_BYTES_PER_SECOND
+        nbytes = sum(spec.nbytes for spec in self.model.params.values())
+        self.cost = nbytes / GUESSED_BYTES_PER_SECOND
         self.saved_at = time.monotonic()
         self.has_written = False
         self._busy = asyncio.Lock()
 
     @property
     def losses(self) -> dict[int, float]:
-        return {step: ranking_loss(line) for step, line in self.validations.items()}
+        return {step: ranking_loss(line) for step, line in self.writer.validations.items()}
 
     def restart_timer(self) -> None:
         self.saved_at = time.monotonic()
 
     def poll_timer(self) -> bool:
         """Whether it is time for a checkpoint; if so, the timer starts again."""
-        interval = max(SHORTEST_SECONDS, self.cost / SHARE_OF_TIME)
+        interval = max(SHORTEST_SECONDS, self.cost / FRACTION_OF_TIME)
         if self.job.HasField("checkpoint_seconds"):
             interval = self.job.checkpoint_seconds or math.inf
         if self._busy.locked() or time.monotonic() - self.saved_at < interval:
@@ -62,21 +54,21 @@ class CheckpointManager:
         self.restart_timer()
         return True
 
-    async def save(self, processes: ProcessGroup, plan: Plan, action: Save) -> bool:
+    async def save(self, plan: Plan, action: Save) -> bool:
         """Write a snapshot as a checkpoint, or else release it. Returns whether it is written."""
         async with self._busy:
             step, began = action.step, time.monotonic()
             is_wanted = not action.only_if_best or await self.disk.run(
                 partial(self.workspace.checkpoints.is_best, step, self.losses)
             )
-            if is_wanted and await self._write(processes, plan, action):
+            if is_wanted and await self._write(plan, action):
                 self.has_written, self.saved_at = True, time.monotonic()
                 retention = step, self.job.checkpoint_keep, self.losses, self.notify
                 await self.disk.run(partial(self.workspace.checkpoints.prune, *retention))
                 self.cost = time.monotonic() - began
                 return True
             for server in range(len(plan.topology.servers)):
-                processes.send(Process(SERVER, server), Envelope(release=step))
+                self.processes.send(Process(SERVER, server), Envelope(release=step))
             return False
 
     async def newest(self) -> RestorePoint:
@@ -102,12 +94,12 @@ class CheckpointManager:
         await self.writer.disk.run(self.writer.require_intact)
         await asyncio.to_thread(self.guard.require_unchanged, is_starting=False)
 
-    async def _write(self, processes: ProcessGroup, plan: Plan, action: Save) -> bool:
+    async def _write(self, plan: Plan, action: Save) -> bool:
         folder = self.workspace.checkpoints.path(action.step)
         try:
             await self.disk.run(self.workspace.require_held)
             await save_checkpoint(
-                processes, plan, action.step, folder, self.disk, self._require_valid
+                self.processes, plan, action.step, folder, self.disk, self._require_valid
             )
         except OSError as error:
             await self.disk.run(self.workspace.require_held)

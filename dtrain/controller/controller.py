@@ -8,17 +8,16 @@ from dtrain.comm.pipe import Message
 from dtrain.controller import events
 from dtrain.controller.checkpoint_manager import CheckpointManager
 from dtrain.controller.metrics_writer import MetricsWriter
-from dtrain.controller.observer import Outcome, QueuedObserver
+from dtrain.controller.observer import Outcome
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.rendezvous import Rendezvous
-from dtrain.controller.request import Request, StartingPoint
+from dtrain.controller.request import RunContext
 from dtrain.controller.state import ControllerState, Phase
 from dtrain.controller.status import StatusReporter
 from dtrain.errors import InputError, RunError
 from dtrain.hosts.agent_link import GoneError
 from dtrain.proto.control_pb2 import Disconnected, Envelope, Limit
 from dtrain.ps.topology import Process
-from dtrain.workspace.writer import WorkspaceWriter
 
 TICK_SECONDS = 0.2
 # A process that dies also breaks its connections. Its death is the cause to report.
@@ -28,25 +27,16 @@ DISCONNECT_DELAY_SECONDS = 0.5
 class Controller:
     """Feeds events to the ControllerState, and carries out the actions that it returns."""
 
-    def __init__(
-        self,
-        request: Request,
-        start: StartingPoint,
-        writer: WorkspaceWriter,
-        observer: QueuedObserver,
-    ) -> None:
-        self.writer, self.observer, restored = writer, observer, start.restore_point
-        self.metrics = metrics = MetricsWriter(request, restored.step, writer, observer)
-        self.processes = processes = ProcessGroup(
-            start.job.cluster, writer, self.handle, self._on_message
-        )
-        self.checkpoints = CheckpointManager(request.model, start, writer, observer.notice)
-        self.status = StatusReporter(request, start, processes, metrics, observer)
-        self.rendezvous = Rendezvous(request, start, processes, self.checkpoints, self.status)
-        saved = restored.step if restored.is_checkpointed else None
-        self.state = ControllerState(
-            metrics.aggregator.schedule, metrics.aggregator.complete, saved
-        )
+    def __init__(self, context: RunContext) -> None:
+        self.writer, self.observer, point = context.writer, context.observer, context.restore_point
+        self.metrics = MetricsWriter(context)
+        self.aggregator = self.metrics.aggregator
+        self.processes = ProcessGroup(context, self.handle, self._on_message)
+        self.checkpoints = CheckpointManager(context, self.processes)
+        self.status = StatusReporter(context, self.processes, self.metrics)
+        self.rendezvous = Rendezvous(context, self.processes, self.checkpoints)
+        saved = point.step if point.is_checkpointed else None
+        self.state = ControllerState(self.aggregator.schedule, self.aggregator.complete, saved)
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparing: asyncio.Task[None] | None = None
@@ -67,7 +57,7 @@ class Controller:
             await self.checkpoints.publish_model(saved)
             self.observer.advance(saved)
         await self.writer.disk.run(self.writer.require_intact)
-        return Outcome(end.is_finished, self.state.saved, self.metrics.aggregator.latest)
+        return Outcome(end.is_finished, self.state.saved, self.aggregator.latest)
 
     def stop(self) -> None:
         """Checkpoint, if there is anything to save, and end."""
@@ -96,9 +86,7 @@ class Controller:
             case events.Halt(process, generation):
                 self.processes.send(process, Envelope(halt=generation))
             case events.Join():
-                self.metrics.aggregator.begin(
-                    self.processes.topology.workers_per_group, action.step
-                )
+                self.aggregator.begin(self.processes.topology.workers_per_group, action.step)
                 self.rendezvous.join(action)
             case events.Prepare():
                 self._preparing = self._start_task(self._prepare(action))
@@ -129,11 +117,11 @@ class Controller:
         event = await self.rendezvous.prepare(action)
         self._preparing = None
         if isinstance(event, events.Prepared):
-            self.handle(self.metrics.aggregator.complete)
+            self.handle(self.aggregator.complete)
         self.handle(event)
 
     async def _save(self, action: events.Save) -> None:
-        is_written = await self.checkpoints.save(self.processes, self.rendezvous.plan, action)
+        is_written = await self.checkpoints.save(self.rendezvous.plan, action)
         self.handle(events.Saved(action.step, is_written))
 
     async def _watch_workspace(self) -> None:
@@ -168,7 +156,7 @@ class Controller:
     def _on_message(self, process: Process, message: Message) -> None:
         match (envelope := message.envelope).WhichOneof("body"):
             case "notice":
-                self.status.notice_long_wait(envelope.notice)
+                self.rendezvous.notice_long_wait(envelope.notice)
             case "preempted":
                 self.stop()
             case "joined":

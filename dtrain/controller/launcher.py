@@ -13,7 +13,7 @@ from dtrain.checkpoint.restore import initial_restore_point
 from dtrain.controller.controller import Controller
 from dtrain.controller.input_guard import InputGuard, input_files
 from dtrain.controller.observer import Observer, Outcome, QueuedObserver
-from dtrain.controller.request import Request, StartingPoint
+from dtrain.controller.request import Request, RunContext
 from dtrain.controller.resume import compare_with_run, latest_restore_point
 from dtrain.data.files import with_companions
 from dtrain.errors import DtrainError, InputError, RunError
@@ -37,12 +37,10 @@ def launch(
     require_writable(request.job, request.model)
     with ExitStack() as stack:  # The terminal is waited for last, when all else is done.
         queued = stack.enter_context(closing(QueuedObserver(observer, on_under_way)))
-        start = _find_start(request, queued.notice, stack)
-        writer = stack.enter_context(
-            closing(WorkspaceWriter(request.workspace, request.job, start.restore_point.step))
-        )
+        context = _open_run(request, queued, stack)
+        writer = context.writer
         try:
-            outcome = asyncio.run(_run(request, start, writer, queued))
+            outcome = asyncio.run(_run(context))
         except (DtrainError, OSError) as error:
             writer.fail(str(error))
             if isinstance(error, InputError):
@@ -53,33 +51,35 @@ def launch(
         return outcome
 
 
-def _find_start(request: Request, notify: Callable[[str], None], stack: ExitStack) -> StartingPoint:
+def _open_run(request: Request, observer: QueuedObserver, stack: ExitStack) -> RunContext:
     """Lock the workspace, and refuse a job that does not fit what is there."""
-    job, model, workspace = request.job, request.model, request.workspace
-    restore_point = (
-        None if request.resume or was_requeued() else initial_restore_point(job, model, notify)
-    )
+    job, model, workspace, notify = request.job, request.model, request.workspace, observer.notice
+    point = None if request.resume or was_requeued() else initial_restore_point(job, model, notify)
     stack.enter_context(workspace.locked())
-    if restore_point and workspace.has_results():
+    if point and workspace.has_results():
         raise InputError(
             f"{workspace.root} holds an earlier run. Go on with `dtrain resume {workspace.root}` "
             "or --resume, choose another folder with --workspace, or delete it."
         )
     guard, changes = stack.enter_context(closing(InputGuard(input_files(model)))), []
-    if not restore_point and workspace.checkpoints.steps():
+    if not point and workspace.checkpoints.steps():
         changes = compare_with_run(job, model, workspace, guard, not request.as_launched, notify)
-    restore_point = restore_point or latest_restore_point(job, model, workspace, notify)
+    point = point or latest_restore_point(job, model, workspace, notify)
     if changes:
         notify("\n  ".join(["This launch differs from the run so far:", *changes]))
-    return StartingPoint(with_companions(job), restore_point, guard, changes)
+    complete_job = with_companions(job)
+    writer = stack.enter_context(closing(WorkspaceWriter(workspace, job, point.step)))
+    return RunContext(request, complete_job, point, changes, guard, writer, observer)
 
 
-async def _run(
-    request: Request, start: StartingPoint, writer: WorkspaceWriter, observer: QueuedObserver
-) -> Outcome:
-    controller = Controller(request, start, writer, observer)
+async def _run(context: RunContext) -> Outcome:
+    controller = Controller(context)
     if threading.current_thread() is threading.main_thread():
-        _stop_on_signals(controller)
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, controller.interrupt)
+        loop.add_signal_handler(signal.SIGTERM, controller.stop)
+        if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+            loop.add_signal_handler(signal.SIGHUP, controller.stop)
     return await controller.run()
 
 
@@ -89,11 +89,3 @@ def _last_checkpoint(workspace: Workspace) -> str:
         if last := newest_intact(workspace.checkpoints):
             return f"\nThe last checkpoint is {last.folder}."
     return ""
-
-
-def _stop_on_signals(controller: Controller) -> None:
-    loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGINT, controller.interrupt)
-    loop.add_signal_handler(signal.SIGTERM, controller.stop)
-    if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
-        loop.add_signal_handler(signal.SIGHUP, controller.stop)

@@ -8,30 +8,27 @@ from dtrain.comm.pipe import Message
 from dtrain.config.event_schedule import EventSchedule
 from dtrain.controller import events
 from dtrain.controller.metrics import MetricsAggregator
-from dtrain.controller.observer import Observer
-from dtrain.controller.request import Request
+from dtrain.controller.request import RunContext
 from dtrain.optim.stopping import stop_of
 from dtrain.proto.control_pb2 import MetricsReport
 from dtrain.ps.topology import Process
 from dtrain.workspace.output_files import OutputFiles
 from dtrain.workspace.stats import RunStats
-from dtrain.workspace.writer import WorkspaceWriter
 
 
 class MetricsWriter:
     """Writes the processes' reports to the workspace, and detects an early stop."""
 
-    def __init__(
-        self, request: Request, first_step: int, writer: WorkspaceWriter, observer: Observer
-    ) -> None:
-        self.job, self.profiles = request.job, request.profiles
-        self.writer, self.observer, self.launched_at = writer, observer, request.launched_at
+    def __init__(self, context: RunContext) -> None:
+        request, first_step = context.request, context.restore_point.step
+        self.job, self.writer, self.observer = context.job, context.writer, context.observer
+        self.profiles, self.launched_at = request.profiles, request.launched_at
         last_step = self.job.train_steps
         if self._stops_early(first_step, last_step):  # The run that is resumed had done so.
             last_step = first_step
         schedule = EventSchedule(self.job, last_step)
         self.aggregator = MetricsAggregator(schedule, request.model.graphs, first_step)
-        self.stats = RunStats(writer, first_step, self.launched_at)
+        self.stats = RunStats(self.writer, first_step, self.launched_at)
         self.outputs = OutputFiles(self.job, request.model, first_step)
 
     def add(self, process: Process, message: Message) -> Iterator[events.Event]:

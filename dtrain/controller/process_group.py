@@ -6,13 +6,12 @@ from typing import Any
 
 from dtrain.comm.pipe import HEARTBEAT_SECONDS, Message
 from dtrain.controller import events
+from dtrain.controller.request import RunContext
 from dtrain.controller.watchdog import Watchdog
 from dtrain.hosts.agent_link import AgentLink, GoneError, describe_exit
 from dtrain.hosts.pool import AgentPool
-from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.control_pb2 import Envelope, Spawn
 from dtrain.ps.topology import AGENT, Process, Topology
-from dtrain.workspace.writer import WorkspaceWriter
 
 # With more than this waiting for a slow disk, the processes have to wait too.
 MOST_UNWRITTEN_BYTES = 64 << 20
@@ -23,11 +22,11 @@ class ProcessGroup:
 
     def __init__(
         self,
-        cluster: ClusterProto,
-        writer: WorkspaceWriter,
+        context: RunContext,
         on_event: Callable[[events.Event], None],
         on_message: Callable[[Process, Message], None],
     ) -> None:
+        cluster, writer = context.job.cluster, context.writer
         self.writer, self.on_event, self.on_message = writer, on_event, on_message
         self.agents = AgentPool(cluster, self._receive)
         self.agents.has_room = lambda: writer.disk.pending_bytes < MOST_UNWRITTEN_BYTES
@@ -43,9 +42,8 @@ class ProcessGroup:
             cores = self.topology.cores(process, hello.cores, hello.physical_cores)
             spawn = Spawn(cores=cores, threads=len(cores))
         else:  # Given only some of a host's cores, we cannot know which ones others use.
-            spawn = Spawn(
-                cores=hello.cores, threads=len(self.topology.cores(process, range(granted)))
-            )
+            threads = len(self.topology.cores(process, range(granted)))
+            spawn = Spawn(cores=hello.cores, threads=threads)
         self.pids[process] = 0
         self.watchdog.expect(process)
         self.send(process, Envelope(spawn=spawn))
@@ -78,11 +76,8 @@ class ProcessGroup:
         return self.watchdog.silence[process].seconds + self._link(process).silence.seconds
 
     def machines(self) -> dict[int, dict[str, Any]]:
-        agents = self.agents
-        return {
-            n: {"host": agents.links[n].name, "cores": agents.hosts[n].cores}
-            for n in self.topology.used
-        }
+        hosts = self.agents.hosts
+        return {n: {"host": hosts[n].name, "cores": hosts[n].cores} for n in self.topology.used}
 
     def listing(
         self, summary: Callable[[Process], dict[str, Any]] = lambda _: {}

@@ -11,8 +11,7 @@ from dtrain.config.files import input_paths
 from dtrain.controller import events
 from dtrain.controller.checkpoint_manager import CheckpointManager
 from dtrain.controller.process_group import ProcessGroup
-from dtrain.controller.request import Request, StartingPoint
-from dtrain.controller.status import StatusReporter
+from dtrain.controller.request import RunContext
 from dtrain.controller.transfer import load_params
 from dtrain.errors import InputError, RunError
 from dtrain.hosts.agent_link import GoneError
@@ -33,17 +32,12 @@ class Rendezvous:
     plan: Plan  # Made once the hosts are gathered, and again when one is lost.
 
     def __init__(
-        self,
-        request: Request,
-        start: StartingPoint,
-        processes: ProcessGroup,
-        checkpoints: CheckpointManager,
-        status: StatusReporter,
+        self, context: RunContext, processes: ProcessGroup, checkpoints: CheckpointManager
     ) -> None:
-        self.job, self.guard, self.restore_point = start.job, start.guard, start.restore_point
-        self.request, self.checkpoints, self.status = request, checkpoints, status
-        self.processes, self.agents = processes, processes.agents
-        self.file_sender = FileSender(status.notice_long_wait, processes.watchdog.progressed)
+        self.job, self.guard, self.restore_point = context.job, context.guard, context.restore_point
+        self.request, self.writer, self.observer = context.request, context.writer, context.observer
+        self.processes, self.agents, self.checkpoints = processes, processes.agents, checkpoints
+        self.file_sender = FileSender(self.notice_long_wait, processes.watchdog.progressed)
         self.paths: dict[int, dict[str, str]] = {}  # By host: where it has the job's inputs.
         self.cut_off: dict[int, str] = {}  # Hosts to go on without, and why.
         self.endpoints: dict[Process, Endpoint] = {}
@@ -71,7 +65,6 @@ class Rendezvous:
             host = self.plan.topology.of(process)
             setup = pack_plan(self.plan, self.paths[host])
             setup.generation, setup.first_step, setup.last_step, setup.keep = action
-            setup.job.train_steps = action.last_step
             setup.profile = self.request.profiles is not None
             setup.loaded.extend(self.restore_point.files)
             setup.network.CopyFrom(network)
@@ -94,17 +87,21 @@ class Rendezvous:
         self.processes.watchdog.is_starting, self.has_trained = False, True
         self.processes.watchdog.progressed()
 
+    def notice_long_wait(self, text: str) -> None:
+        """Say why a start is slow. A detached launch does not wait for its end."""
+        self.observer.notice(text)
+        self.writer.disk.put(self.observer.under_way)
+
     async def _make_plan(self, last_step: int) -> events.Membership:
         self.planned_for = topology = self.processes.topology
-        self.plan = plan = await asyncio.to_thread(
-            make_plan, self.job, self.request.model, topology
-        )
+        model = self.request.model
+        self.plan = plan = await asyncio.to_thread(make_plan, self.job, model, topology)
         # The steps that an early stop has cut off need no memory, like those that are done.
         skipped = self.restore_point.step + self.job.train_steps - last_step
         hosts, hellos = self.agents.hosts, self.agents.hellos
         await asyncio.to_thread(require_memory, plan, hosts, hellos, skipped, self.has_trained)
         for text in [] if self.has_trained else plan.notices():
-            self.status.observer.notice(text)
+            self.observer.notice(text)
         owners = {plan.params.owner_of(c) for c in plan.params.chunks if c.contributors}
         return events.Membership(tuple(topology.processes), tuple(sorted(owners)))
 
@@ -125,7 +122,7 @@ class Rendezvous:
             if not agents.hosts:
                 raise RunError(f"no host is left: {' '.join(refusals.values())}")
             for reason in refusals.values():
-                self.status.notice_long_wait(f"Going on without a host, since {reason}")
+                self.notice_long_wait(f"Going on without a host, since {reason}")
             await agents.close()
             processes.topology = Topology((), ())
         if not all(map(agents.is_up, processes.topology.used or agents.hosts)):
@@ -168,8 +165,7 @@ class Rendezvous:
         async def try_link(source: int, target: int) -> str:
             for process in (process for process in hosts.processes if hosts.of(process) == target):
                 end = self.endpoints[process]
-                probe = Envelope(probe=Probe(endpoint=end))
-                if reason := await self.agents.links[source].request_text(probe):
+                if reason := await self.agents.links[source].query(probe=Probe(endpoint=end)):
                     return (
                         f"host {self.agents.hosts[source].name} cannot reach "
                         f"{self.processes.name(process)} at port {end.port} of {end.address} "

@@ -1,13 +1,15 @@
-"""What a launch is asked to do, and where it starts from."""
+"""What a launch is asked to do, and the context that it runs in."""
 
 from dataclasses import dataclass
 
 from dtrain.checkpoint.restore import RestorePoint
 from dtrain.controller.input_guard import InputGuard
+from dtrain.controller.observer import QueuedObserver
 from dtrain.net.model import Model
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.workspace.folder import Workspace
 from dtrain.workspace.profiles import Profiles
+from dtrain.workspace.writer import WorkspaceWriter
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class StartingPoint:
-    """What the launcher has found out from the workspace and the job's inputs."""
+class RunContext:
+    """What the parts of the controller share for one launch."""
 
-    job: JobProto  # It names all files that other hosts need.
-    restore_point: RestorePoint
-    guard: InputGuard
+    request: Request
+    job: JobProto  # The request's, with the names of all files that other hosts need.
+    restore_point: RestorePoint  # At the launch.
     changes: list[str]  # From the run that this one resumes.
+    guard: InputGuard
+    writer: WorkspaceWriter
+    observer: QueuedObserver

@@ -57,7 +57,8 @@ class ControllerState:
         self.exceptions: dict[str, int] = {}  # The step at which each was last raised.
         self.causes: list[str] = []  # Since the job last trained.
         self.first_cause = ""  # Since it last got further than ever.
-        self.restarts, self.furthest, self.got_to = 0, -1, 0
+        self.got_to = 0  # The newest step that a process has halted at, since the last start.
+        self.restarts, self.furthest = 0, -1  # The restarts since it first got that far.
         self.failure: str | None = None
 
     @property
@@ -162,11 +163,8 @@ class ControllerState:
         if self.phase is not Phase.HALTING:
             return []
         if self._is_overrun:
-            self.phase, self.snapshots = (
-                Phase.GATHERING,
-                self.snapshots if self.is_asynchronous else None,
-            )
-            return [events.GatherHosts(restore=self.snapshots is None)]
+            self.snapshots = self.snapshots if self.is_asynchronous else None
+            return self._gather_hosts()
         self.got_to = max([self.got_to, *self.halted_at.values()])
         if (progress := max(self.got_to, self.saved or 0)) > self.furthest:
             self.furthest, self.restarts, self.first_cause = progress, 0, self.causes[0]
@@ -175,6 +173,9 @@ class ControllerState:
             tries = f"\nThe job got no further in {allowed} restarts." if allowed else ""
             self.failure = self.first_cause + tries
             return self.handle(self.metrics)
+        return self._gather_hosts()
+
+    def _gather_hosts(self) -> list[Action]:
         self.phase = Phase.GATHERING
         return [events.GatherHosts(restore=self.snapshots is None)]
 
@@ -196,19 +197,17 @@ class ControllerState:
         self.running.update(missing)
         self.phase, self.awaited = Phase.JOINING, set(self.running)
         self.generation += 1
-        join = events.Join(
-            self.generation, self.step, self.last_step, keep=self.snapshots is not None
-        )
+        keep = self.snapshots is not None
+        join = events.Join(self.generation, self.step, self.last_step, keep)
         return [*map(events.Spawn, missing), join]
 
     def _start(self) -> list[Action]:
-        redone = (
-            int(not self.is_asynchronous) if self.snapshots else max(self.got_to - self.step, 0)
-        )
+        if self.snapshots:
+            redone = int(not self.is_asynchronous)
+        else:
+            redone = max(self.got_to - self.step, 0)
+            self.snapshots = CheckpointSchedule(self.schedule, self.membership.owners, self.step)
         start = events.Start(self.step, tuple(self.causes), redone, not self.has_trained)
-        self.snapshots = self.snapshots or CheckpointSchedule(
-            self.schedule, self.membership.owners, self.step
-        )
         self.phase, self.causes, self.got_to = Phase.TRAINING, [], self.step
         self.has_trained = True
         return [start]

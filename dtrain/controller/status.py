@@ -5,15 +5,13 @@ from collections.abc import Callable, Collection
 
 from dtrain.controller.events import Fault, Start
 from dtrain.controller.metrics_writer import MetricsWriter
-from dtrain.controller.observer import QueuedObserver
 from dtrain.controller.process_group import ProcessGroup
-from dtrain.controller.request import Request, StartingPoint
+from dtrain.controller.request import RunContext
 from dtrain.controller.state import ControllerState, Phase
 from dtrain.plan.plan import Plan
 from dtrain.ps.topology import WORKER, Process
 from dtrain.workspace.activity import Activity
 from dtrain.workspace.folder import Line
-from dtrain.workspace.writer import WorkspaceWriter
 
 STALL_SECONDS, SILENT_SECONDS, NOTICE_SECONDS = 3, 2, 30
 MOST_NAMED = 4
@@ -23,28 +21,18 @@ class StatusReporter:
     """Keeps status.json and the progress display up to date."""
 
     def __init__(
-        self,
-        request: Request,
-        start: StartingPoint,
-        processes: ProcessGroup,
-        metrics: MetricsWriter,
-        observer: QueuedObserver,
+        self, context: RunContext, processes: ProcessGroup, metrics: MetricsWriter
     ) -> None:
-        self.request, self.start, self.processes, self.observer = (
-            request,
-            start,
-            processes,
-            observer,
-        )
-        self.writer, self.aggregator, self.stats = metrics.writer, metrics.aggregator, metrics.stats
-        self.recoveries = Recoveries(self.writer, observer.notice, request.launched_at)
-        self.stalls = Stalls(processes.name, processes.silent_seconds, observer.notice)
+        self.context, self.writer, self.observer = context, context.writer, context.observer
+        self.processes, self.aggregator, self.stats = processes, metrics.aggregator, metrics.stats
+        self.recoveries = Recoveries(context)
+        self.stalls = Stalls(processes.name, processes.silent_seconds, self.observer.notice)
 
     def on_start(self, action: Start, plan: Plan, state: ControllerState) -> None:
         step, writer = action.step, self.writer
         if action.is_first:
-            writer.begin(plan.model, self.request.job_as_given, self.start.changes)
-            writer.update_digests(self.start.guard.fingerprints)
+            writer.begin(plan.model, self.context.request.job_as_given, self.context.changes)
+            writer.update_digests(self.context.guard.fingerprints)
             self.observer.begin(plan, step, state.last_step)
         self.recoveries.end(action, self.aggregator.latest.get("train", {}).get("step", 0))
         self.stats.begin(plan, step, state.last_step, self.processes.machines())
@@ -55,10 +43,6 @@ class StatusReporter:
     def on_stop(self) -> None:
         self.writer.update_status(state="stopping")
         self.observer.notice("Stopping after a checkpoint. Ctrl-C again gives that up.")
-
-    def notice_long_wait(self, text: str) -> None:
-        self.observer.notice(text)
-        self.writer.disk.put(self.observer.under_way)
 
     def update(self, state: ControllerState) -> None:
         writer, watchdog, activity = self.writer, self.processes.watchdog, self.stats.activity
@@ -72,7 +56,7 @@ class StatusReporter:
         writer.update_status(step=step, processes=self.processes.listing(activity.summary))
         self.observer.advance(step)
         self.stats.tick()
-        writer.update_digests(self.start.guard.fingerprints)
+        writer.update_digests(self.context.guard.fingerprints)
 
     def close(self, state: ControllerState) -> None:
         step = max(self.writer.status["step"], self.aggregator.trained, state.got_to)
@@ -117,12 +101,11 @@ class Stalls:
 class Recoveries:
     """Shows each recovery, and records its cause and cost in recoveries.jsonl."""
 
-    def __init__(
-        self, writer: WorkspaceWriter, notify: Callable[[str], None], launched_at: float
-    ) -> None:
-        self.writer, self.notify, self.launched_at = writer, notify, launched_at
+    def __init__(self, context: RunContext) -> None:
+        self.writer, self.notify = context.writer, context.observer.notice
+        self.launched_at = context.request.launched_at
         self.failed_at: float | None = None
-        self.started_at, self.first_step = launched_at, 0
+        self.started_at, self.first_step = self.launched_at, 0
         self.seconds_per_step, self.last_line = 0.0, 0
 
     def begin(self, fault: Fault) -> None:

@@ -53,24 +53,16 @@ class Watchdog:
         return max(self.heartbeat_timeout, STARTUP_SECONDS * is_loading)
 
     def busy_processes(self) -> list[Process]:
-        return sorted(
-            process for process, heartbeat in self.heartbeats.items() if not heartbeat.waiting_for
-        )
+        return sorted(p for p, heartbeat in self.heartbeats.items() if not heartbeat.waiting_for)
 
     def stall_report(self) -> str | None:
         """Who waits for whom, once nothing has moved for too long."""
         limit = max(self.step_timeout, COMPILE_SECONDS * self.is_starting)
         if self.stall.seconds <= limit:
             return None
-        heartbeats = sorted(
-            self.heartbeats.items(), key=lambda item: (bool(item[1].waiting_for), item[0])
-        )
-        doings = [
-            f"{process} waits for {heartbeat.waiting_for}"
-            if heartbeat.waiting_for
-            else f"{process} is busy"
-            for process, heartbeat in heartbeats
-        ]
+        awaited = {p: heartbeat.waiting_for for p, heartbeat in sorted(self.heartbeats.items())}
+        doings = [f"{process} is busy" for process in self.busy_processes()]
+        doings += [f"{process} waits for {peer}" for process, peer in awaited.items() if peer]
         listed = "; ".join(doings[:8]) + ("; ..." if len(doings) > 8 else "")
         return (
             f"nothing has moved for {limit:g} s: {listed}. If that is normal, raise step_timeout."

@@ -43,7 +43,7 @@ class Agent:
     ) -> None:
         self.from_launcher, self.to_launcher, self.timeout = reader, writer, timeout
         self.children: dict[tuple[str, int], asyncio.subprocess.Process] = {}
-        self.to_children: dict[tuple[str, int], asyncio.StreamWriter] = {}
+        self.inputs: dict[tuple[str, int], asyncio.StreamWriter] = {}  # Of the children.
         self.relays: list[asyncio.Task[None]] = []
         self.handler, self.requests = HostRequests(), asyncio.Queue[Message]()
         self.arena = memfd_create()
@@ -54,9 +54,8 @@ class Agent:
         facts = f"agent: pid {os.getpid()} on {socket.gethostname()}, {sys.executable}\n"
         write_message(self.to_launcher, Envelope(log=os.fsencode(facts)))
         loops = self._dispatch(), self._watch_launcher(), self._serve_requests()
-        done, _ = await asyncio.wait(
-            list(map(asyncio.create_task, loops)), return_when=asyncio.FIRST_COMPLETED
-        )
+        tasks = list(map(asyncio.create_task, loops))
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for child in self.children.values():
             _kill(child)
         await asyncio.gather(*(child.wait() for child in self.children.values()), *done)
@@ -72,7 +71,7 @@ class Agent:
             elif envelope.HasField("kill"):
                 _kill(self.children[envelope.role, envelope.number])
             elif envelope.role:
-                write_message(self.to_children[envelope.role, envelope.number], *message)
+                write_message(self.inputs[envelope.role, envelope.number], *message)
             elif not envelope.HasField("heartbeat"):
                 self.requests.put_nowait(message)
 
@@ -101,13 +100,8 @@ class Agent:
         # Not the loop's own pipe, whose end it would await before it told of the child's exit.
         our_output, their_output = socket.socketpair()
         with theirs, their_output:
-            arguments = (
-                *name,
-                theirs.fileno(),
-                self.arena,
-                envelope.spawn.threads,
-                *envelope.spawn.cores,
-            )
+            spawn = envelope.spawn
+            arguments = *name, theirs.fileno(), self.arena, spawn.threads, *spawn.cores
             child = self.children[name] = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-Pu", "-X", "faulthandler", "-m", "dtrain.runtime"],
                 *map(str, arguments),
@@ -118,7 +112,7 @@ class Agent:
                 pass_fds=(theirs.fileno(), self.arena),
                 env=os.environ | CHILD_ENVIRONMENT,
             )
-        reader, self.to_children[name] = await asyncio.open_unix_connection(
+        reader, self.inputs[name] = await asyncio.open_unix_connection(
             sock=ours, limit=STREAM_LIMIT
         )
         self.relays.append(asyncio.create_task(self._relay(name, child, reader, our_output)))
@@ -161,7 +155,7 @@ class Agent:
         await asyncio.wait(streams, timeout=DRAIN_SECONDS)
         for stream in streams:
             stream.cancel()
-        self.to_children[name].close()
+        self.inputs[name].close()
         report(Envelope(exited=status))
 
     def _is_congested(self) -> bool:

@@ -6,6 +6,7 @@ import os
 import signal
 from collections import defaultdict, deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable
+from typing import Any
 
 from dtrain.comm.pipe import HEARTBEAT_SECONDS, Message, read_message, write_message
 from dtrain.errors import InputError
@@ -71,8 +72,9 @@ class AgentLink:
         self.send(request, payload)
         return reply
 
-    async def request_text(self, request: Envelope) -> str:
-        return (await answer(self.ask(request))).envelope.text
+    async def query(self, **body: Any) -> str:
+        """Send the agent itself an Envelope with this body, and return the text of its reply."""
+        return (await answer(self.ask(Envelope(**body)))).envelope.text
 
     async def close(self) -> None:
         """End the agent, and with it the host's processes."""

@@ -8,7 +8,7 @@ from dtrain.errors import InputError
 from dtrain.hosts.agent_link import GoneError
 from dtrain.hosts.pool import AgentPool
 from dtrain.proto.cluster_pb2 import ClusterProto
-from dtrain.proto.control_pb2 import Endpoint, Envelope, Hello, Probe, SpeedTest
+from dtrain.proto.control_pb2 import Endpoint, Hello, Probe, SpeedTest
 
 
 @dataclass
@@ -69,14 +69,12 @@ async def _inspect(agents: AgentPool) -> tuple[list[HostReport], list[str]]:
 async def _measure(agents: AgentPool, sender: int, receiver: int) -> float:
     network = new_network(agents.cluster)
     network.address = agents.addresses[receiver]
-    port = await agents.links[receiver].request_text(
-        Envelope(speed_test=SpeedTest(network=network))
-    )
+    port = await agents.links[receiver].query(speed_test=SpeedTest(network=network))
     sink = Endpoint(address=network.address, port=int(port))
-    if reason := await agents.links[sender].request_text(Envelope(probe=Probe(endpoint=sink))):
+    if reason := await agents.links[sender].query(probe=Probe(endpoint=sink)):
         raise InputError(
             f"port {port} of {sink.address} cannot be reached ({reason}). Open a range of ports "
             "and name it with first_port and last_port, or set the host's `address`."
         )
     test = SpeedTest(network=network, peer=sink)
-    return float(await agents.links[sender].request_text(Envelope(speed_test=test)))
+    return float(await agents.links[sender].query(speed_test=test))

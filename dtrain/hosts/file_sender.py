@@ -39,13 +39,13 @@ class FileSender:
             offer = Offer(
                 digest=await asyncio.shield(self.digests[path]), path=printable(str(root))
             )
-            if found := await link.request_text(Envelope(offer=offer)):
+            if found := await link.query(offer=offer):
                 return found
             async for _ in answers(self._send_blocks(link, path, root)):
                 pass
         except OSError as error:
             raise InputError(f"cannot copy {error.filename or path}: {error.strerror}.") from None
-        return await link.request_text(Envelope(commit=offer))
+        return await link.query(commit=offer)
 
     async def _digest(self, path: str, root: Path) -> str:
         is_wanted = True

@@ -53,7 +53,7 @@ class AgentPool:
             is_peer = bool(outward and _is_loopback(named[number]))
             request = Locate(address=outward[0] if is_peer else named[number], is_peer=is_peer)
             try:
-                return await self.links[number].request_text(Envelope(locate=request))
+                return await self.links[number].query(locate=request)
             except InputError as error:
                 raise InputError(
                     f"host {self.hosts[number].name}: {error} Set its `address` to one of its own "

@@ -76,9 +76,8 @@ def _evict(agent: Hello) -> None:
 
 def _locate(request: Locate) -> str:
     try:
-        family, kind, _, _, place = socket.getaddrinfo(request.address, 0, type=socket.SOCK_DGRAM)[
-            0
-        ]
+        found = socket.getaddrinfo(request.address, 0, type=socket.SOCK_DGRAM)
+        family, kind, _, _, place = found[0]
         with socket.socket(family, kind) as probe:
             if request.is_peer:
                 probe.connect((place[0], 9))  # Picks a route, and sends nothing.

@@ -65,9 +65,8 @@ def write_description(workspace: Workspace, job: JobProto, model: Model) -> None
         ],
     }
     text = json.dumps(description, indent=1) + "\n"
-    for name, content in (
-        code | {STATISTICS: save(statistics), DESCRIPTION: text.encode()}
-    ).items():
+    files = code | {STATISTICS: save(statistics), DESCRIPTION: text.encode()}
+    for name, content in files.items():
         with replacing(workspace.root / name) as temporary:
             temporary.write_bytes(content)
 

@@ -83,11 +83,7 @@ class WorkspaceWriter:
             ):
                 write_atomically(path, content)
             write_description(workspace, self.job, model)
-            self._needed = [
-                workspace.job,
-                workspace.root / DESCRIPTION,
-                workspace.root / STATISTICS,
-            ]
+            self._needed = [workspace.job, *map(workspace.root.joinpath, (DESCRIPTION, STATISTICS))]
 
         self.write(write_files)
 
