@@ -32,6 +32,15 @@ def located(place: str) -> Iterator[None]:
         raise InputError(f"{place}: {error}") from None
 
 
+@contextmanager
+def explain_read_errors(path: str) -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the choice nearest to a word that matched none."""
     by_lower = {choice.lower(): choice for choice in choices}

@@ -15,8 +15,8 @@ from typing import Any
 from dtrain.api.confs import ClusterLike, JobLike, composed, job_of
 from dtrain.api.net import Net, load
 from dtrain.api.staged_arrays import Data, staged_arrays
-from dtrain.config.checks import notices
 from dtrain.config.load import job_text
+from dtrain.config.notices import notices
 from dtrain.controller import launcher
 from dtrain.controller.observer import Outcome
 from dtrain.controller.request import Request

@@ -7,10 +7,9 @@ from pathlib import Path
 from dtrain.checkpoint.format import MODEL, Checkpoint
 from dtrain.checkpoint.imports import imported, is_safetensors
 from dtrain.checkpoint.tensor_file import Shapes, read_rows, read_shapes
-from dtrain.config.paths import missing_path
+from dtrain.config.paths import file_stamp, missing_path
 from dtrain.data.formats.weights import singa_files
-from dtrain.data.store import explain_read_errors
-from dtrain.errors import InputError, RunError, located, suggest
+from dtrain.errors import InputError, RunError, explain_read_errors, located, suggest
 from dtrain.kernels.protocol import Array
 from dtrain.net.model import Model
 from dtrain.optim.updaters import state_names
@@ -35,7 +34,7 @@ class RestorePoint:
     def require_unchanged(self) -> None:
         """A recovery before the first checkpoint reads the files of checkpoint_path again."""
         for path, stamp in self.stamps.items():
-            if not path.is_file() or _stamp(path) != stamp:
+            if not path.is_file() or file_stamp(path) != stamp:
                 raise RunError(
                     f"{path} has changed since the launch, so the run stops. Launch again."
                 )
@@ -56,12 +55,7 @@ def initial_restore_point(job: JobProto, model: Model, notify: Notify) -> Restor
     if files and (others := [name for name in model.params if name not in files]):
         notify(f"checkpoint_path lacks {_listed(others)}, which start from their init.")
     paths = {held for (held,) in files.values() if isinstance(held, Path)}
-    return RestorePoint(job.step, files, stamps={path: _stamp(path) for path in paths})
-
-
-def _stamp(path: Path) -> Stamp:
-    info = path.stat()
-    return info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns
+    return RestorePoint(job.step, files, stamps={path: file_stamp(path) for path in paths})
 
 
 def _matches(entry: Path, model: Model, notify: Notify) -> dict[str, list[Path | Array]]:

@@ -58,7 +58,7 @@ def read_job(files: tuple[Path, ...], settings: tuple[str, ...]) -> "JobProto":
 
 
 def build_nets(job: "JobProto", conf: Path, code: "Sources | None" = None) -> "Model":
-    from dtrain.config.checks import notices
+    from dtrain.config.notices import notices
     from dtrain.net.model import build_model
 
     with located(str(conf)), redirect_stdout(sys.stderr):  # User code may print.

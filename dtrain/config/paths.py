@@ -1,4 +1,4 @@
-"""Path helpers: the cache folder, messages for missing paths, and names that are not UTF-8."""
+"""Path helpers: the cache folder, stamps, messages for missing paths, and non-UTF-8 names."""
 
 import difflib
 import os
@@ -11,6 +11,12 @@ def cache_folder() -> Path:
     if folder := os.environ.get("DTRAIN_CACHE_DIR"):
         return Path(folder)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dtrain")
+
+
+def file_stamp(path: str | Path) -> tuple[int, ...]:
+    """A file's inode, size and times, which change whenever it is touched."""
+    status = os.stat(path)  # noqa: PTH116 - a Path for each of many files would double the time
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def missing_path(path: Path) -> str:

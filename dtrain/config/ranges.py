@@ -7,7 +7,8 @@ from typing import NamedTuple
 from google.protobuf.message import Message
 
 from dtrain.config.fields import FieldIssue
-from dtrain.config.updater_checks import LEARNING_RATE
+
+LEARNING_RATE = "updater.learning_rate"
 
 
 class _Range(NamedTuple):

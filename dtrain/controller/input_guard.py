@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dtrain.data.files import InputFile
-from dtrain.data.store import explain_read_errors
-from dtrain.errors import RunError
+from dtrain.errors import RunError, explain_read_errors
 from dtrain.net.model import Model
 from dtrain.workspace.contents import Files, digest_of, files_of, stamp_of
 

@@ -17,8 +17,7 @@ from dtrain.config.syntax import parse_into
 from dtrain.controller.input_guard import Fingerprint, InputGuard
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.formats.csv_columns import plain_name
-from dtrain.data.store import explain_read_errors
-from dtrain.errors import InputError, located
+from dtrain.errors import InputError, explain_read_errors, located
 from dtrain.layers.inputs import Input, same_columns
 from dtrain.layers.store_input import StoreInput
 from dtrain.net.build.phases import layers_of

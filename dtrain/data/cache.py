@@ -38,21 +38,17 @@ class CacheEntry(io.BufferedReader):
         self.status = os.fstat(self.fileno())
 
 
-def stamp_of(path: Path) -> str:
-    """A fingerprint of a file. It covers the first MiB, since two writes may share a time."""
-    with path.open("rb") as file:
-        status, start = os.fstat(file.fileno()), zlib.crc32(file.read(1 << 20))
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {start}"
-
-
 @contextmanager
 def cached(
-    source: Path, variant: object, stamp: str, write: Callable[[BinaryIO], Any]
+    source: Path, variant: object, write: Callable[[BinaryIO], Any], stamp: str = ""
 ) -> Iterator[tuple[BinaryIO, Any]]:
-    """Yield the file that `write` fills from `source`, and `write`'s result (kept as JSON)."""
+    """Yield the file that `write` fills from `source`, and `write`'s result (kept as JSON).
+
+    `stamp` must change whenever the source does. A source of one file needs none.
+    """
     key = _hash(str(source.resolve()), variant)
-    path = cache_folder() / "data" / f"{key}-{_hash(VERSION, stamp)}.bin"
-    with _writing_to(path.parent):
+    path = cache_folder() / "data" / f"{key}-{_hash(VERSION, stamp or _stamp(source))}.bin"
+    try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.with_suffix(".lock").open("a+b", buffering=0) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # released by the system if its holder is killed
@@ -61,10 +57,22 @@ def cached(
                 _prune(path.parent, key)
                 _fill(path, {"source": str(source.resolve()), "host": _host()}, write)
                 _record_check(file := CacheEntry(path), lock)
+    except OSError as error:
+        raise InputError(
+            f"cannot keep decoded data in {path.parent}: {error.strerror}. "
+            "Set DTRAIN_CACHE_DIR to a folder that has room and that you can write to."
+        ) from None
     with file:
         about = _footer(file)["about"]
         file.seek(0)
         yield file, about
+
+
+def _stamp(path: Path) -> str:
+    """A fingerprint of a file. It covers the first MiB, since two writes may share a time."""
+    with path.open("rb") as file:
+        status, start = os.fstat(file.fileno()), zlib.crc32(file.read(1 << 20))
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {start}"
 
 
 def _hash(*parts: object) -> str:
@@ -163,17 +171,6 @@ def _is_outdated(entry: Path, key: str) -> bool:
     if footer.get("host") != _host():
         return False
     return entry.name.startswith(key) or not Path(footer.get("source", "")).exists()
-
-
-@contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"cannot keep decoded data in {folder}: {error.strerror}. "
-            "Set DTRAIN_CACHE_DIR to a folder that has room and that you can write to."
-        ) from None
 
 
 def copy_up_to(stream: io.BufferedIOBase | IO[bytes], out: BinaryIO, limit: int) -> int:

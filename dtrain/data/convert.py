@@ -19,15 +19,8 @@ from dtrain.data.formats.lmdb_store import lmdb_writer
 from dtrain.data.formats.records import Label
 from dtrain.data.read_options import ReadOptions
 from dtrain.data.statistics import DataStatistics, write_statistic
-from dtrain.data.store import (
-    INFO_FILE,
-    explain_read_errors,
-    open_like,
-    open_store,
-    read_finite,
-    with_shape,
-)
-from dtrain.errors import InputError
+from dtrain.data.store import INFO_FILE, open_like, open_store, read_finite, with_shape
+from dtrain.errors import InputError, explain_read_errors
 
 # Called with a title, the number of records done, and their total.
 Progress: TypeAlias = Callable[[str, int, int], None]

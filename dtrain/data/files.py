@@ -8,8 +8,8 @@ from dtrain.data.formats.array_files import label_file_of
 from dtrain.data.formats.image_files import is_image
 from dtrain.data.formats.image_list import image_folder_of, listed_files
 from dtrain.data.read_options import ReadOptions
-from dtrain.data.store import explain_read_errors, locate
-from dtrain.errors import InputError
+from dtrain.data.store import locate
+from dtrain.errors import InputError, explain_read_errors
 from dtrain.proto.input_pb2 import StoreProto
 from dtrain.proto.job_pb2 import JobProto
 

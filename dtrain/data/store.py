@@ -1,8 +1,7 @@
 """Opens a path as a store, whatever its format."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -23,7 +22,7 @@ from dtrain.data.formats.kvfile import KvfileStore
 from dtrain.data.formats.lmdb_store import LmdbStore
 from dtrain.data.ids import IdStore
 from dtrain.data.read_options import ReadOptions
-from dtrain.errors import InputError, suggest
+from dtrain.errors import InputError, explain_read_errors, suggest
 
 # In the folder of a converted store: what its records have no room for, such as class names.
 INFO_FILE = "survey.json"
@@ -81,15 +80,6 @@ def locate(backend: str, path: str, options: ReadOptions) -> tuple[str, Path]:
     elif options.split:
         raise InputError(f'{path} has no split "{options.split}". Leave split out.')
     return backend or backend_of(place, options), place
-
-
-@contextmanager
-def explain_read_errors(path: str) -> Iterator[None]:
-    """Turn an OSError into an InputError that names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename or path}: {error.strerror}.") from None
 
 
 def open_like(path: str, trained: DatasetInfo, options: ReadOptions = DEFAULT_OPTIONS) -> Store:

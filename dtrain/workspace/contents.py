@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from dtrain.config.paths import cache_folder
+from dtrain.config.paths import cache_folder, file_stamp
 from dtrain.workspace.folder import Workspace
 
 BLOCK_BYTES = 1 << 20
@@ -56,9 +56,7 @@ def stamp_of(files: Files, on_progress: Callable[[], None]) -> str:
     """A hash of the files' sizes and times. It changes whenever one of them is touched."""
     stamp = hashlib.sha256()
     for name, path in files.items():
-        info = path.stat()
-        facts = name, str(path.absolute()), info.st_ino, info.st_size
-        stamp.update(ascii((*facts, info.st_mtime_ns, info.st_ctime_ns)).encode())
+        stamp.update(ascii((name, str(path.absolute()), *file_stamp(path))).encode())
         on_progress()
     return stamp.hexdigest()
 

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from dtrain.config.checks import notices
 from dtrain.config.event_schedule import is_due
+from dtrain.config.notices import notices
 from dtrain.errors import InputError
 from tests.jobs import parse_job
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dtrain.config.checks import notices
 from dtrain.config.load import job_text
+from dtrain.config.notices import notices
 from dtrain.config.settings import apply_setting
 from dtrain.errors import InputError
 from dtrain.proto import layer_pb2

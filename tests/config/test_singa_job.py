@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dtrain.config.checks import notices
+from dtrain.config.notices import notices
 from dtrain.errors import InputError
 from dtrain.proto.job_pb2 import JobProto
 from tests.jobs import TEST_RECORDS, parse_job, smooth_job

@@ -62,7 +62,7 @@ def test_a_large_entry_is_checked_once_by_processes_that_start_together(monkeypa
 
     def bytes_checked():
         checked.clear()
-        with cache.cached(source, "", "", lambda out: out.write(bytes(1000))) as (file, _):
+        with cache.cached(source, "", lambda out: out.write(bytes(1000)), "stamp") as (file, _):
             assert file.read(1000) == bytes(1000)
         return sum(checked)
 
@@ -84,7 +84,7 @@ def read_on(monkeypatch):
     def read(host, name, content):
         monkeypatch.setattr(socket, "gethostname", lambda: host)
         made = []
-        with cache.cached(Path(name), "", content, lambda out: made.append(1) or content) as found:
+        with cache.cached(Path(name), "", lambda out: made.append(1) or content, content) as found:
             return found[1], bool(made)
 
     return read

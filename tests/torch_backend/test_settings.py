@@ -2,7 +2,7 @@
 
 import pytest
 
-from dtrain.config.checks import notices
+from dtrain.config.notices import notices
 from dtrain.errors import InputError
 from dtrain.plan.devices import torch_device
 from dtrain.ps.topology import Topology

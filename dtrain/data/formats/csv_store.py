@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dtrain.config.fields import excerpt
-from dtrain.data.cache import cached, stamp_of
+from dtrain.data.cache import cached
 from dtrain.data.classes import are_whole, number_classes
 from dtrain.data.dataset_info import Batch, DatasetInfo, Store
 from dtrain.data.formats.array_store import ArrayStore, FileArray
@@ -41,7 +41,7 @@ def open_csv(path: Path, options: ReadOptions) -> Store:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a CSV file, or leave backend out.")
     parser = _Parser(path, options)
-    with cached(path, parser.variant, stamp_of(path), parser.write) as (file, about):
+    with cached(path, parser.variant, parser.write) as (file, about):
         return _CsvStore(path, parser.info, file, **about)
 
 

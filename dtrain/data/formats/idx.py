@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dtrain.data.cache import cached, copy_up_to, stamp_of
+from dtrain.data.cache import cached, copy_up_to
 from dtrain.data.dataset_info import check_shape
 from dtrain.data.formats.array_store import FileArray
 from dtrain.errors import InputError, located
@@ -34,7 +34,7 @@ def idx_array(path: Path) -> FileArray:
 
     with located(str(path)), path.open("rb") as file:
         if file.peek(2).startswith(GZIP_MAGIC):
-            with cached(path, "idx", stamp_of(path), unzip) as (plain, (dtype, shape)):
+            with cached(path, "idx", unzip) as (plain, (dtype, shape)):
                 return FileArray(plain, 0, dtype, tuple(shape))
         dtype, shape = _header(file)
         _check_size(dtype, shape, path.stat().st_size - file.tell())

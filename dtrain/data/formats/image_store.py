@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from dtrain.config.paths import file_stamp
 from dtrain.data.cache import cached
 from dtrain.data.classes import natural_sort, number_classes
 from dtrain.data.dataset_info import Batch, DatasetInfo, Store, blocks, check_shape, with_channels
@@ -76,11 +77,9 @@ def open_files(
 
     stamp = hashlib.sha256()
     for name in files:
-        status = os.stat(name)  # noqa: PTH116 - a Path for each file would double the time
-        facts = name, status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        stamp.update(ascii(facts).encode())
+        stamp.update(ascii((name, *file_stamp(name))).encode())
     variant = store.info.shape, bool(options.shape), options.bgr
-    with cached(source, variant, stamp.hexdigest(), decode) as (file, (dtype, notices)):
+    with cached(source, variant, decode, stamp.hexdigest()) as (file, (dtype, notices)):
         pixels = FileArray(file, 0, dtype, (len(files), *store.info.shape))
     for text in notices:
         options.notify(f"{source}: {text}")

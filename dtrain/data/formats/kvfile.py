@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from dtrain.data.cache import cached, stamp_of
+from dtrain.data.cache import cached
 from dtrain.data.dataset_info import MAX_VALUES, Batch, DatasetInfo
 from dtrain.data.formats.array_store import FileArray
 from dtrain.data.formats.records import BatchDecoder, Label, decode_record, encode_record
@@ -36,7 +36,7 @@ class KvfileStore:
         self._path = path = path / SHARD if path.is_dir() else path
         if not path.is_file():
             raise InputError(f"{path.parent} is not a kvfile, nor a folder with {SHARD}. Name one.")
-        with cached(path, "kvfile", stamp_of(path), self._index) as (file, count):
+        with cached(path, "kvfile", self._index) as (file, count):
             self._spans = FileArray(file, 0, np.int64, (count, 2))
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import NDArray
 
-from dtrain.data.cache import cached, copy_up_to, stamp_of
+from dtrain.data.cache import cached, copy_up_to
 from dtrain.data.dataset_info import check_shape
 from dtrain.data.formats.array_store import FileArray
 from dtrain.errors import InputError, located
@@ -64,7 +64,7 @@ def npz_array(path: Path, name: str) -> NDArray[Any] | FileArray:
             header.check(copy_up_to(member, out, header.size))
         return header
 
-    with located(f'{path}, array "{name}"'), cached(path, name, stamp_of(path), unzip) as found:
+    with located(f'{path}, array "{name}"'), cached(path, name, unzip) as found:
         return _Header(*found[1]).array(found[0], 0)
 
 
