@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from dtrain.cli.options import FILE
+
 takes_folder = click.argument(
     "folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path)
 )
@@ -167,10 +169,7 @@ def convert(path: str, folder: Path, to: str, validation: float, **options: Any)
 @data.command()
 @click.argument("path")
 @click.option(
-    "--sheet",
-    metavar="FILE.png",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw some of the images, with their labels.",
+    "--sheet", metavar="FILE.png", type=FILE, help="Draw some of the images, with their labels."
 )
 @reads_data
 def info(path: str, sheet: Path | None, **options: Any) -> None:

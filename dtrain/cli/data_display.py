@@ -57,8 +57,8 @@ def description(statistics: DataStatistics) -> Iterator[str]:
         shown = {label: names.get(label, class_name_of(label)) for label in sorted(counts)}
         width, most = min(max(map(len, shown.values())), 30), max(counts.values())
         for label, name in list(shown.items())[:_MOST_CLASSES_SHOWN]:
-            share, bar = counts[label] / info.records, "#" * round(_BAR * counts[label] / most)
-            yield f"  {name:{width}} {counts[label]:{len(f'{most:,}')},} {share:6.1%}  {bar}"
+            fraction, bar = counts[label] / info.records, "#" * round(_BAR * counts[label] / most)
+            yield f"  {name:{width}} {counts[label]:{len(f'{most:,}')},} {fraction:6.1%}  {bar}"
         if len(shown) > _MOST_CLASSES_SHOWN:
             yield f"  ... each has from {min(counts.values()):,} to {most:,} records"
 

@@ -7,6 +7,8 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import cache
 from typing import NoReturn
 
 from dtrain.workspace.folder import Workspace
@@ -15,7 +17,16 @@ DETACHED_VARIABLE = "DTRAIN_DETACHED"
 STARTED = b"\0"
 
 
-def run_detached() -> NoReturn:
+def detach_if(is_asked: bool) -> Callable[[Workspace], None]:
+    """What to call when the job is under way. If asked, only the background process returns."""
+    if os.environ.pop(DETACHED_VARIABLE, None):
+        return cache(_release_terminal)  # Only the first call acts.
+    if is_asked:
+        _run_detached()
+    return lambda workspace: None
+
+
+def _run_detached() -> NoReturn:
     child = subprocess.Popen(
         [sys.executable, "-P", "-m", "dtrain", *sys.argv[1:]],
         stdin=subprocess.DEVNULL,
@@ -35,24 +46,11 @@ def run_detached() -> NoReturn:
     sys.exit(0 if has_started else child.wait())
 
 
-class Detached:
-    """The state of the background process that `run_detached` started."""
-
-    def __init__(self) -> None:
-        self.is_released = False
-
-    @staticmethod
-    def current() -> "Detached | None":
-        return Detached() if os.environ.pop(DETACHED_VARIABLE, None) else None
-
-    def release_terminal(self, workspace: Workspace) -> None:
-        """Write to a log from here on, which lets the first command return."""
-        if self.is_released:
-            return
-        self.is_released, log = True, workspace.logs / "launcher.log"
-        root = shlex.quote(str(workspace.root))
-        print(f"See `dtrain status {root}`, `dtrain stop {root}` and {log}.", file=sys.stderr)
-        os.write(1, STARTED + os.fsencode(f"{workspace.root}\n"))
-        with log.open("ab") as file:
-            os.dup2(file.fileno(), 1)
-            os.dup2(file.fileno(), 2)
+def _release_terminal(workspace: Workspace) -> None:
+    """Write to a log from here on, which lets the first command return."""
+    root, log = shlex.quote(str(workspace.root)), workspace.logs / "launcher.log"
+    print(f"See `dtrain status {root}`, `dtrain stop {root}` and {log}.", file=sys.stderr)
+    os.write(1, STARTED + os.fsencode(f"{workspace.root}\n"))
+    with log.open("ab") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dtrain.cli.detach import Detached, run_detached
-from dtrain.cli.workspace_argument import takes_workspace
+from dtrain.cli.detach import detach_if
+from dtrain.cli.options import FILE, takes_workspace
 from dtrain.errors import InputError, located
 from dtrain.workspace.folder import Workspace
 
@@ -89,7 +89,7 @@ def launch(
       dtrain launch cluster.conf job.conf --set train_steps=1000
       dtrain launch cluster.conf job.conf --resume --set cluster.nworkers_per_group=4
     """
-    launched_at, detached = time.monotonic(), _detached(detach)
+    launched_at, release = time.monotonic(), detach_if(detach)
     from dtrain.config.load import job_text
     from dtrain.controller.launcher import workspace_of
     from dtrain.controller.request import Request
@@ -99,7 +99,7 @@ def launch(
     folder = _move(job, Path(workspace)) if workspace else workspace_of(job)
     as_given, model = job_text(job), build_nets(job, files[-1])
     profiles = Profiles() if profile else None
-    _train(Request(job, model, as_given, folder, launched_at, resume, profiles=profiles), detached)
+    _train(Request(job, model, as_given, folder, launched_at, resume, profiles=profiles), release)
 
 
 @click.command()
@@ -117,7 +117,7 @@ def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
       dtrain resume runs/lenet
       dtrain resume runs/lenet --set train_steps=20000
     """
-    launched_at, detached = time.monotonic(), _detached(detach)
+    launched_at, release = time.monotonic(), detach_if(detach)
     from dtrain.config.load import job_text
     from dtrain.config.settings import field_path
     from dtrain.controller.request import Request
@@ -133,14 +133,7 @@ def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
     folder = _move(job, workspace)
     as_given, model = job_text(job), build_nets(job, folder.job, code)
     request = Request(job, model, as_given, folder, launched_at, resume=True, as_launched=True)
-    _train(request, detached)
-
-
-def _detached(detach: bool) -> Detached | None:
-    """With --detach, this returns only in the process that runs in the background."""
-    if not (detached := Detached.current()) and detach:
-        run_detached()
-    return detached
+    _train(request, release)
 
 
 def _move(job: "JobProto", root: Path) -> Workspace:
@@ -151,14 +144,13 @@ def _move(job: "JobProto", root: Path) -> Workspace:
     return Workspace(root)
 
 
-def _train(request: "Request", detached: Detached | None) -> None:
+def _train(request: "Request", release: Callable[[Workspace], None]) -> None:
     from dtrain.controller import launcher
     from dtrain.display import Display, scores
 
     folder = request.workspace
-    on_under_way = partial(detached.release_terminal, folder) if detached else lambda: None
     with closing(Display()) as display:
-        outcome = launcher.launch(request, display, on_under_way)
+        outcome = launcher.launch(request, display, partial(release, folder))
     if request.profiles:
         from dtrain.cli.tables import print_profiles
 
@@ -181,7 +173,7 @@ def _train(request: "Request", detached: Detached | None) -> None:
 @click.command()
 @takes_job
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
-@click.option("--svg", type=click.Path(dir_okay=False, path_type=Path), help="Draw the net there.")
+@click.option("--svg", type=FILE, help="Draw the net there.")
 def plan(
     files: tuple[Path, ...], settings: tuple[str, ...], as_json: bool, svg: Path | None
 ) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from dtrain.cli.workspace_argument import takes_workspace
+from dtrain.cli.options import FILE, takes_json, takes_workspace
 from dtrain.errors import InputError, located
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def _loaded(workspace: Path) -> Iterator["LocalModel"]:
 @click.command("eval")
 @takes_workspace
 @click.argument("source", metavar="[INPUT]", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@takes_json
 def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
     """Score a model on labelled records.
 
@@ -72,7 +72,7 @@ def evaluate(workspace: Path, source: str | None, as_json: bool) -> None:
     "--output",
     "-o",
     metavar="FILE.csv",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Write there instead of to standard output.",
 )
 @takes_layer
@@ -109,7 +109,7 @@ def predict(workspace: Path, source: str, output: Path | None, layer: str | None
 
 @click.command()
 @takes_workspace
-@click.argument("file", metavar="FILE.onnx", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", metavar="FILE.onnx", type=FILE)
 @takes_layer
 def export(workspace: Path, file: Path, layer: str | None) -> None:
     """Write a model as ONNX. It takes raw float32 records, and gives what `predict` does.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from dtrain.cli.workspace_argument import WorkspacePath, takes_workspace
+from dtrain.cli.options import FILE, WorkspacePath, takes_json, takes_workspace
 from dtrain.errors import InputError
 from dtrain.text import printable
 from dtrain.workspace.folder import Workspace
@@ -18,7 +18,7 @@ FOLLOW_SECONDS = 1
 
 @click.command()
 @takes_workspace
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@takes_json
 def status(workspace: Path, as_json: bool) -> None:
     """Show how far a run is, and what each process is doing.
 
@@ -67,7 +67,7 @@ def stop(workspace: Path) -> None:
 @click.option(
     "--output",
     "-o",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     metavar="FILE.html",
     help="Write the page there, instead of report.html in the first workspace.",
 )

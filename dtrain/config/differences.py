@@ -1,7 +1,6 @@
 """The fields in which two jobs differ, named as `--set` names them."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 from typing import Any
 
 from google.protobuf import text_format
@@ -15,11 +14,8 @@ ABSENT = "(not set)"
 def differences(old: Message, new: Message, prefix: str = "") -> Iterator[str]:
     """A line for each field, such as `updater.momentum: 0.9 -> 0.5`."""
     for field in old.DESCRIPTOR.fields:
-        path, before, after = (
-            prefix + field.name,
-            getattr(old, field.name),
-            getattr(new, field.name),
-        )
+        path = prefix + field.name
+        before, after = getattr(old, field.name), getattr(new, field.name)
         if field.message_type and field.is_repeated:
             yield from _differing_blocks(path, before, after)
         elif field.message_type and (inner := list(differences(before, after, f"{path}."))):
@@ -35,10 +31,7 @@ def _differing_blocks(path: str, old: Sequence[Any], new: Sequence[Any]) -> Iter
             yield from differences(before[key], after[key], f"{path}{key}.")
         else:
             yield f"{path}{key}: {'removed' if key in before else 'added'}"
-    shared = (
-        [key for key in one if key in other] for one, other in ((before, after), (after, before))
-    )
-    if any(one != other for one, other in zip_longest(*shared)):
+    if [key for key in before if key in after] != [key for key in after if key in before]:
         yield f"{path}: in another order"
 
 

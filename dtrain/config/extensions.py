@@ -22,17 +22,17 @@ _CLOSERS = {"{": "}", "<": ">"}
 def expand_extensions(text: str, source: str) -> str:
     """The text with `setting` fields in place of its extensions. Every line keeps its number."""
     reader = _Reader(text, source)
-    pieces, done, before = [], 0, ""
+    parts, done, before = [], 0, ""
     while reader.tokens:
         if before == ":" or not reader.is_at_extension():
             before = reader.take()
             continue
         start, (name, value) = reader.tokens[0].start(), reader.field(0)
         settings = value if isinstance(value, dict) else {name: value}
-        pieces += [text[done:start], *(_setting(*entry) for entry in settings.items())]
-        pieces.append("\n" * text.count("\n", start, reader.end))
+        parts += [text[done:start], *(_setting(*entry) for entry in settings.items())]
+        parts.append("\n" * text.count("\n", start, reader.end))
         done, before = reader.end, ""
-    return "".join(pieces) + text[done:]
+    return "".join(parts) + text[done:]
 
 
 def _setting(name: str, value: Any) -> str:

@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 from dtrain.config.checks import SCHEDULE_CONFS
 from dtrain.config.fields import FieldIssue
 from dtrain.config.ranges import LEARNING_RATE
-from dtrain.config.user_types import unused_settings
+from dtrain.config.user_types import user_type_fields
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.cluster_pb2 import ClusterProto
 from dtrain.proto.job_pb2 import JobProto, NetProto
@@ -66,7 +66,7 @@ def notices(job: JobProto) -> list[str]:
         *_unused_net_fields(job.neuralnet),
         *_unused_device_fields(job),
         *_unused_rbm_fields(job),
-        *unused_settings(job),
+        *_unused_settings(job),
         *dict(_legacy_fields(job)).items(),
     ]
     return [f"{field} has no effect: {reason}." for field, reason in unused] + _old_defaults(job)
@@ -141,6 +141,16 @@ def _unused_rbm_fields(job: JobProto) -> Iterator[FieldIssue]:
     gaussian = [layer for layer in job.neuralnet.layer if layer.rbm_conf.gaussian]
     if gaussian and all(layer.type == layer_pb2.kRBMVis for layer in gaussian):
         yield f'gaussian in layer "{gaussian[0].name}"', "visible units are always logistic"
+
+
+def _unused_settings(job: JobProto) -> Iterator[FieldIssue]:
+    """Each setting that no user code will read, and why."""
+    if job.setting and not job.user_code:
+        yield f'the setting "{job.setting[0].name}"', "the job has no user_code"
+    for place, block, user_kind, kind_field, name_field in user_type_fields(job):
+        calls_back = isinstance(block, layer_pb2.LayerProto) and block.type == layer_pb2.kCallback
+        if block.setting and getattr(block, kind_field) != user_kind and not calls_back:
+            yield f'the setting "{block.setting[0].name}" of {place}', f"it has no {name_field}"
 
 
 def _legacy_fields(block: Message, prefix: str = "") -> Iterator[FieldIssue]:

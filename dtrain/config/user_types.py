@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dtrain.config.fields import FieldIssue
 from dtrain.proto import job_pb2, layer_pb2, updater_pb2
 from dtrain.proto.job_pb2 import JobProto
 
@@ -16,10 +15,6 @@ class UserTypeField(NamedTuple):
     user_kind: int  # The enum value that stands for user code.
     kind_field: str = "type"
     name_field: str = "user_type"
-
-    @property
-    def is_user(self) -> bool:
-        return bool(getattr(self.block, self.kind_field) == self.user_kind)
 
 
 def user_type_fields(job: JobProto) -> Iterator[UserTypeField]:
@@ -39,16 +34,3 @@ def resolve_user_types(job: JobProto) -> None:
     for field in user_type_fields(job):
         if field.block.HasField(field.name_field):
             setattr(field.block, field.kind_field, field.user_kind)
-
-
-def unused_settings(job: JobProto) -> Iterator[FieldIssue]:
-    """Each setting that no user code will read, and why."""
-    if job.setting and not job.user_code:
-        yield f'the setting "{job.setting[0].name}"', "the job has no user_code"
-    for field in user_type_fields(job):
-        calls_back = field.block.DESCRIPTOR.name == "LayerProto" and (
-            field.block.type == layer_pb2.kCallback
-        )
-        if field.block.setting and not field.is_user and not calls_back:
-            name = field.block.setting[0].name
-            yield f'the setting "{name}" of {field.place}', f"it has no {field.name_field}"

@@ -55,17 +55,17 @@ class ClassMapping:
 
     def __init__(self, stored: Sequence[str], wanted: Sequence[str]) -> None:
         self._numbers = {name: number for number, name in enumerate(wanted)}
-        self._table = None
+        self._lookup = None
         if stored and wanted:
-            self._table = np.array([self._numbers.get(name, UNKNOWN) for name in stored], np.int64)
+            self._lookup = np.array([self._numbers.get(name, UNKNOWN) for name in stored], np.int64)
         # Classes named "3", "5" and "7" are meant by those labels, not by 0, 1 and 2.
         self._by_value = not stored and any(re.fullmatch(r"-?[0-9.]+", name) for name in wanted)
 
     def __call__(self, labels: NDArray[Any]) -> NDArray[np.int64]:
         """Each label's class, or UNKNOWN."""
-        if self._table is not None:
-            inside = (labels >= 0) & (labels < len(self._table))
-            return np.where(inside, self._table[np.where(inside, labels, 0)], UNKNOWN)
+        if self._lookup is not None:
+            inside = (labels >= 0) & (labels < len(self._lookup))
+            return np.where(inside, self._lookup[np.where(inside, labels, 0)], UNKNOWN)
         if self._by_value:
             names = map(class_name_of, labels.tolist())
             return np.array([self._numbers.get(name, UNKNOWN) for name in names], np.int64)

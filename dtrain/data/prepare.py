@@ -14,7 +14,7 @@ from dtrain.data.convert import records_of
 from dtrain.data.formats.lmdb_store import write_lmdb
 from dtrain.data.read_options import ReadOptions
 from dtrain.data.store import open_store
-from dtrain.errors import InputError, RunError, suggest
+from dtrain.errors import InputError, RunError
 
 SAMPLE = Path(__file__).with_name("sample")
 
@@ -59,9 +59,6 @@ DATA_SETS = {
 
 def prepare(name: str, folder: Path, source: Path | None, progress: Callable[[str], None]) -> None:
     """Make `folder`/train and `folder`/test from the IDX files in `source`, or by download."""
-    if name not in DATA_SETS:
-        raise InputError(f'unknown data set "{name}". {suggest(name, DATA_SETS)}')
-
     data_set = DATA_SETS[name]
     with staged(folder, list(STORES)) as temporary:
         for name_of_store, stems in STORES.items():
@@ -93,15 +90,15 @@ def _find(source: Path, stem: str) -> Path:
 
 def _download(data_set: DataSet, stem: str, folder: Path, progress: Callable[[str], None]) -> Path:
     url = f"{data_set.url}{stem}.gz"
-    way_out = "Fetch the four IDX files another way, and name their folder with --from."
+    hint = "Fetch the four IDX files another way, and name their folder with --from."
     progress(f"Downloading {url}")
     try:
         with urllib.request.urlopen(url, timeout=DOWNLOAD_TIMEOUT) as response:
             content: bytes = response.read(_MAX_DOWNLOAD_BYTES)
     except (OSError, http.client.HTTPException) as error:
         cause = getattr(error, "reason", error)
-        raise RunError(f"cannot download {url}: {cause}. {way_out}") from None
+        raise RunError(f"cannot download {url}: {cause}. {hint}") from None
     if hashlib.md5(content, usedforsecurity=False).hexdigest() != data_set.published_md5[stem]:
-        raise RunError(f"{url} does not have its published checksum. {way_out}")
+        raise RunError(f"{url} does not have its published checksum. {hint}")
     (path := folder / f"{stem}.gz").write_bytes(content)
     return path

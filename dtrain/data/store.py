@@ -137,10 +137,7 @@ class StoreView:
     """A store's records with another shape, other names, or without their labels."""
 
     def __init__(self, store: Store, info: DatasetInfo) -> None:
-        self._store, self.info = store, info
-
-    def describe(self, index: int) -> str:
-        return self._store.describe(index)
+        self._store, self.info, self.describe = store, info, store.describe
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values, labels = self._store.read(indices)

@@ -93,9 +93,7 @@ def test_a_bad_last_file_leaves_no_store(source, out, content, message):
     assert not list(out.glob("*"))
 
 
-def test_wrong_names_and_folders(tmp_path, source, out):
-    with pytest.raises(InputError, match='Did you mean "fashion-mnist"'):
-        prepare("fashion_mnist", out, source, print)
+def test_wrong_folders(tmp_path, source, out):
     with pytest.raises(InputError, match="has no train-images-idx3-ubyte"):
         prepare("mnist", out, tmp_path, print)
     with pytest.raises(InputError, match="does not exist"):

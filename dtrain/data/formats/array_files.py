@@ -1,6 +1,7 @@
 """Stores of one array of records and one of labels: IDX, .npy and .npz files."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from dtrain.config.paths import missing_path
 from dtrain.data.classes import number_classes
 from dtrain.data.dataset_info import Store
-from dtrain.data.formats.array_store import ArrayStore, FileArray
+from dtrain.data.formats.array_store import ArrayStore, Rows
 from dtrain.data.formats.idx import idx_array
 from dtrain.data.formats.npy import npy_array, npz_array, npz_names
 from dtrain.data.read_options import ReadOptions, split_named
@@ -43,20 +44,13 @@ def label_file_of(path: Path, options: ReadOptions) -> Path | None:
 
 
 def open_idx(path: Path, options: ReadOptions) -> Store:
-    labels = label_file_of(path, options)
-    return _store(
-        idx_array(path), idx_array(labels) if labels else None, path, str(labels), options
-    )
+    return _open_with_label_file(idx_array, path, options)
 
 
 def open_numpy(path: Path, options: ReadOptions) -> Store:
     with path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
-    if not is_archive:
-        labels = label_file_of(path, options)
-        return _store(
-            npy_array(path), npy_array(labels) if labels else None, path, str(labels), options
-        )
+        if file.read(2) != b"PK":
+            return _open_with_label_file(npy_array, path, options)
     pairs = npz_pairs(path)
     if options.split not in pairs:
         raise InputError(
@@ -88,12 +82,13 @@ def npz_pairs(path: Path) -> dict[str, tuple[str, str | None]]:
     return pairs
 
 
+def _open_with_label_file(read: Callable[[Path], Rows], path: Path, options: ReadOptions) -> Store:
+    labels = label_file_of(path, options)
+    return _store(read(path), read(labels) if labels else None, path, str(labels), options)
+
+
 def _store(
-    values: NDArray[Any] | FileArray,
-    labels: NDArray[Any] | FileArray | None,
-    path: Path,
-    label_source: str,
-    options: ReadOptions,
+    values: Rows, labels: Rows | None, path: Path, label_source: str, options: ReadOptions
 ) -> Store:
     if values.dtype.kind in "SU":
         raise InputError(f"{path} holds text, not records. Name the file of the numbers.")

@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -50,24 +50,24 @@ class FileArray:
         return rows
 
 
+Rows: TypeAlias = NDArray[Any] | FileArray  # Either gives its rows for an array of indices.
+
+
 class ArrayStore:
     """A store of `values` (N, ...) in C,H,W order, and `labels` (N,), (N, K) or None."""
 
     def __init__(
         self,
-        values: NDArray[Any] | FileArray,
-        labels: NDArray[Any] | FileArray | None,
+        values: Rows,
+        labels: Rows | None,
         describe: Callable[[int], str],
         channels_last: bool = False,
     ) -> None:
-        self.values, self._describe, self._channels_last = values, describe, channels_last
+        self.values, self.describe, self._channels_last = values, describe, channels_last
         self.labels = np.empty((len(values), 0), np.int64) if labels is None else labels
         shape = values.shape[1:]
         shape = shape[-1:] + shape[:-1] if channels_last else with_channels(shape)
         self.info = DatasetInfo(len(values), shape, math.prod(self.labels.shape[1:]))
-
-    def describe(self, index: int) -> str:
-        return self._describe(index)
 
     def read(self, indices: NDArray[np.int64]) -> Batch:
         values, labels = np.asarray(self.values[indices]), np.asarray(self.labels[indices])

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,11 +56,6 @@ def open_image_list(path: Path, options: ReadOptions) -> Store:
     return open_files(path, files, *_labels(path, entries, options), options)
 
 
-def image_folder_of(path: Path, options: ReadOptions) -> str:
-    """The `image_folder` that holds all of the list's images, and as little else as may be."""
-    return _common_folder(listed_files(path, options)) or "."
-
-
 def listed_files(path: Path, options: ReadOptions) -> list[str]:
     return _locate(path, _entries(path, options), options.image_folder)
 
@@ -95,7 +91,7 @@ def _has_suffix(name: str) -> bool:
     return bool(re.search(r"\.[a-zA-Z]\w*$", name))
 
 
-def _common_folder(names: list[str]) -> str:
+def common_folder(names: Sequence[str]) -> str:
     return "".join(os.path.commonprefix(names).rpartition("/")[:2])  # noqa: RUF071
 
 
@@ -103,15 +99,15 @@ def _locate(path: Path, entries: list[_Entry], folder: str) -> list[str]:
     """Where the files are, going by the first."""
     names = [entry.name for entry in entries]
     # A copy of the images' own folder stands in for the folders that all their paths start with.
-    choices = [(folder, 0), (folder, len(_common_folder(names)))]
+    choices = [(folder, 0), (folder, len(common_folder(names)))]
     choices = choices if folder else [(str(path.parent), 0), ("", 0)]
     if folder and Path(names[0]).is_absolute():
         choices.reverse()
-    root, cut = next(
+    root, start = next(
         (c for c in choices if os.path.isfile(Path(c[0], names[0][c[1] :]))),  # noqa: PTH113
         choices[0],
     )
-    return [os.path.join(root, name[cut:]) for name in names]  # noqa: PTH118
+    return [os.path.join(root, name[start:]) for name in names]  # noqa: PTH118
 
 
 def _labels(

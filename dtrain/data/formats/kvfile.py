@@ -4,7 +4,7 @@ import itertools
 import os
 import weakref
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dtrain.data.cache import cached
 from dtrain.data.dataset_info import MAX_VALUES, Batch, DatasetInfo
 from dtrain.data.formats.array_store import FileArray
-from dtrain.data.formats.records import BatchDecoder, Label, decode_record, encode_record
+from dtrain.data.formats.records import AddRecord, BatchDecoder, Label, decode_record, encode_record
 from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, located
 
@@ -88,7 +88,7 @@ def _skip(file: BinaryIO, end: int, part: str, sizes: range) -> tuple[int, int]:
 
 
 @contextmanager
-def kvfile_writer(folder: Path) -> Iterator[Callable[[NDArray[Any], Label], None]]:
+def kvfile_writer(folder: Path) -> Iterator[AddRecord]:
     """Make a folder with a shard.dat, which SINGA too opens as a kvfile."""
     numbers = itertools.count()
 

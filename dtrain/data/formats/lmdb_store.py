@@ -4,11 +4,11 @@ import threading
 import weakref
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import lmdb
 import numpy as np
@@ -16,14 +16,11 @@ from numpy.typing import NDArray
 
 from dtrain.atomic import staged
 from dtrain.data.dataset_info import Batch, DatasetInfo
-from dtrain.data.formats.records import DatumDecoder, Label, encode_datum
+from dtrain.data.formats.records import AddRecord, DatumDecoder, Label, encode_datum
 from dtrain.data.read_options import ReadOptions
 from dtrain.errors import InputError, located
 
 _KEYS_AT_ONCE = 4096
-# Takes values that are uint8 or float32, of shape (C, H, W) or (D,), and their label.
-AddRecord: TypeAlias = Callable[[NDArray[Any], Label], None]
-
 _TRANSACTION_BYTES = 4 << 20
 
 
@@ -52,20 +49,19 @@ class LmdbStore:
 class _File:
     """An open LMDB and the index of its keys, shared by the stores of one process."""
 
-    def __init__(self, path: Path, data_file: Path) -> None:
-        self._path = path
-        self.stamp, self._mapped = _stamp(data_file), threading.Lock()
+    def __init__(self, path: Path, data_file: Path, stamp: tuple[int, int]) -> None:
+        self._path, self.stamp, self._mapped = path, stamp, threading.Lock()
         try:
             # Without a lock file, a read-only mount works and readers are unlimited.
             self._env = lmdb.open(bytes(data_file), subdir=False, readonly=True, lock=False)
+            try:
+                self._check_length(data_file)
+                self._index_keys()
+            except BaseException:
+                self.close()
+                raise
         except lmdb.Error as error:
             raise self._unreadable(error) from None
-        try:
-            self._check_length(data_file)
-            self._index_keys()
-        except BaseException:
-            self.close()
-            raise
 
     def __len__(self) -> int:
         return len(self._key_starts) - 1
@@ -90,27 +86,24 @@ class _File:
     def _index_keys(self) -> None:
         """Lay the keys end to end, which takes a third of the memory of a list."""
         parts, lengths = [], array("H")
-        try:
+        with self._env.begin() as transaction:
+            # An unfinished download can end in zeros. Seeking there raises; stepping aborts.
+            transaction.cursor().last()
+        start = b""
+        while True:
             with self._env.begin() as transaction:
-                # An unfinished download can end in zeros. Seeking there raises; stepping aborts.
-                transaction.cursor().last()
-            start = b""
-            while True:
-                with self._env.begin() as transaction:
-                    cursor = transaction.cursor()
-                    keys = cursor.iternext(values=False) if cursor.set_range(start) else iter(())
-                    some = list(islice(keys, _KEYS_AT_ONCE))
-                    following = next(keys, None)
-                parts.append(b"".join(some))
-                lengths.extend(map(len, some))
-                if following is None:
-                    break
-                if following <= start:
-                    raise lmdb.Error("its keys are out of order")
-                start = following
-                self.release_pages()
-        except lmdb.Error as error:
-            raise self._unreadable(error) from None
+                cursor = transaction.cursor()
+                keys = cursor.iternext(values=False) if cursor.set_range(start) else iter(())
+                some = list(islice(keys, _KEYS_AT_ONCE))
+                following = next(keys, None)
+            parts.append(b"".join(some))
+            lengths.extend(map(len, some))
+            if following is None:
+                break
+            if following <= start:
+                raise lmdb.Error("its keys are out of order")
+            start = following
+            self.release_pages()
         if not lengths:
             raise InputError(f"{self._path} has no records. Build it again, or name another store.")
         self._keys = b"".join(parts)
@@ -149,20 +142,15 @@ def _open_file(path: Path) -> _File:
         hint = " or ".join(f'"{name}"' for name in inner[:4]) or "a folder that has one"
         raise InputError(f"{path} is not an LMDB: it has no data.mdb. Name {hint}.")
     status = data_file.stat()
-    inode = (status.st_dev, status.st_ino)
+    inode, stamp = (status.st_dev, status.st_ino), (status.st_size, status.st_mtime_ns)
     with _opening:
         file = _open_files.get(inode)
-        if file is None or file.stamp != _stamp(data_file):
+        if file is None or file.stamp != stamp:
             if file is not None:
                 file.close()
-            file = _open_files[inode] = _File(path, data_file)
+            file = _open_files[inode] = _File(path, data_file, stamp)
             _kept_open.append(file)
         return file
-
-
-def _stamp(data_file: Path) -> tuple[int, int]:
-    status = data_file.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def write_lmdb(path: Path, records: Iterable[tuple[NDArray[Any], Label]]) -> int:
@@ -183,10 +171,8 @@ def lmdb_writer(folder: Path) -> Iterator[AddRecord]:
     def add(values: NDArray[Any], label: Label) -> None:
         nonlocal count, size
         entries.append((b"%08d" % count, datum := encode_datum(values, label)))
-        count, size = (
-            count + 1,
-            size + len(datum) + 128,
-        )  # With Python's overhead, for tiny records.
+        count += 1
+        size += len(datum) + 128  # With Python's overhead, for tiny records.
         if size >= _TRANSACTION_BYTES:
             _append(env, entries)
             entries.clear()

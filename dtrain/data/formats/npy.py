@@ -9,15 +9,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
-from numpy.typing import NDArray
 
 from dtrain.data.cache import cached, copy_up_to
 from dtrain.data.dataset_info import check_shape
-from dtrain.data.formats.array_store import FileArray
+from dtrain.data.formats.array_store import FileArray, Rows
 from dtrain.errors import InputError, located
 
 _MAX_HEADER_BYTES = 10_000
@@ -38,13 +37,13 @@ class _Header(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
-    def array(self, file: BinaryIO, offset: int) -> NDArray[Any] | FileArray:
+    def array(self, file: BinaryIO, offset: int) -> Rows:
         if self.is_fortran and self.size:  # As pandas gives them. A row is then spread all over.
             return np.memmap(file, self.dtype, "r", offset, tuple(self.shape), "F")
         return FileArray(file, offset, self.dtype, tuple(self.shape))
 
 
-def npy_array(path: Path) -> NDArray[Any] | FileArray:
+def npy_array(path: Path) -> Rows:
     with located(str(path)), path.open("rb") as file:
         header = _header(file)
         header.check(path.stat().st_size - file.tell())
@@ -56,7 +55,7 @@ def npz_names(path: Path) -> list[str]:
         return [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
 
 
-def npz_array(path: Path, name: str) -> NDArray[Any] | FileArray:
+def npz_array(path: Path, name: str) -> Rows:
     def unzip(out: BinaryIO) -> _Header:
         with _archive(path) as archive, archive.open(f"{name}.npy") as member:
             header = _header(member)

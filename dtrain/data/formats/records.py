@@ -16,6 +16,8 @@ from dtrain.proto.records_pb2 import CaffeBlob, Datum, RecordProto
 
 # A class, regression targets, or () for none.
 Label: TypeAlias = int | tuple[float, ...]
+# Takes values that are uint8 or float32, of shape (C, H, W) or (D,), and their label.
+AddRecord: TypeAlias = Callable[[NDArray[Any], Label], None]
 
 _NOT_A_DATUM = "it is not a Caffe Datum. Rebuild the store with one Datum in each value."
 _NOT_A_RECORD = "it is not a SINGA record. Rebuild the store with one RecordProto in each value."

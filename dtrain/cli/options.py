@@ -1,4 +1,4 @@
-"""The WORKSPACE argument of commands."""
+"""The arguments and options that several commands take."""
 
 import os
 from pathlib import Path
@@ -10,6 +10,9 @@ from dtrain.errors import InputError
 from dtrain.workspace.folder import DESCRIPTION, Workspace
 
 _MOST_OFFERED = 5
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+takes_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 
 
 class WorkspacePath(click.Path):
