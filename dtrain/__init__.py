@@ -38,13 +38,6 @@ __all__ = [
     "register",
 ]
 
-_HOMES = {
-    **dict.fromkeys(__all__, "user.contracts"),
-    **dict.fromkeys(("DtrainError", "InputError", "RunError"), "errors"),
-    **dict.fromkeys(("Net", "load"), "api.net"),
-    **dict.fromkeys(("Run", "launch"), "api.launch"),
-}
-
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
@@ -55,9 +48,11 @@ if not TYPE_CHECKING:
             return import_module("dtrain.nn")
         if name == "__version__":
             return import_module("dtrain.version").VERSION
-        if name not in _HOMES:
-            raise AttributeError(f"module 'dtrain' has no attribute {name!r}")
-        return getattr(import_module(f"dtrain.{_HOMES[name]}"), name)
+        if name in __all__:
+            for home in "errors", "user.contracts", "api.net", "api.launch":  # Cheapest first.
+                if hasattr(module := import_module(f"dtrain.{home}"), name):
+                    return getattr(module, name)
+        raise AttributeError(f"module 'dtrain' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return list(__all__)
