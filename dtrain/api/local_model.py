@@ -2,14 +2,14 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dtrain.api.inputs import reopen_store, require_labels
-from dtrain.api.local_worker import LocalWorker, local_kernels
+from dtrain.api.local_worker import LocalWorker, PassSpec, local_kernels
 from dtrain.api.outputs import NetOutput, find_output, inference_graph, label_sources
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError, located, suggest
@@ -18,7 +18,7 @@ from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import outer_shape, to_outer
 from dtrain.layers.store_input import StoreInput
 from dtrain.net.build.phases import is_in
-from dtrain.net.graph import Graph, Tensor
+from dtrain.net.graph import Graph
 from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
 from dtrain.proto.job_pb2 import JobProto
@@ -62,21 +62,10 @@ class LocalModel:
             for name, spec in specs.items()
         }
 
-    def worker(
-        self,
-        graph: Graph,
-        output: Tensor | None,
-        ends: Collection[str],
-        training: bool = False,
-        input_gradients: bool = False,
-    ) -> LocalWorker:
-        """The worker that computes an output and these ends. It is made once."""
-        key = graph.phase, output, tuple(ends), training, input_gradients
-        if key not in self._workers:
-            specs, seed = self.model.params, self.job.seed
-            self._workers[key] = LocalWorker(
-                graph, specs, seed, output, ends, training, input_gradients
-            )
+    def worker(self, graph: Graph, pass_spec: PassSpec) -> LocalWorker:
+        """The worker for such passes. It is made once."""
+        if (key := (graph.phase, pass_spec)) not in self._workers:
+            self._workers[key] = LocalWorker(graph, self.model.params, self.job.seed, pass_spec)
         return self._workers[key]
 
     def output(self, layer: str | None) -> NetOutput:
@@ -86,7 +75,7 @@ class LocalModel:
         """The answers to the stores' records, a batch at a time. There is at least one batch."""
         output = self.output(layer)
         records = require_stores(output.graph.inputs_of(output.tensor.node), stores)
-        worker, values = self.worker(output.graph, output.tensor, ()), self.values()
+        worker, values = self.worker(output.graph, PassSpec(output.tensor)), self.values()
         batch_size = min(proxy.original.batch_size for proxy in worker.inputs.values())
         for name, proxy in worker.inputs.items():
             proxy.use(stores[name], batch_size, labelled=False)
@@ -103,7 +92,7 @@ class LocalModel:
             raise InputError(f"the {graph.phase} net has no loss to evaluate. Add one to the job.")
         if stores:
             require_stores(graph.inputs_of(*graph.losses), stores)
-        worker, values = self.worker(graph, None, graph.losses), self.values()
+        worker, values = self.worker(graph, PassSpec(None, tuple(graph.losses))), self.values()
         labelled = set[str]().union(*(label_sources(graph, loss) for loss in graph.losses))
         for name, proxy in worker.inputs.items():
             store = stores[name] if stores else reopen_store(proxy.original)

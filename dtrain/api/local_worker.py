@@ -1,10 +1,10 @@
 """Runs part of a graph in this process, as the only worker of a plan."""
 
 import copy
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -13,14 +13,15 @@ from dtrain.api.sparse_tables import take_rows
 from dtrain.data.dataset_info import Store
 from dtrain.kernels.cpu import load_kernels
 from dtrain.kernels.protocol import Array, ServerKernels
-from dtrain.layers.base import Context, End, Forward, Gradients, Layer
+from dtrain.layers.base import Context, End, Forward, Gradients
+from dtrain.layers.dummy import Identity
 from dtrain.layers.inputs import VALUES, Input
 from dtrain.layers.store_input import StoreInput
 from dtrain.machine import usable_cores
 from dtrain.net.graph import BatchSizes, Graph, Node, Tensor
 from dtrain.net.partition.placement import place
 from dtrain.net.partition.rewrite import partition
-from dtrain.net.run.neural_net import NeuralNet
+from dtrain.net.run.neural_net import LocalParams, NeuralNet
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
 from dtrain.ps.params import ParamSpec
@@ -51,13 +52,10 @@ class OutputCapture(End):
         return [context.kernels.zeros(shape) if self.gradient is None else self.gradient]
 
 
-class GradientCapture(Layer):
+class GradientCapture(Identity):
     """Passes its source on, and keeps the gradient that comes back."""
 
     gradient: Array
-
-    def forward(self, context: Context, x: Array) -> Forward:
-        return [x], None
 
     def backward(self, context: Context, saved: None, dy: Array) -> Gradients:
         self.gradient = dy
@@ -85,21 +83,23 @@ class InputProxy(Input):
         return self.reader.read(context, step)
 
 
+class PassSpec(NamedTuple):
+    """What a pass computes: an output, some ends of the net, or both."""
+
+    output: Tensor | None
+    ends: tuple[str, ...] = ()
+    training: bool = False
+    input_gradients: bool = False
+
+
 class LocalWorker:
-    """Runs the nodes that one output and some ends depend on. It is also their `Params`."""
+    """Runs the nodes that a pass depends on."""
 
     def __init__(
-        self,
-        graph: Graph,
-        specs: Mapping[str, ParamSpec],
-        seed: int,
-        output: Tensor | None,
-        ends: Collection[str],
-        training: bool,
-        input_gradients: bool,
+        self, graph: Graph, specs: Mapping[str, ParamSpec], seed: int, pass_spec: PassSpec
     ) -> None:
-        self.values: Mapping[str, Array] = {}
-        self.gradients: dict[str, Array] = {}
+        output, ends, training, input_gradients = pass_spec
+        self.params = LocalParams({})
         self.inputs: dict[str, InputProxy] = {}
         self.gradient_captures: dict[str, GradientCapture] = {}
         self.capture = OutputCapture(LayerProto(name="/output"))
@@ -111,10 +111,8 @@ class LocalWorker:
         self.graph = replace(graph, phase="train" if training else "test", nodes=nodes)
         specs = {**specs, _EMPTY.name: _EMPTY}
         parts = partition(self.graph, specs, place(self.graph, 1, 0, {}), 1, 1)
-        self.tables = {
-            name: _LocalTable(self, spec) for name, spec in specs.items() if spec.is_sparse
-        }
-        self.net = NeuralNet(parts, 0, specs, self, _no_link, local_kernels(), seed, self.tables)
+        tables = {s.name: _LocalTable(self.params, s) for s in specs.values() if s.is_sparse}
+        self.net = NeuralNet(parts, 0, specs, self.params, _no_link, local_kernels(), seed, tables)
 
     def _with_proxies(self, wanted: list[Node], input_gradients: bool) -> dict[str, Node]:
         nodes: dict[str, Node] = {}
@@ -137,41 +135,29 @@ class LocalWorker:
     def forward(
         self, values: Mapping[str, Array], step: int, sizes: BatchSizes
     ) -> dict[str, Score]:
-        self.values, self._pass = {**values, _EMPTY.name: np.zeros(0, np.float32)}, (step, sizes)
+        self.params.values = {**values, _EMPTY.name: np.zeros(0, np.float32)}
+        self._pass = step, sizes
         return self.net.run(step, sizes, only_backward=False)
 
     def backward(self, gradient: Array | None) -> dict[str, Array]:
-        self.capture.gradient, self.gradients = gradient, {}
+        self.capture.gradient, self.params.gradients = gradient, {}
         self.net.run(*self._pass, only_backward=True)
-        self.gradients.pop(_EMPTY.name, None)
-        return self.gradients
-
-    def value(self, name: str, rows: range) -> Array:
-        return self.values[name]
-
-    def gradient(self, name: str, rows: range) -> Array:
-        if name not in self.gradients:
-            value = self.values[name]
-            self.gradients[name] = (
-                lazy_zeros(value.shape) if name in self.tables else np.zeros_like(value)
-            )
-        return self.gradients[name]
-
-    def finish_gradient(self, name: str) -> None:
-        pass
+        return self.params.gradients
 
 
 class _LocalTable:
     """A `SparseTable` whose rows are all in this process."""
 
-    def __init__(self, worker: LocalWorker, spec: ParamSpec) -> None:
-        self.worker, self.spec, self.is_trained = worker, spec, not spec.frozen
+    def __init__(self, params: LocalParams, spec: ParamSpec) -> None:
+        self.params, self.name, self.is_trained = params, spec.name, not spec.frozen
 
     def pull(self, ids: Array) -> Array:
-        return take_rows(self.worker.values[self.spec.name], ids)
+        return take_rows(self.params.values[self.name], ids)
 
     def add(self, ids: Array, gradients: Array) -> None:
-        self.worker.gradient(self.spec.name, range(self.spec.shape[0]))[ids] += gradients
+        if self.name not in self.params.gradients:
+            self.params.gradients[self.name] = lazy_zeros(self.params.values[self.name].shape)
+        self.params.gradients[self.name][ids] += gradients
 
     def finish(self) -> None:
         pass

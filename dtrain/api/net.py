@@ -16,7 +16,7 @@ from dtrain.api.frames import as_trained
 from dtrain.api.inputs import open_input, require_labels, require_store_input
 from dtrain.api.loading import load_model, new_model
 from dtrain.api.local_model import LocalModel, require_stores
-from dtrain.api.local_worker import LocalWorker, local_kernels
+from dtrain.api.local_worker import LocalWorker, PassSpec, local_kernels
 from dtrain.api.outputs import find_node, inference_graph, label_sources, tensor_of
 from dtrain.data.dataset_info import Store
 from dtrain.errors import InputError
@@ -107,7 +107,7 @@ class Net:
         ]
         if stores and not require_stores(graph.inputs_of(output.node, *losses), stores):
             raise InputError("there are no records. Give a batch of at least one.")
-        worker = local.worker(graph, output, losses, training=True, input_gradients=input_gradients)
+        worker = local.worker(graph, PassSpec(output, tuple(losses), True, input_gradients))
         for name, proxy in worker.inputs.items():
             store = stores.get(name)
             if store and store.info.label_count and losses:
@@ -146,7 +146,7 @@ class Net:
         for name, spec in self._local.model.params.items():
             if spec.is_statistic and name in gradients:
                 change: Any = gradients.pop(name) / spec.measurers
-                self.params[name] = worker.values[name] - change
+                self.params[name] = worker.params.values[name] - change
         return {name: gradients[name] for name in self.params if name in gradients}
 
     @_locked
@@ -187,7 +187,7 @@ class Net:
         labels: Arrays | None,
         needs_labels: bool = True,
     ) -> tuple[LocalModel, dict[str, Store]]:
-        """A store for each input that is given, and the local that suits their shapes."""
+        """A store for each input that is given, and the model that suits their shapes."""
         layers = {layer.name: layer for layer in inputs}
         given = by_input(records, list(layers), "the records")
         labels_of = by_input(labels, list(layers), "the labels")

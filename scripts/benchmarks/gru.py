@@ -15,7 +15,7 @@ from measure import alternate, print_table, summary
 from dtrain.config.load import Conf, make_job
 from dtrain.kernels.cpu import load_kernels
 from dtrain.net.model import build_model
-from dtrain.net.run.neural_net import NeuralNet
+from dtrain.net.run.neural_net import LocalParams, NeuralNet
 from dtrain.plan.plan import make_plan
 from dtrain.ps.topology import Topology
 
@@ -35,27 +35,13 @@ neuralnet {{
 """
 
 
-class Params:
-    def __init__(self, specs):
-        draw = partial(np.random.default_rng(0).uniform, -0.08, 0.08)
-        self.values = {name: draw(spec.shape).astype(np.float32) for name, spec in specs.items()}
-        self.gradients = {name: value.copy() for name, value in self.values.items()}
-
-    def value(self, name, rows):
-        return self.values[name]
-
-    def gradient(self, name, rows):
-        return self.gradients[name]
-
-    def finish_gradient(self, name):
-        pass
-
-
 def ours(path: Path, batch: int, hidden: int):
     job = make_job(Conf(JOB.format(steps=STEPS, path=path, batch=batch, hidden=hidden), "job.conf"))
     plan = make_plan(job, build_model(job), Topology((0,), (0,)))
     specs, net = plan.model.params, plan.nets["train"]
-    runner = NeuralNet(net, 0, specs, Params(specs), None, load_kernels(1), 0)
+    draw = partial(np.random.default_rng(0).uniform, -0.08, 0.08)
+    params = LocalParams({name: draw(s.shape).astype(np.float32) for name, s in specs.items()})
+    runner = NeuralNet(net, 0, specs, params, None, load_kernels(1), 0)
     return lambda: runner.run(0, net.graph.full_batch)
 
 

@@ -8,29 +8,12 @@ import numpy as np
 from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array
 from dtrain.net.graph import BatchSizes
-from dtrain.net.run.neural_net import NeuralNet
+from dtrain.net.run.neural_net import LocalParams, NeuralNet
 from dtrain.proto.job_pb2 import AlgProto
 from dtrain.score import Score
 from dtrain.user import contracts
 from dtrain.user.calling import guarded, returned_array
 from dtrain.user.code import current
-
-
-class _Trial:
-    """Params that are whole arrays of this process, for one pass."""
-
-    def __init__(self, values: Mapping[str, Array]) -> None:
-        self.values = values
-        self.gradients = {name: np.zeros_like(value) for name, value in values.items()}
-
-    def value(self, name: str, rows: range) -> Array:
-        return self.values[name][rows.start : rows.stop]
-
-    def gradient(self, name: str, rows: range) -> Array:
-        return self.gradients[name][rows.start : rows.stop]
-
-    def finish_gradient(self, name: str) -> None:
-        pass
 
 
 class UserAlgorithm:
@@ -63,13 +46,13 @@ class UserAlgorithm:
             try:
                 if passes:
                     self.end_pass()
-                trial = _Trial(values | self._checked(given, "backprop's params"))
+                trial = LocalParams(values | self._checked(given, "backprop's params"))
                 scores = self.runner.run(step, sizes, params=trial)
             except BaseException as error:
                 ours.append(error)
                 raise
             passes.append((scores, {} if passes else trial.gradients))
-            return {name: trial.gradients[name] for name in self.trained}
+            return {name: trial.whole_gradient(name) for name in self.trained}
 
         params = {name: values[name].copy() for name in self.trained}
         try:

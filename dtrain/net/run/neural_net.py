@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from dtrain.errors import RunError
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, Layer, Link, Param, SparseTable
@@ -17,6 +19,28 @@ from dtrain.net.run.schedule import Prefetcher, schedule
 from dtrain.ps.params import Params, ParamSpec
 from dtrain.score import Score
 from dtrain.stopwatch import INPUT, Stopwatch
+
+
+class LocalParams:
+    """`Params` that are whole arrays of this process. A gradient is made on its first use."""
+
+    def __init__(self, values: Mapping[str, Array]) -> None:
+        self.values = values
+        self.gradients: dict[str, Array] = {}
+
+    def value(self, name: str, rows: range) -> Array:
+        return self.values[name][rows.start : rows.stop]
+
+    def gradient(self, name: str, rows: range) -> Array:
+        return self.whole_gradient(name)[rows.start : rows.stop]
+
+    def whole_gradient(self, name: str) -> Array:
+        if name not in self.gradients:
+            self.gradients[name] = np.zeros_like(self.values[name])
+        return self.gradients[name]
+
+    def finish_gradient(self, name: str) -> None:
+        pass
 
 
 @dataclass(eq=False, slots=True)
