@@ -15,7 +15,7 @@ from dtrain.layers.activation import TANH_SCALES, Activation
 from dtrain.layers.base import Layer
 from dtrain.layers.batch_norm import BatchNorm
 from dtrain.layers.connection import Concate, Slice, Split
-from dtrain.layers.convolution import Convolution, Im2col
+from dtrain.layers.convolution import Convolution, Im2col, Pooling
 from dtrain.layers.dropout import Dropout
 from dtrain.layers.dummy import Dummy, Identity
 from dtrain.layers.gru import GATES, GRU
@@ -23,7 +23,6 @@ from dtrain.layers.ids import Embedding, Encoder, OneHot
 from dtrain.layers.inner_product import InnerProduct
 from dtrain.layers.normalisation import LocalResponseNorm, Softmax
 from dtrain.layers.output import ArgSort
-from dtrain.layers.pooling import Pooling
 from dtrain.layers.preprocess import ImagePreprocess
 from dtrain.layers.rbm import Hidden
 from dtrain.layers.shapes import Shape

@@ -5,9 +5,8 @@ import math
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, LrnParams
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
-from dtrain.layers.checks import require_at_least, require_at_most
+from dtrain.layers.checks import require_at_least, require_at_most, require_image
 from dtrain.layers.shapes import Shape
-from dtrain.layers.window import require_image
 from dtrain.proto.layer_pb2 import LRNProto
 
 MAX_LOCAL_SIZE = 1023

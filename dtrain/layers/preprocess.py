@@ -9,9 +9,8 @@ from dtrain.errors import InputError
 from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
-from dtrain.layers.checks import require_at_least
+from dtrain.layers.checks import require_at_least, require_image
 from dtrain.layers.shapes import Shape, show_shape
-from dtrain.layers.window import require_image
 
 
 @register("kImagePreprocess", "kRGBImage")
