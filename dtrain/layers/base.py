@@ -79,6 +79,23 @@ class Context:
     score: Score | None = None  # Set by a loss.
     output: tuple[Array, Array | None] | None = None  # Values and labels, of an output layer.
 
+    def write_bias_gradient(self, dy: Array, bias: Param | None = None) -> None:
+        """Sum dy's rows into the gradient of a param, unless it is absent or frozen."""
+        if bias and bias.gradient is not None:
+            self.kernels.bias_gradient(dy, bias.gradient, bias.accumulate)
+
+    def write_linear_gradients(
+        self, x: Array, dy: Array, weight: Param, bias: Param | None = None
+    ) -> None:
+        """Write the gradients of the params of y = x @ weight.T + bias."""
+        if weight.gradient is not None:
+            self.kernels.linear_weight_gradient(x, dy, weight.gradient, weight.accumulate)
+        self.write_bias_gradient(dy, bias)
+
+    def zero_gradient(self, shape: Shape) -> Array | None:
+        """The gradient of a first source that does not affect the loss."""
+        return self.kernels.zeros(shape) if self.wants_gradient[0] else None
+
 
 def written_name(conf: LayerProto) -> str:
     """A layer's name in the job, which all its unrolled copies have in common."""

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, NormStatistics
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
-from dtrain.layers.gradients import write_bias_gradient
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamGenProto
@@ -68,8 +67,8 @@ class BatchNorm(Layer):
 
 def _write_gradients(context: Context, sums: Array) -> None:
     weight, bias, *_ = context.params
-    write_bias_gradient(context.kernels, sums[1:2], bias)
-    write_bias_gradient(context.kernels, sums[2:3], weight)
+    context.write_bias_gradient(sums[1:2], bias)
+    context.write_bias_gradient(sums[2:3], weight)
 
 
 class _DeferredGradient(NamedTuple):
@@ -129,5 +128,5 @@ class Track(Layer):
         unbiased = kernels.affine(moments[VARIANCE], count / max(count - 1, 1), 0)
         for param, seen in zip(context.params, (moments[MEAN], unbiased), strict=True):
             change = kernels.affine(kernels.subtract(param.value, seen), rate, 0)
-            write_bias_gradient(kernels, change, param)
+            context.write_bias_gradient(change, param)
         return [None]

@@ -6,7 +6,6 @@ from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Pair, Window
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
 from dtrain.layers.checks import require_at_least, require_at_most, require_image, unused_fields
-from dtrain.layers.gradients import write_bias_gradient
 from dtrain.layers.shapes import Shape
 from dtrain.proto.layer_pb2 import ConvolutionProto, LayerProto, PoolingProto, kCudnnConv
 
@@ -58,7 +57,7 @@ class Convolution(Layer):
 
     def backward(self, context: Context, x: Array, dy: Array) -> Gradients:
         kernels, (weight, *bias) = context.kernels, context.params
-        write_bias_gradient(kernels, dy, *bias)
+        context.write_bias_gradient(dy, *bias)
         if weight.gradient is not None:
             kernels.convolve_weight_gradient(
                 x, dy, self.window, self.groups, weight.gradient, weight.accumulate

@@ -8,7 +8,6 @@ from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, Param, register
 from dtrain.layers.checks import require_at_least
-from dtrain.layers.gradients import write_bias_gradient, write_linear_gradients
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.proto.updater_pb2 import ParamGenProto
 
@@ -64,9 +63,9 @@ class GRU(Layer):
         kernels, params, (flat, shape, state, gates) = context.kernels, context.params, saved
         of_input, of_state, carried = kernels.gru_gradient(gates, dy, state, context.first_feature)
         for param, x, d in zip(params, [flat] * 3 + [state] * 3, of_input + of_state, strict=False):
-            write_linear_gradients(kernels, x, d, param)
+            context.write_linear_gradients(x, d, param)
         for bias, d in zip(params[6:], of_input, strict=False):
-            write_bias_gradient(kernels, d, bias)
+            context.write_bias_gradient(d, bias)
         wants_input, *wants_state = context.wants_gradient
         gradients: list[Array | None] = [None] * len(context.wants_gradient)
         if wants_input:

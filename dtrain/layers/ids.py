@@ -9,7 +9,6 @@ from dtrain.errors import InputError
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, Forward, Gradients, Layer, register
 from dtrain.layers.checks import require_at_least
-from dtrain.layers.gradients import zero_gradient
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import Shape, show_shape
 from dtrain.layers.text import TextInput
@@ -98,7 +97,7 @@ class OneHot(Encoder):
         return [self.as_rows(context.kernels.one_hot(self.ids_in(context, x), self.count))], x.shape
 
     def backward(self, context: Context, shape: Shape, dy: Array) -> Gradients:
-        return [zero_gradient(context, shape)]
+        return [context.zero_gradient(shape)]
 
 
 @register("kEmbedding")
@@ -161,4 +160,4 @@ class Embedding(Encoder):
             context.sparse_table.add(touched, kernels.download(gradients))
         elif context.params and (table := context.params[0]).gradient is not None:
             kernels.look_up_gradient(ids, dy, table.gradient, table.accumulate)
-        return [zero_gradient(context, shape)]
+        return [context.zero_gradient(shape)]

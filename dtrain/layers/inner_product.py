@@ -5,7 +5,6 @@ import math
 from dtrain.kernels.protocol import Array
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
 from dtrain.layers.checks import require_at_least
-from dtrain.layers.gradients import write_bias_gradient, write_linear_gradients
 from dtrain.layers.shapes import Shape
 from dtrain.proto.updater_pb2 import ParamGenProto
 
@@ -49,9 +48,9 @@ class InnerProduct(Layer):
 
     def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
         kernels, (weight, *bias), (flat, shape) = context.kernels, context.params, saved
-        write_bias_gradient(kernels, dy, *bias)
+        context.write_bias_gradient(dy, *bias)
         factors = (dy, flat) if self.transpose else (flat, dy)
-        write_linear_gradients(kernels, *factors, weight)
+        context.write_linear_gradients(*factors, weight)
         if not context.wants_gradient[0]:
             return [None]
         if self.transpose:

@@ -11,7 +11,6 @@ from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array, Kernels
 from dtrain.layers.base import Context, Forward, Gradients, Layer, Param, register
 from dtrain.layers.checks import require_at_least, unused_fields
-from dtrain.layers.gradients import write_linear_gradients, zero_gradient
 from dtrain.layers.loss import Loss
 from dtrain.layers.shapes import Shape
 from dtrain.score import Score
@@ -56,8 +55,8 @@ class Hidden(RBMLayer):
     def backward(self, context: Context, saved: tuple[Array, Shape], dy: Array) -> Gradients:
         """dy is -h / batch size: the free energy's gradient at the units' pre-activations."""
         (weight, *bias), (v, shape) = context.params, saved
-        write_linear_gradients(context.kernels, v, dy, weight, *bias)
-        return [zero_gradient(context, shape)]
+        context.write_linear_gradients(v, dy, weight, *bias)
+        return [context.zero_gradient(shape)]
 
 
 @register("kRBMVis")
@@ -98,11 +97,11 @@ class Visible(RBMLayer, Loss):
     ) -> Gradients:
         kernels, (weight, bias, hidden_bias) = context.kernels, self._params(context)
         (shape, data, data_hidden, v, h), scale = saved, self.weight_of_a_row(context)
-        write_linear_gradients(kernels, v, kernels.affine(h, scale, 0), weight, hidden_bias)
+        context.write_linear_gradients(v, kernels.affine(h, scale, 0), weight, hidden_bias)
         if bias and bias.gradient is not None:
             difference = kernels.affine(kernels.subtract(v, data), scale, 0)
             kernels.bias_gradient(difference, bias.gradient, bias.accumulate)
-        return [zero_gradient(context, shape), kernels.affine(data_hidden, -scale, 0)]
+        return [context.zero_gradient(shape), kernels.affine(data_hidden, -scale, 0)]
 
     def _params(self, context: Context) -> tuple[Param, Param | None, Param | None]:
         params = dict(zip(self.roles, context.params, strict=True))
