@@ -3,7 +3,7 @@
 import copy
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from dtrain.data.dataset_info import Store
@@ -61,3 +61,14 @@ def require_labels(store: Store, layer: Input) -> None:
         raise InputError(
             f'a label has {given} numbers, but layer "{layer.name}" has a label_count of {needed}.'
         )
+
+
+def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
+    """The number of records, which must be the same for each of these inputs."""
+    for layer in inputs:
+        if layer.name not in stores:
+            raise InputError(f'there are no records for the input layer "{layer.name}". Give some.')
+    counts = {layer.name: stores[layer.name].info.records for layer in inputs}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"the inputs have {counts} records. Give each the same number.")
+    return max(counts.values())

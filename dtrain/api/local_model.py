@@ -1,29 +1,40 @@
-"""Prediction, evaluation and export in this process, for `dtrain.Net` and the commands."""
+"""A model in this process, loaded or new: what `dtrain.Net` and the commands run."""
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dtrain.api.inputs import reopen_store, require_labels
+from dtrain.api.inputs import reopen_store, require_labels, require_stores
 from dtrain.api.local_worker import LocalWorker, PassSpec, local_kernels
 from dtrain.api.outputs import NetOutput, find_output, inference_graph, label_sources
-from dtrain.data.dataset_info import Store
+from dtrain.api.sparse_tables import make_param, read_param
+from dtrain.checkpoint.format import MODEL, newest_intact
+from dtrain.checkpoint.restore import initial_restore_point
+from dtrain.checkpoint.tensor_file import read_shapes
+from dtrain.data.dataset_info import DatasetInfo, Store
 from dtrain.errors import InputError, located, suggest
+from dtrain.kernels.keys import random_key
 from dtrain.kernels.protocol import Array
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import outer_shape, to_outer
-from dtrain.layers.store_input import StoreInput
+from dtrain.layers.store_input import MemoryData, StoreInput
 from dtrain.net.build.phases import is_in
 from dtrain.net.graph import Graph
 from dtrain.net.metrics import metrics_of
 from dtrain.net.model import Model, build_model
+from dtrain.optim.initialisers import initialise
 from dtrain.proto.job_pb2 import JobProto
+from dtrain.ps.params import ParamSpec
 from dtrain.score import Score
 from dtrain.user.code import own_scope
+from dtrain.workspace.description import read_description
+from dtrain.workspace.folder import Workspace
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -152,20 +163,63 @@ class LocalModel:
         return LocalModel(job, model, self.params, self.user_code)
 
 
-def require_stores(inputs: Sequence[Input], stores: Mapping[str, Store]) -> int:
-    """The number of records, which must be the same for each of these inputs."""
-    for layer in inputs:
-        if layer.name not in stores:
-            raise InputError(f'there are no records for the input layer "{layer.name}". Give some.')
-    counts = {layer.name: stores[layer.name].info.records for layer in inputs}
-    if len(set(counts.values())) > 1:
-        raise InputError(f"the inputs have {counts} records. Give each the same number.")
-    return max(counts.values())
-
-
 def _has_test_data(job: JobProto) -> bool:
     return any(
         is_in(conf, "test") and not is_in(conf, "train")
         for conf in job.neuralnet.layer
         if not conf.srclayers
     )
+
+
+def load_model(root: Path) -> LocalModel:
+    """The final model or, from a run that has not finished, the newest checkpoint's."""
+    workspace = Workspace(root)
+    with own_scope():
+        job, model = read_description(workspace)
+    path, checkpoint = workspace.model, None
+    state = (workspace.stored_status() or {}).get("state")
+    # A resumed run that has not finished still has the model of the run before it.
+    is_final = path.exists() and (state == "finished" or not workspace.status_file.exists())
+    if not is_final and (newest := newest_intact(workspace.checkpoints)):
+        checkpoint, path = newest.folder, newest.folder / MODEL
+    if not path.exists():
+        raise InputError(
+            f"{root} has no model and no checkpoint. Let the job finish, or end it with "
+            f"`dtrain stop {root}`."
+        )
+    shapes = read_shapes(path)
+    for name, spec in model.params.items():
+        if shapes.get(name) != spec.shape:
+            raise InputError(
+                f'{path} has no param "{name}" of shape {list(spec.shape)}, which '
+                f"{workspace.job} needs. Take both files from the same run."
+            )
+    params = {name: read_param(path, spec) for name, spec in model.params.items()}
+    return LocalModel(job, model, params, checkpoint=checkpoint)
+
+
+def new_model(job: JobProto, user_code: Sequence[Any]) -> LocalModel:
+    """A job's model with the initial values that a launch would give it."""
+    with own_scope(user_code):
+        model = build_model(job, _read_info)
+        return LocalModel(job, model, _initial_values(job, model), user_code)
+
+
+def _initial_values(job: JobProto, model: Model) -> dict[str, Array]:
+    origin = initial_restore_point(job, model, warnings.warn)
+
+    def make_rows(spec: ParamSpec, rows: range) -> Array:
+        if spec.name in origin.files:
+            return np.array(origin.read(spec.name, rows)[0], order="C")
+        out = np.empty((len(rows), *spec.shape[1:]), np.float32)
+        key, start = random_key(job.seed, "init", spec.name), rows.start * spec.row_size
+        initialise(local_kernels(), out.reshape(-1), spec.init, spec.shape, key, start)
+        return out
+
+    return {name: make_param(s, partial(make_rows, s)) for name, s in model.params.items()}
+
+
+def _read_info(layer: Input) -> DatasetInfo:
+    if isinstance(layer, MemoryData) and not layer.conf.store_conf.path:
+        return layer.stated_info()
+    return layer.read_info()

@@ -13,9 +13,8 @@ from numpy.typing import ArrayLike
 from dtrain.api.arrays import Arrays, IdArrayStore, array_store, by_input, record_shape
 from dtrain.api.confs import JobLike, composed, job_of
 from dtrain.api.frames import as_trained
-from dtrain.api.inputs import open_input, require_labels, require_store_input
-from dtrain.api.loading import load_model, new_model
-from dtrain.api.local_model import LocalModel, require_stores
+from dtrain.api.inputs import open_input, require_labels, require_store_input, require_stores
+from dtrain.api.local_model import LocalModel, load_model, new_model
 from dtrain.api.local_worker import LocalWorker, PassSpec, local_kernels
 from dtrain.api.outputs import find_node, inference_graph, label_sources, tensor_of
 from dtrain.data.dataset_info import Store

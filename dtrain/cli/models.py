@@ -26,7 +26,7 @@ takes_layer = click.option(
 @contextmanager
 def _loaded(workspace: Path) -> Iterator["LocalModel"]:
     """Load a workspace's model. Inside the block, what user code prints goes to stderr."""
-    from dtrain.api.loading import load_model
+    from dtrain.api.local_model import load_model
 
     with redirect_stdout(sys.stderr):
         model = load_model(workspace)
@@ -152,7 +152,7 @@ def generate(
     Example:
       dtrain generate runs/char-rnn --prompt "The " --length 300 --temperature 0.7
     """
-    from dtrain.api.loading import load_model
+    from dtrain.api.local_model import load_model
     from dtrain.kernels.cpu import load_kernels
     from dtrain.net.run.generate import Stepper, TextGenerator
 
