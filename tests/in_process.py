@@ -19,6 +19,10 @@ def plan_of(text, workers=1, servers=1, hosts=None):
     return make_plan(job, build_model(job), hosts or Topology((0,) * workers, (0,) * servers))
 
 
+def bridges_of(net):
+    return sorted({bridge for part in net.parts for bridge in part.bridges})
+
+
 def random_params(plan, dtype, seed=0):
     rng = np.random.default_rng(seed)
     values = {}
@@ -62,7 +66,7 @@ class QueueLink:
 def run_step(plan, values, kernels, step=3, sizes=None):
     """The loss, the rows that are right, and each gradient summed as the servers would."""
     net = plan.nets["train"]
-    queues = {(b, m): (Queue(), Queue()) for b in net.bridges for m in range(net.micro_batches)}
+    queues = {(b, m): (Queue(), Queue()) for b in bridges_of(net) for m in range(net.micro_batches)}
     params = [WorkerParams(values) for _ in range(net.workers)]
 
     def work(worker):

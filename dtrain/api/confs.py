@@ -8,24 +8,15 @@ from typing import Any, TypeAlias
 from dtrain.config.load import Conf, make_job, read_conf
 from dtrain.config.values import fields_text, setting_text
 from dtrain.errors import InputError
-from dtrain.nn.compose import Composition, Job, Tensor, composition_of
+from dtrain.nn.compose import Job, Tensor
 from dtrain.proto.job_pb2 import JobProto
 
 JobLike: TypeAlias = str | os.PathLike[str] | Job | Tensor
 ClusterLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def composed(job: JobLike) -> Composition | None:
-    job = _as_job(job)
-    return composition_of(job) if isinstance(job, Job) else None
-
-
-def _as_job(job: JobLike) -> JobLike:
-    return Job(job) if isinstance(job, Tensor) else job
-
-
 def job_of(job: JobLike, cluster: ClusterLike | None, settings: Mapping[str, Any]) -> JobProto:
-    job = _as_job(job)
+    job = Job(job) if isinstance(job, Tensor) else job
     conf = Conf(str(job), "the composed net") if isinstance(job, Job) else _conf(job, "job")
     if isinstance(cluster, Mapping):
         cluster = fields_text(cluster, JobProto().cluster.DESCRIPTOR)

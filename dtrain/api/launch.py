@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Lock
 from typing import Any
 
-from dtrain.api.confs import ClusterLike, JobLike, composed, job_of
+from dtrain.api.confs import ClusterLike, JobLike, job_of
 from dtrain.api.net import Net, load
 from dtrain.api.staged_arrays import Data, staged_arrays
 from dtrain.config.load import job_text
@@ -23,7 +23,7 @@ from dtrain.controller.request import Request
 from dtrain.display import Display
 from dtrain.errors import InputError
 from dtrain.net.model import build_model
-from dtrain.nn.compose import Composition, source_file
+from dtrain.nn.compose import Composition, composition_of, source_file
 from dtrain.user.code import activate
 from dtrain.user.contracts import function_name
 from dtrain.workspace.folder import Workspace
@@ -66,7 +66,7 @@ def launch(
     """
     launched_at = time.monotonic()
     given: Any = (None, cluster) if job is None else (cluster, job)
-    if composition := composed(given[1]):
+    if composition := composition_of(given[1]):
         _require_launchable(composition)
     moved = {} if workspace is None else {"cluster.workspace": workspace}
     conf = job_of(given[1], given[0], {**(settings or {}), **moved})

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from dtrain.api.arrays import Arrays, IdArrayStore, array_store, by_input, record_shape
-from dtrain.api.confs import JobLike, composed, job_of
+from dtrain.api.confs import JobLike, job_of
 from dtrain.api.frames import as_trained
 from dtrain.api.inputs import open_input, require_labels, require_store_input, require_stores
 from dtrain.api.local_model import LocalModel, load_model, new_model
@@ -22,7 +22,7 @@ from dtrain.errors import InputError
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import outer_shape, to_inner, to_outer
 from dtrain.net.metrics import metrics_of
-from dtrain.nn.compose import Composition, Tensor
+from dtrain.nn.compose import Composition, Tensor, composition_of
 from dtrain.user.contracts import Floats
 
 Records = Arrays | str | os.PathLike[str]
@@ -49,16 +49,12 @@ class Net:
 
     def __init__(self, job: JobLike, *, settings: Mapping[str, Any] | None = None) -> None:
         """Start from the values that a launch of the job would start from."""
-        composition = composed(job)
+        composition = composition_of(job)
         overrides = {"train_steps": 0, "train_epochs": None, **(settings or {})}
         if composition:
             overrides = {"user_code": composition.named_files, **overrides}
-        self._init(
-            new_model(
-                job_of(job, None, overrides), composition.user_objects if composition else ()
-            ),
-            composition,
-        )
+        user_objects = composition.user_objects if composition else ()
+        self._init(new_model(job_of(job, None, overrides), user_objects), composition)
 
     def _init(self, local: LocalModel, composition: Composition | None = None) -> None:
         self._local, self._composition = local, composition

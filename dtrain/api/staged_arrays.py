@@ -14,7 +14,7 @@ from dtrain.api.frames import as_trained, column_names, label_names
 from dtrain.atomic import replacing
 from dtrain.config.event_schedule import evaluation_steps
 from dtrain.config.fields import excerpt
-from dtrain.data.dataset_info import DatasetInfo
+from dtrain.data.dataset_info import DatasetInfo, with_channels
 from dtrain.data.formats.array_files import NAME_ARRAYS
 from dtrain.data.formats.array_store import ArrayStore
 from dtrain.errors import InputError, located
@@ -85,7 +85,7 @@ def _stores(
         if not store.info.records:
             raise InputError("there are no records. Give at least one.")
         if shape := tuple(conf.store_conf.shape):
-            record_shape(store, (1, *shape) if len(shape) == 2 else shape)
+            record_shape(store, with_channels(shape))
     return stores
 
 

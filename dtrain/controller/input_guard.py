@@ -22,9 +22,8 @@ class Fingerprint(NamedTuple):
 
 def input_files(model: Model) -> list[InputFile]:
     """The data of all phases, and the modules that user code imports."""
-    layers = [layer for graph in model.graphs.values() for layer in graph.inputs]
     with explain_read_errors("the job's data"):
-        data = [file for layer in layers for file in layer.files()]
+        data = [file for layer in model.inputs for file in layer.files()]
     return list(dict.fromkeys([*data, *map(InputFile, model.user_code.imported_files())]))
 
 

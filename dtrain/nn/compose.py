@@ -1,5 +1,6 @@
 """Symbolic tensors, and the job that a graph of them describes."""
 
+import copy
 import inspect
 import itertools
 import numbers
@@ -132,20 +133,19 @@ class Job:
         job.user_code[:] = dict.fromkeys([*job.user_code, *files])
 
     def __str__(self) -> str:
-        rest = JobProto()
-        rest.CopyFrom(self._job)
-        rest.ClearField("neuralnet")
         net = self._job.neuralnet
-        lines = [f"layer {{ {_text(conf, one_line=True)} }}" for conf in net.layer]
-        own = type(net)()
-        own.CopyFrom(net)
+        rest, own = copy.deepcopy(self._job), copy.deepcopy(net)
+        rest.ClearField("neuralnet")
         own.ClearField("layer")
+        lines = [f"layer {{ {_text(conf, one_line=True)} }}" for conf in net.layer]
         inside = "".join(f"  {line}\n" for line in (*_text(own).splitlines(), *lines))
         return f"{_text(rest)}neuralnet {{\n{inside}}}\n"
 
 
-def composition_of(job: Job) -> Composition:
-    return job._composition
+def composition_of(job: object) -> Composition | None:
+    """That of a Job, or of a tensor that stands for one. None for anything else."""
+    job = Job(job) if isinstance(job, Tensor) else job
+    return job._composition if isinstance(job, Job) else None
 
 
 def source_file(definition: Any) -> str | None:

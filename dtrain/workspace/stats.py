@@ -114,6 +114,5 @@ class RunStats:
 
 def _class_names(graph: Graph) -> list[str]:
     judge = judges(graph)[0]
-    above = graph.ancestry(graph.nodes[judge.name].sources[1].node)
-    names = next((layer.class_names for layer in graph.inputs if layer.name in above), ())
+    names = graph.inputs_of(graph.nodes[judge.name].sources[1].node)[0].class_names
     return [names[n] if n < len(names) else str(n) for n in range(judge.classes)]

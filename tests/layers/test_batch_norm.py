@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dtrain.kernels.protocol import NormStatistics
-from tests.in_process import plan_of, random_params, run_step
+from tests.in_process import bridges_of, plan_of, random_params, run_step
 from tests.jobs import (
     CLASSES,
     TRAIN_RECORDS,
@@ -93,9 +93,9 @@ def test_frozen_layers_keep_their_statistics_moving_without_a_backward_pass(data
 def test_workers_exchange_nothing_but_moments(data):
     net = plan_of(Case("kBM").job(data, 64), workers=3).nets["train"]
     rows = net.graph.rows(net.graph.full_batch, 0, 1)
-    assert [net.nbytes(bridge.block, rows) for bridge in net.bridges] == [3 * 4 * 4] * 6
+    assert [net.nbytes(bridge.block, rows) for bridge in bridges_of(net)] == [3 * 4 * 4] * 6
     fixed = Case("kBM", "bm_conf { use_global_stats: true }")
-    assert not plan_of(fixed.job(data), workers=3).nets["train"].bridges
+    assert not bridges_of(plan_of(fixed.job(data), workers=3).nets["train"])
 
 
 def test_a_large_mean_costs_no_accuracy(cpu_kernels):

@@ -10,7 +10,7 @@ from dtrain.ps.chunks import MAX_CHUNK_BYTES
 from dtrain.ps.server.server import ParamServer
 from dtrain.ps.topology import SERVER, WORKER, Process, Topology
 from dtrain.runtime.bridges import BridgeLayout
-from tests.in_process import plan_of
+from tests.in_process import bridges_of, plan_of
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, smooth_job
 from tests.random_nets import RandomNet
 
@@ -59,7 +59,7 @@ def test_no_two_tensors_overlap_in_the_arena(data):
     ]
     for phase, net in plan.nets.items():
         rows = net.graph.rows(net.graph.full_batch, 0, 1)
-        for bridge in net.bridges:
+        for bridge in bridges_of(net):
             size = net.nbytes(bridge.block, rows)
             spans += [
                 (BridgeLayout(plan).offset(phase, bridge, 0, back), size) for back in (False, True)

@@ -14,7 +14,7 @@ from dtrain.plan.capacity import least_param_bytes
 from dtrain.plan.summary import summarise
 from dtrain.ps.topology import Topology
 from dtrain.runtime.bridges import BridgeLayout
-from tests.in_process import plan_of, random_params, run_step
+from tests.in_process import bridges_of, plan_of, random_params, run_step
 from tests.jobs import CLASSES, inputs, job_text, layer, linear, parse_job
 from tests.kernels.reference import ReferenceKernels
 from tests.random_nets import RandomNet
@@ -72,7 +72,7 @@ def test_each_bridge_of_batch_norm_has_a_place_of_its_own(data):
     plan = plan_of(f"micro_batches: 3 {net(data)}", hosts=Topology((0,) * 8, (0,), worker_groups=2))
     offsets = [
         BridgeLayout(plan).offset("train", bridge, piece, is_gradient, group)
-        for bridge in plan.nets["train"].bridges
+        for bridge in bridges_of(plan.nets["train"])
         for piece, is_gradient, group in np.ndindex(3, 2, 2)
     ]
     assert len(offsets) == 4 * 3 * 12

@@ -8,6 +8,7 @@ from dtrain.layers.base import class_of
 from dtrain.layers.batch_norm import BatchNorm
 from dtrain.layers.dropout import Dropout
 from dtrain.layers.loss import Loss
+from dtrain.net.build.params import param_name
 from dtrain.proto import job_pb2, layer_pb2
 from dtrain.proto.job_pb2 import AlgProto
 from dtrain.proto.layer_pb2 import LayerProto
@@ -63,20 +64,15 @@ def _pair(visible: LayerProto, hidden: LayerProto, rounds: int) -> None:
             raise InputError(f'"{layer.name}" has only {count} params. Remove the others.')
         layer.param.extend([ParamProto()] * (count - len(layer.param)))
     if not hidden.param[0].ListFields():
-        hidden.param[0].share_from = _owner(visible, 0, "weight")
+        hidden.param[0].share_from = param_name(visible, 0, "weight")
     elif not visible.param[0].ListFields():
-        visible.param[0].share_from = _owner(hidden, 0, "weight")
-    if (weight := _owner(visible, 0, "weight")) != _owner(hidden, 0, "weight"):
+        visible.param[0].share_from = param_name(hidden, 0, "weight")
+    if (weight := param_name(visible, 0, "weight")) != param_name(hidden, 0, "weight"):
         raise InputError(
             f'an RBM has one weight. Give that of "{hidden.name}" share_from: "{weight}".'
         )
     if theirs.bias_term:
-        visible.param.add(share_from=_owner(hidden, 1, "bias"))
-
-
-def _owner(layer: LayerProto, position: int, role: str) -> str:
-    param = layer.param[position]
-    return param.share_from or param.name or f"{layer.name}.{role}"
+        visible.param.add(share_from=param_name(hidden, 1, "bias"))
 
 
 def _as_in_test(conf: LayerProto) -> LayerProto:

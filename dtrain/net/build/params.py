@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import chain, repeat
 
 from dtrain.errors import InputError, located, suggest
 from dtrain.layers.rbm import RBMLayer
@@ -11,6 +11,7 @@ from dtrain.net.graph import Graph, Node
 from dtrain.optim.initialisers import check_init
 from dtrain.proto import updater_pb2
 from dtrain.proto.job_pb2 import JobProto, kUserAlg
+from dtrain.proto.layer_pb2 import LayerProto
 from dtrain.proto.updater_pb2 import ParamProto
 from dtrain.ps.params import ParamSpec
 
@@ -56,17 +57,21 @@ def _require_sparse_support(job: JobProto, table: str) -> None:
         )
 
 
+def param_name(layer: LayerProto, position: int, role: str) -> str:
+    """The name of the param that a layer uses in this role, be it its own or another's."""
+    conf = layer.param[position] if position < len(layer.param) else ParamProto()
+    return conf.share_from or conf.name or f"{layer.name}.{role}"
+
+
 def _param_confs(node: Node) -> list[tuple[str, str, ParamProto]]:
     """Each param's role, name and conf."""
     confs = node.layer.conf.param
     if len(confs) > len(node.param_shapes):
         roles = ", ".join(node.param_shapes) or "none"
         raise InputError(f"it lists {len(confs)} params, but has {roles}. Remove the others.")
-    pairs = zip_longest(node.param_shapes, confs, fillvalue=None)
     return [
-        (role, (conf and conf.name) or f"{node.layer.written_name}.{role}", conf or ParamProto())
-        for role, conf in pairs
-        if role
+        (role, conf.name or f"{node.layer.written_name}.{role}", conf)
+        for role, conf in zip(node.param_shapes, chain(confs, repeat(ParamProto())), strict=False)
     ]
 
 

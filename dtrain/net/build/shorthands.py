@@ -11,6 +11,7 @@ from dtrain.errors import InputError, located
 from dtrain.layers.base import End, class_of
 from dtrain.layers.convolution import Convolution, has_bias
 from dtrain.layers.loss import SoftmaxLoss
+from dtrain.net.build.params import param_name
 from dtrain.proto import layer_pb2
 from dtrain.proto.input_pb2 import StoreProto
 from dtrain.proto.layer_pb2 import LayerProto, LayerType
@@ -65,9 +66,8 @@ def _assign_results(conf: LayerProto, readers: list[tuple[LayerProto, int]]) -> 
 
 def _other_convolutions(conf: LayerProto) -> Iterator[LayerProto]:
     """One for each source but the first, with the params of that."""
-    owners = [f"{conf.name}.{role}" for role in ("weight", "bias")[: 1 + has_bias(conf)]]
-    for index, param in enumerate(conf.param[: len(owners)]):
-        owners[index] = param.share_from or param.name or owners[index]
+    roles = ("weight", "bias") if has_bias(conf) else ("weight",)
+    owners = [param_name(conf, position, role) for position, role in enumerate(roles)]
     for number, source in enumerate(conf.srclayers[1:], 1):
         other = deepcopy(conf)
         other.name = f"{conf.name}/{number}"

@@ -105,10 +105,6 @@ class PartitionedNet:
     micro_batches: int
     parts: list[Part]  # Of all workers. Sources come before readers, and sends before receives.
 
-    @property
-    def bridges(self) -> list[Bridge]:
-        return sorted({bridge for part in self.parts for bridge in part.bridges})
-
     @cached_property
     def parts_by_worker(self) -> list[list[Part]]:
         found: list[list[Part]] = [[] for _ in range(self.workers)]

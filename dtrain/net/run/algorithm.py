@@ -24,7 +24,7 @@ class UserAlgorithm:
 
     def __init__(self, runner: NeuralNet, conf: AlgProto, end_pass: Callable[[], None]) -> None:
         """`end_pass` lets the bridges carry another pass."""
-        self.runner, self.net, self.servers = runner, runner.net, runner.params
+        self.runner, self.servers = runner, runner.params
         self.algorithm = current().make(conf.user_alg, contracts.Algorithm, conf.setting)
         self.end_pass = end_pass
         self.used = dict.fromkeys(used for task in runner.tasks for used in task.part.params)
