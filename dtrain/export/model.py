@@ -17,8 +17,7 @@ try:
 except ModuleNotFoundError:
     raise InputError("export needs the onnx package. Run: pip install onnx") from None
 
-from dtrain.export.builder import Builder
-from dtrain.export.operators import export_layer
+from dtrain.export.operators import Builder, export_layer
 
 OPSET, IR_VERSION = 17, 8  # Those of ONNX 1.12, so that older runtimes load the file too.
 MAX_BYTES = 2_000_000_000  # One protobuf message holds under 2 GiB.
