@@ -12,12 +12,13 @@ in `upload` and `download`, and in the arguments that are said to be NumPy array
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Pair: TypeAlias = tuple[int, int]
+Rule: TypeAlias = Literal["sgd", "nesterov", "adagrad", "adadelta", "adam", "adamax"]
 UNCLIPPED = (-math.inf, math.inf)
 
 
@@ -251,7 +252,7 @@ class Kernels(Protocol):
     def batch_norm_gradient(
         self, x: Array, dy: Array, statistics: NormStatistics, weight: Array, sums: Array | None
     ) -> Array:
-        """`sums` are over all the rows that gave the standard, or None if it is a constant."""
+        """`sums` are over all the rows that gave the statistics, or None if those are constants."""
 
     # Ids are int64 arrays of any shape, and in range. Each becomes a vector along a new last axis.
 
@@ -303,42 +304,10 @@ class ServerKernels(Kernels, Protocol):
 
     def fill_normal(self, out: Array, key: int, start: int, mean: float, std: float) -> None: ...
 
-    # Updaters: one pass that writes `update.new_value`, and changes the state in place.
-
-    def sgd(self, update: Update, momentum: float, history: Array | None) -> None:
-        """history = momentum * history - rate * g, added to the value; None without momentum."""
-
-    def nesterov(self, update: Update, momentum: float, history: Array) -> None:
-        """h' = momentum * h + rate * g; the value falls by (1 + momentum) * h' - momentum * h."""
-
-    def adagrad(
-        self, update: Update, kept: float, added: float, epsilon: float, square: Array
+    def update(
+        self, rule: Rule, update: Update, constants: Sequence[float], *state: Array | None
     ) -> None:
-        """square = kept * square + added * g^2; the step is rate * g / sqrt(square + epsilon)."""
+        """Write `update.new_value` and change the state in place, in one pass.
 
-    def adadelta(
-        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
-    ) -> None: ...
-
-    def adam(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        square: Array,
-        decoupled: bool = False,
-    ) -> None:
-        """`count` is 1 for the first update. `decoupled` keeps the decay out of g, as in AdamW."""
-
-    def adamax(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        peak: Array,
-    ) -> None:
-        """peak = max(beta2 * peak, |g| + epsilon) takes the place of Adam's root mean square."""
+        The rule's kernel in cpu/native/updaters.py names its constants and its state.
+        """

@@ -1,5 +1,6 @@
 """The rules that turn gradients into new values. The caller owns all arrays, state included."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
@@ -59,25 +60,31 @@ class Updater:
         self._advance(step if updates is None else updates, update, state)
 
     def _advance(self, step: int, update: Update, state: Sequence[Array]) -> None:
-        conf, kernels = self.conf, self.kernels
+        conf, run = self.conf, self.kernels.update
         match conf.type:
             case updater_pb2.kSGD:
-                kernels.sgd(update, conf.momentum, state[0] if state else None)
+                run("sgd", update, [conf.momentum], state[0] if state else None)
             case updater_pb2.kNesterov:
-                kernels.nesterov(update, conf.momentum, state[0])
+                run("nesterov", update, [conf.momentum], *state)
             case updater_pb2.kAdaGrad:
-                kernels.adagrad(update, 1.0, 1.0, conf.delta, state[0])
+                run("adagrad", update, [1.0, 1.0, conf.delta], *state)
             case updater_pb2.kRMSProp:
                 rho = conf.rmsprop_conf.rho
-                kernels.adagrad(update, rho, 1 - rho, conf.delta, state[0])
+                run("adagrad", update, [rho, 1 - rho, conf.delta], *state)
             case updater_pb2.kAdaDelta:
-                kernels.adadelta(update, conf.adadelta_conf.rho, conf.delta, *state)
+                run("adadelta", update, [1 - conf.adadelta_conf.rho, conf.delta], *state)
             case updater_pb2.kAdam | updater_pb2.kAdamW:
-                betas, (mean, square) = (conf.adam_conf.beta1, conf.adam_conf.beta2), state
-                decoupled = conf.type == updater_pb2.kAdamW
-                kernels.adam(update, betas, conf.delta, step + 1, mean, square, decoupled)
+                beta1, beta2 = conf.adam_conf.beta1, conf.adam_conf.beta2
+                decay, shrink = update.decay, 0.0
+                if conf.type == updater_pb2.kAdamW:  # Its decay stays out of the gradient.
+                    decay, shrink = 0.0, update.rate * decay
+                update = update._replace(rate=update.rate / (1 - beta1 ** (step + 1)), decay=decay)
+                root_correction = 1 / math.sqrt(1 - beta2 ** (step + 1))
+                constants = 1 - beta1, 1 - beta2, root_correction, conf.delta, shrink
+                run("adam", update, constants, *state)
             case updater_pb2.kAdamMax:
-                betas = conf.adammax_conf.beta1, conf.adammax_conf.beta2
-                kernels.adamax(update, betas, conf.delta, step + 1, *state)
+                beta1, beta2 = conf.adammax_conf.beta1, conf.adammax_conf.beta2
+                update = update._replace(rate=update.rate / (1 - beta1 ** (step + 1)))
+                run("adamax", update, [1 - beta1, beta2, conf.delta], *state)
             case updater_pb2.kUserUpdater:
                 user_update(conf, step, update, state)

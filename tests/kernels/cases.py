@@ -213,14 +213,14 @@ def updaters(size: int, terms: int, kernels: ServerKernels, new: Inputs) -> list
     updates = [Update(gradients, value, new.writable(size), 0.1, 0.01, (-1, 1.5)) for _ in range(8)]
     signed = [new.writable(size) for _ in range(5)]
     positive = [new.place(new(size) ** 2) for _ in range(6)]
-    kernels.sgd(updates[0], 0.0, None)
-    kernels.sgd(updates[1], 0.9, signed[0])
-    kernels.nesterov(updates[2], 0.9, signed[1])
-    kernels.adagrad(updates[3], 0.8, 0.3, 1e-3, positive[0])
-    kernels.adadelta(updates[4], 0.9, 1e-3, positive[1], positive[2])
-    kernels.adam(updates[5], (0.9, 0.999), 1e-3, 3, signed[2], positive[3])
-    kernels.adam(updates[6], (0.9, 0.999), 1e-3, 3, signed[3], positive[4], decoupled=True)
-    kernels.adamax(updates[7], (0.9, 0.7), 1e-3, 3, signed[4], positive[5])
+    kernels.update("sgd", updates[0], [0.0], None)
+    kernels.update("sgd", updates[1], [0.9], signed[0])
+    kernels.update("nesterov", updates[2], [0.9], signed[1])
+    kernels.update("adagrad", updates[3], [0.8, 0.3, 1e-3], positive[0])
+    kernels.update("adadelta", updates[4], [0.1, 1e-3], positive[1], positive[2])
+    kernels.update("adam", updates[5], [0.1, 0.001, 18, 1e-3, 0], signed[2], positive[3])
+    kernels.update("adam", updates[6], [0.1, 0.001, 18, 1e-3, 0.02], signed[3], positive[4])
+    kernels.update("adamax", updates[7], [0.1, 0.7, 1e-3], signed[4], positive[5])
     return [update.new_value for update in updates] + signed + positive
 
 

@@ -291,6 +291,9 @@ class ReferenceKernels(ReferenceArithmetic, SequenceReference):
 
     # Updaters
 
+    def update(self, rule, update, constants, *state):
+        getattr(self, rule)(update, *constants, *state)
+
     def sgd(self, update: Update, momentum: float, history: Array | None) -> None:
         step = -update.rate * total_gradient(update)
         if history is not None:
@@ -311,45 +314,23 @@ class ReferenceKernels(ReferenceArithmetic, SequenceReference):
         update.new_value[...] = update.value - update.rate * step
 
     def adadelta(
-        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
+        self, update: Update, weight: float, epsilon: float, square: Array, step_square: Array
     ) -> None:
-        gradient = total_gradient(update)
+        gradient, rho = total_gradient(update), 1 - weight
         square[...] = rho * wide(square) + (1 - rho) * gradient**2
         step = gradient * np.sqrt(wide(step_square) + epsilon) / np.sqrt(wide(square) + epsilon)
         step_square[...] = rho * wide(step_square) + (1 - rho) * step**2
         update.new_value[...] = update.value - update.rate * step
 
-    def adam(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        square: Array,
-        decoupled: bool = False,
-    ) -> None:
-        if decoupled:
-            shrunk = wide(update.value) * (1 - update.rate * update.decay)
-            update = update._replace(value=shrunk, decay=0.0)
+    def adam(self, update, mean_weight, square_weight, correction, epsilon, shrink, mean, square):
         gradient = total_gradient(update)
-        mean[...] = betas[0] * wide(mean) + (1 - betas[0]) * gradient
-        square[...] = betas[1] * wide(square) + (1 - betas[1]) * gradient**2
-        spread = np.sqrt(wide(square) / (1 - betas[1] ** count)) + epsilon
-        step = update.rate * wide(mean) / (1 - betas[0] ** count) / spread
-        update.new_value[...] = update.value - step
+        mean[...] = (1 - mean_weight) * wide(mean) + mean_weight * gradient
+        square[...] = (1 - square_weight) * wide(square) + square_weight * gradient**2
+        step = wide(mean) / (np.sqrt(wide(square)) * correction + epsilon)
+        update.new_value[...] = wide(update.value) * (1 - shrink) - update.rate * step
 
-    def adamax(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        peak: Array,
-    ) -> None:
+    def adamax(self, update, mean_weight, kept, epsilon, mean, peak):
         gradient = total_gradient(update)
-        mean[...] = betas[0] * wide(mean) + (1 - betas[0]) * gradient
-        peak[...] = np.maximum(betas[1] * wide(peak), np.abs(gradient) + epsilon)
-        step = wide(mean) / (1 - betas[0] ** count) / peak
-        update.new_value[...] = update.value - update.rate * step
+        mean[...] = (1 - mean_weight) * wide(mean) + mean_weight * gradient
+        peak[...] = np.maximum(kept * wide(peak), np.abs(gradient) + epsilon)
+        update.new_value[...] = update.value - update.rate * wide(mean) / peak

@@ -134,9 +134,9 @@ def test_updates_do_not_depend_on_the_chunks(kernels: Kernels) -> None:
         arrays = np.abs(Inputs()(10, 100))
         for first, second, value, *outputs in np.split(arrays, cuts, axis=1):
             updates = [Update([first, second], value, new, 0.1, 0.01) for new in outputs[:3]]
-            kernels.sgd(updates[0], 0.9, outputs[3])
-            kernels.nesterov(updates[1], 0.9, outputs[4])
-            kernels.adam(updates[2], (0.9, 0.99), 1e-8, 2, outputs[5], outputs[6])
+            kernels.update("sgd", updates[0], [0.9], outputs[3])
+            kernels.update("nesterov", updates[1], [0.9], outputs[4])
+            kernels.update("adam", updates[2], [0.1, 0.01, 7, 1e-8, 0], outputs[5], outputs[6])
         return [arrays]
 
     assert_same_bits(update_in_chunks(1, 18, 51), update_in_chunks())

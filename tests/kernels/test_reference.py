@@ -116,8 +116,11 @@ def test_updaters(torch: Any, new: Any, name: str) -> None:
         optimizer = torch.optim.SGD([param], 0.1, 0.9, 0, 0.01, name == "nesterov")
     for count in range(1, 5):
         update = Update([new(9), new(9)], value, np.empty(9), 0.1, 0.01)
-        settings = ((0.9, 0.99), 1e-3, count, *state) if name == "adam" else (0.9, state[0])
-        getattr(reference, name)(update, *settings)
+        if name == "adam":
+            constants = 0.1, 0.01, (1 - 0.99**count) ** -0.5, 1e-3, 0
+            reference.update(name, update._replace(rate=0.1 / (1 - 0.9**count)), constants, *state)
+        else:
+            reference.update(name, update, [0.9], state[0])
         param.grad, value = torch.tensor(sum(update.gradients)), update.new_value
         optimizer.step()
         np.testing.assert_allclose(value, param.detach().numpy(), 1e-9)

@@ -16,7 +16,7 @@ from dtrain.kernels.cpu.product import transpose
 from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.cpu.windows import WindowKernels
-from dtrain.kernels.protocol import Array, Update, Window
+from dtrain.kernels.protocol import Array, Rule, Update, Window
 
 
 class CpuKernels(
@@ -179,59 +179,13 @@ class CpuKernels(
 
     # Updaters
 
-    def _update(
-        self, name: str, update: Update, constants: Sequence[float], *state: Array | None
+    def update(
+        self, rule: Rule, update: Update, constants: Sequence[float], *state: Array | None
     ) -> None:
         size = update.value.size
         require_size(size, update.new_value, *state)
         if not update.gradients:
             raise ValueError("an update needs at least one gradient")
         gradients = address_table(update.gradients, size), len(update.gradients), *update.clip
-        values = update.value, update.new_value
-        self._library.map(name, size, *gradients, *values, update.decay, *constants, *state)
-
-    def sgd(self, update: Update, momentum: float, history: Array | None) -> None:
-        self._update("sgd", update, (update.rate, momentum), history)
-
-    def nesterov(self, update: Update, momentum: float, history: Array) -> None:
-        self._update("nesterov", update, (update.rate, momentum), history)
-
-    def adagrad(
-        self, update: Update, kept: float, added: float, epsilon: float, square: Array
-    ) -> None:
-        self._update("adagrad", update, (update.rate, kept, added, epsilon), square)
-
-    def adadelta(
-        self, update: Update, rho: float, epsilon: float, square: Array, step_square: Array
-    ) -> None:
-        self._update("adadelta", update, (update.rate, 1 - rho, epsilon), square, step_square)
-
-    def adam(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        square: Array,
-        decoupled: bool = False,
-    ) -> None:
-        shrink = 0.0
-        if decoupled:
-            shrink, update = update.rate * update.decay, update._replace(decay=0.0)
-        rate = update.rate / (1 - betas[0] ** count)
-        root_correction = 1 / math.sqrt(1 - betas[1] ** count)
-        constants = rate, 1 - betas[0], 1 - betas[1], root_correction, epsilon, shrink
-        self._update("adam", update, constants, mean, square)
-
-    def adamax(
-        self,
-        update: Update,
-        betas: tuple[float, float],
-        epsilon: float,
-        count: int,
-        mean: Array,
-        peak: Array,
-    ) -> None:
-        rate = update.rate / (1 - betas[0] ** count)
-        self._update("adamax", update, (rate, 1 - betas[0], betas[1], epsilon), mean, peak)
+        common = update.value, update.new_value, update.decay, update.rate
+        self._library.map(rule, size, *gradients, *common, *constants, *state)

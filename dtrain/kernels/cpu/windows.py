@@ -121,7 +121,7 @@ class WindowKernels:
             arguments = x, x.shape[-1], lrn.size, *constants, y, *saved
             self._library.call("lrn_across", math.prod(x.shape[:-1]), 4 * x.size, *arguments)
             return y, saved
-        self._library.map("square", x.size, x, y)
+        self._library.map("times", x.size, x, x, y)
         energy = _window_mean(self._library, y, lrn, backwards=False)
         self._library.map("lrn_scale", x.size, x, energy, lrn.k, lrn.alpha, lrn.beta, y)
         return y, energy

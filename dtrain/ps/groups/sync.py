@@ -8,7 +8,7 @@ plus what it has done since the send.
 import numpy as np
 
 from dtrain.comm.arena import Arena
-from dtrain.kernels.protocol import Update
+from dtrain.kernels.protocol import Rule, Update
 from dtrain.ps.chunks import DenseChunk
 from dtrain.ps.plan import ParamPlan
 from dtrain.ps.server.dense import DenseState
@@ -82,10 +82,8 @@ class GlobalCopy:
             self.value += (change.values - self.value) / len(self.buffers)
             return
         update = Update(change.summands([change]), self.value, self.value, -self.rate, 0)
-        if self.velocity is None:
-            self.kernels.sgd(update, 0, None)
-        else:
-            self.kernels.nesterov(update, self.momentum, self.velocity)
+        rule: Rule = "sgd" if self.velocity is None else "nesterov"
+        self.kernels.update(rule, update, [self.momentum], self.velocity)
 
     def prepare_reply(self, server_group: int) -> None:
         self.buffers[server_group].reply.encode(self.value)

@@ -86,7 +86,8 @@ class DenseState:
             # No updater: it takes the mean of what its layers ask for. They reckon from the
             # value that they saw; from a newer one, the same fall could make a variance negative.
             seen = buffers[action.clock % 2].values
-            self.kernels.sgd(Update(gradients, seen, new, 1 / spec.measurers, 0), 0, None)
+            update = Update(gradients, seen, new, 1 / spec.measurers, 0)
+            self.kernels.update("sgd", update, [0], None)
             return
         state, scales = self.states[action.group % len(self.states)], (spec.lr_scale, spec.wd_scale)
         self.updater.apply(step, gradients, old, new, state, *scales, updates=action.step)

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from dtrain.kernels.cpu.native.functions import exp, hyperbolic_tangent, ln
+from dtrain.kernels.cpu.native.functions import exp, hyperbolic_tangent, ln, logistic
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, helper, kernel
 from dtrain.kernels.cpu.native.vectors import (
     advance,
@@ -40,7 +40,7 @@ def tanh(
 @kernel
 def sigmoid(first: Int, last: Int, size: Int, x: Floats, y: Floats) -> None:
     for i in range(first * LANES, last * LANES, LANES):
-        store(y, i, size - i, 1.0 / (1.0 + exp(0.0 - load(x, i, size - i))))
+        store(y, i, size - i, logistic(load(x, i, size - i)))
 
 
 @kernel

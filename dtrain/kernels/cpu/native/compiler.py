@@ -1,15 +1,17 @@
 """Turn every kernel into one piece of object code that runs without Numba or Python."""
 
 import importlib
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import njit, types
 
-from dtrain.kernels.cpu import target
+from dtrain.kernels.cpu import native, target
 from dtrain.kernels.cpu.native.language import (
     F32,
     I8,
@@ -22,30 +24,14 @@ from dtrain.kernels.cpu.native.language import (
     call,
 )
 
-MODULES = (
-    "activations",
-    "arithmetic",
-    "moments",
-    "patches",
-    "runner",
-    "ranks",
-    "depthwise",
-    "draws",
-    "layout",
-    "products",
-    "sequences",
-    "updaters",
-    "windows",
-    "winograd",
-)
 X86_FLUSH_BITS = 0x8040  # MXCSR: flush to zero, denormals are zero
 ARM_FLUSH_BIT = 1 << 24  # FPCR.FZ
 
 
 def compile_kernels() -> tuple[dict[str, str], bytes]:
     """Each kernel's argument codes, and object code with an entry `dtrain_NAME` for each."""
-    for name in MODULES:
-        importlib.import_module(f"{__package__}.{name}")
+    for module in pkgutil.iter_modules(native.__path__, f"{native.__name__}."):
+        importlib.import_module(module.name)  # This adds its kernels to KERNELS.
     # The inner loops of pooling and of sums run only a few times: unrolling them adds overhead.
     llvm.set_option("", "--unroll-runtime=false")
     machine = target.target_machine()
@@ -87,13 +73,19 @@ def _emit_entry(module: ir.Module, name: str, compiled: Any) -> None:
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64.as_pointer(), I64, I64]), name)
     builder = ir.IRBuilder(entry.append_basic_block())
     words, *values = entry.args
-    for index, kind in enumerate(kinds[2:]):
-        word = builder.load(builder.gep(words, [I64(index)]))
+    indices = count()
+
+    def next_argument(kind: Any) -> ir.Value:
+        if isinstance(kind, types.BaseNamedTuple):
+            return context.make_tuple(builder, kind, [next_argument(field) for field in kind])
+        word = builder.load(builder.gep(words, [I64(next(indices))]))
         if isinstance(kind, types.CPointer):
-            word = builder.inttoptr(word, context.get_value_type(kind))
-        elif kind == types.float32:
-            word = builder.fptrunc(builder.bitcast(word, ir.DoubleType()), F32)
-        values.append(word)
+            return builder.inttoptr(word, context.get_value_type(kind))
+        if kind == types.float32:
+            return builder.fptrunc(builder.bitcast(word, ir.DoubleType()), F32)
+        return word
+
+    values += map(next_argument, kinds[2:])
     body = context.declare_function(module, compiled.fndesc)
     with _denormals_flushed(builder):
         context.call_conv.call_function(builder, body, types.void, kinds, values)

@@ -13,6 +13,7 @@ from dtrain.kernels.cpu.native.vectors import (
     stack_floats,
     store,
 )
+from dtrain.kernels.cpu.native.windows import LinkTables
 from dtrain.kernels.cpu.target import LANES
 
 
@@ -20,11 +21,7 @@ from dtrain.kernels.cpu.target import LANES
 def depthwise(
     first: Int,
     last: Int,
-    starts: Ints,
-    links: Ints,
-    sources: Int,
-    targets: Int,
-    channels: Int,
+    tables: LinkTables,
     x: Floats,
     cells: Ints,
     y: Floats,
@@ -32,6 +29,7 @@ def depthwise(
     bias: Floats,
 ) -> None:
     """A task is one image."""
+    starts, links, sources, targets, channels = tables
     for image in range(first, last):
         source = advance(x, image * sources * channels)
         for pixel in range(targets):
@@ -49,11 +47,7 @@ def depthwise(
 def depthwise_weight_gradient(
     first: Int,
     last: Int,
-    starts: Ints,
-    links: Ints,
-    sources: Int,
-    targets: Int,
-    channels: Int,
+    tables: LinkTables,
     x: Floats,
     cells: Ints,
     dy: Floats,
@@ -62,6 +56,7 @@ def depthwise_weight_gradient(
     totals: Floats,
 ) -> None:
     """Add to `totals`, an image at a time to limit rounding. A task is one vector of channels."""
+    starts, links, sources, targets, channels = tables
     sums = stack_floats(cell_count * LANES)
     for image in range(images):
         source = advance(x, image * sources * channels)

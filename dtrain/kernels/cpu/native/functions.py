@@ -76,6 +76,11 @@ def ln(x: Vector) -> Vector:
 
 
 @helper
+def logistic(x: Vector) -> Vector:
+    return 1.0 / (1.0 + exp(0.0 - x))
+
+
+@helper
 def hyperbolic_tangent(x: Vector) -> Vector:
     square = x * x
     # Near zero the closed form would cancel its leading digits.

@@ -58,10 +58,15 @@ def helper(function: Function) -> Function:
 
 
 def annotations(function: Callable[..., Any]) -> dict[str, tuple[Any, ...]]:
-    hints = get_type_hints(function, include_extras=True)
-    return {
-        name: hint.__metadata__ for name, hint in hints.items() if hasattr(hint, "__metadata__")
-    }
+    """The Numba type and the code of each argument. A NamedTuple is passed field by field."""
+    found = {}
+    for name, hint in get_type_hints(function, include_extras=True).items():
+        if hasattr(hint, "__metadata__"):
+            found[name] = hint.__metadata__
+        elif hasattr(hint, "_fields"):
+            kinds, codes = zip(*annotations(hint).values(), strict=True)
+            found[name] = types.BaseTuple.from_types(kinds, hint), "".join(codes)
+    return found
 
 
 def primitive(emit: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,24 +1,24 @@
-"""Copies the cells of windows out of images, and adds them back. A task is one image.
+"""Copies the cells of windows out of images, and adds them back. A task is one image."""
 
-`origins[cell]` is the pixel that a cell of some window shows, or -1 in the padding.
-"""
+from typing import NamedTuple
 
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, kernel
 from dtrain.kernels.cpu.native.vectors import advance, full, load, store
 from dtrain.kernels.cpu.target import LANES
 
 
+class CellTable(NamedTuple):
+    """Where the cells of all the windows lie in an image."""
+
+    origins: Ints  # The pixel that each cell shows, or -1 in the padding.
+    cells: Int
+    pixels: Int
+    channels: Int
+
+
 @kernel
-def gather_cells(
-    first: Int,
-    last: Int,
-    origins: Ints,
-    cells: Int,
-    pixels: Int,
-    channels: Int,
-    x: Floats,
-    y: Floats,
-) -> None:
+def gather_cells(first: Int, last: Int, table: CellTable, x: Floats, y: Floats) -> None:
+    origins, cells, pixels, channels = table
     for image in range(first, last):
         for cell in range(cells):
             source = advance(x, (image * pixels + origins[cell]) * channels)
@@ -28,16 +28,8 @@ def gather_cells(
 
 
 @kernel
-def scatter_cells(
-    first: Int,
-    last: Int,
-    origins: Ints,
-    cells: Int,
-    pixels: Int,
-    channels: Int,
-    dy: Floats,
-    dx: Floats,
-) -> None:
+def scatter_cells(first: Int, last: Int, table: CellTable, dy: Floats, dx: Floats) -> None:
+    origins, cells, pixels, channels = table
     for image in range(first, last):
         stop = (image + 1) * pixels * channels
         for i in range(image * pixels * channels, stop, LANES):

@@ -1,15 +1,10 @@
 """A GRU's gates and an RBM's samples, whose tasks are rows, and the gradient of a look-up."""
 
 from dtrain.kernels.cpu.native.draws import HIGH_BITS, fractions, standard_normal
-from dtrain.kernels.cpu.native.functions import exp, hyperbolic_tangent
-from dtrain.kernels.cpu.native.language import Floats, Int, Ints, Key, Vector, helper, kernel
+from dtrain.kernels.cpu.native.functions import hyperbolic_tangent, logistic
+from dtrain.kernels.cpu.native.language import Floats, Int, Ints, Key, kernel
 from dtrain.kernels.cpu.native.vectors import fma, full, load, store, where
 from dtrain.kernels.cpu.target import LANES
-
-
-@helper
-def _logistic(x: Vector) -> Vector:
-    return 1.0 / (1.0 + exp(0.0 - x))
 
 
 @kernel
@@ -33,8 +28,8 @@ def gru(
     for row in range(first, last):
         for j in range(0, width, LANES):
             at, left, gate = row * width + j, width - j, 4 * row * width + j
-            update = _logistic(load(x_update, at, left) + load(h_update, at, left))
-            reset = _logistic(load(x_reset, at, left) + load(h_reset, at, left))
+            update = logistic(load(x_update, at, left) + load(h_update, at, left))
+            reset = logistic(load(x_reset, at, left) + load(h_reset, at, left))
             recalled = load(h_candidate, at, left)
             candidate = hyperbolic_tangent(fma(reset, recalled, load(x_candidate, at, left)))
             old = load(state, row * state_width + first_feature + j, left)

@@ -1,7 +1,10 @@
-"""Updaters that sum the gradients, clip, decay and step in one pass. A task is one vector.
+"""The update rules. Each sums the gradients, clips, decays and steps in one pass.
 
-A weight is how far a running average moves towards a new value: 1 - beta, or 1 - rho.
+A task is one vector. docs/updaters.md has the formulas. A weight is how far a running average moves
+towards a new value: 1 - beta, or 1 - rho.
 """
+
+from typing import NamedTuple
 
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
 from dtrain.kernels.cpu.native.layout import load_sum
@@ -17,186 +20,128 @@ from dtrain.kernels.cpu.native.vectors import (
 from dtrain.kernels.cpu.target import LANES
 
 
+class Update(NamedTuple):
+    """The arguments that every rule starts with. Its own constants follow, and then its state."""
+
+    size: Int
+    gradients: Ints  # Their addresses.
+    terms: Int
+    low: Float
+    high: Float
+    value: Floats
+    new_value: Floats
+    decay: Float
+    rate: Float
+
+
 @helper
-def _clipped_sum(gradients: Ints, terms: Int, i: Int, left: Int, low: Float, high: Float) -> Vector:
-    """NaN passes, so that clipping does not hide a diverged run."""
-    total = load_sum(gradients, terms, i, left)
-    return where(total < low, low, where(total > high, high, total))
+def _read(update: Update, i: Int) -> tuple[Int, Vector, Vector]:
+    """How many floats are left from i on, the old value, and the gradient with its decay."""
+    left = update.size - i
+    old, total = stream(update.value, i, left), load_sum(update.gradients, update.terms, i, left)
+    # NaN passes, so that clipping does not hide a diverged run.
+    clipped = where(total < update.low, update.low, where(total > update.high, update.high, total))
+    return left, old, fma(old, update.decay, clipped)
 
 
 @kernel
-def sgd(
-    first: Int,
-    last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    rate: Float,
-    momentum: Float,
-    history: Floats,
-) -> None:
+def sgd(first: Int, last: Int, update: Update, momentum: Float, history: Floats) -> None:
+    """Without momentum, `history` may be None."""
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
-        step = gradient * -rate
+        left, old, gradient = _read(update, i)
+        step = gradient * -update.rate
         if is_given(history):
             step = fma(stream(history, i, left), momentum, step)
             store(history, i, left, step)
-        store_result(new_value, i, size, old + step)
+        store_result(update.new_value, i, update.size, old + step)
 
 
 @kernel
-def nesterov(
-    first: Int,
-    last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    rate: Float,
-    momentum: Float,
-    history: Floats,
-) -> None:
+def nesterov(first: Int, last: Int, update: Update, momentum: Float, history: Floats) -> None:
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
-        step = gradient * rate
+        left, old, gradient = _read(update, i)
+        step = gradient * update.rate
         velocity = fma(stream(history, i, left), momentum, step)
         store(history, i, left, velocity)
-        store_result(new_value, i, size, old - fma(velocity, momentum, step))
+        store_result(update.new_value, i, update.size, old - fma(velocity, momentum, step))
 
 
 @kernel
 def adagrad(
-    first: Int,
-    last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    rate: Float,
-    kept: Float,
-    added: Float,
-    epsilon: Float,
-    squares: Floats,
+    first: Int, last: Int, update: Update, kept: Float, added: Float, delta: Float, squares: Floats
 ) -> None:
+    """Also RMSProp, which keeps only a part of the sum of squares."""
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        left, old, gradient = _read(update, i)
         square = fma(stream(squares, i, left), kept, added * gradient * gradient)
         store(squares, i, left, square)
-        store_result(new_value, i, size, old - rate * gradient / sqrt(square + epsilon))
+        step = update.rate * gradient / sqrt(square + delta)
+        store_result(update.new_value, i, update.size, old - step)
 
 
 @kernel
 def adadelta(
     first: Int,
     last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    rate: Float,
+    update: Update,
     weight: Float,
-    epsilon: Float,
+    delta: Float,
     squares: Floats,
     step_squares: Floats,
 ) -> None:
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        left, old, gradient = _read(update, i)
         square, step_square = stream(squares, i, left), stream(step_squares, i, left)
         square = fma(gradient * gradient - square, weight, square)
-        step = gradient * sqrt((step_square + epsilon) / (square + epsilon))
+        step = gradient * sqrt((step_square + delta) / (square + delta))
         store(squares, i, left, square)
         store(step_squares, i, left, fma(step * step - step_square, weight, step_square))
-        store_result(new_value, i, size, fma(step, -rate, old))
+        store_result(update.new_value, i, update.size, fma(step, -update.rate, old))
 
 
 @kernel
 def adam(
     first: Int,
     last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    corrected_rate: Float,
+    update: Update,
     mean_weight: Float,
     square_weight: Float,
     root_correction: Float,
-    epsilon: Float,
+    delta: Float,
     shrink: Float,
     means: Floats,
     squares: Floats,
 ) -> None:
+    """The rate includes the mean's bias correction. `shrink` is AdamW's decay of the value."""
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        left, old, gradient = _read(update, i)
         mean, square = stream(means, i, left), stream(squares, i, left)
         mean = fma(gradient - mean, mean_weight, mean)
         square = fma(gradient * gradient - square, square_weight, square)
         store(means, i, left, mean)
         store(squares, i, left, square)
-        denominator = fma(sqrt(square), root_correction, epsilon)
-        store_result(
-            new_value, i, size, old - fma(old, shrink, corrected_rate * mean / denominator)
-        )
+        step = update.rate * mean / fma(sqrt(square), root_correction, delta)
+        store_result(update.new_value, i, update.size, old - fma(old, shrink, step))
 
 
 @kernel
 def adamax(
     first: Int,
     last: Int,
-    size: Int,
-    gradients: Ints,
-    terms: Int,
-    low: Float,
-    high: Float,
-    value: Floats,
-    new_value: Floats,
-    decay: Float,
-    corrected_rate: Float,
+    update: Update,
     mean_weight: Float,
     kept: Float,
-    epsilon: Float,
+    delta: Float,
     means: Floats,
     peaks: Floats,
 ) -> None:
+    """The rate includes the mean's bias correction."""
     for i in range(first * LANES, last * LANES, LANES):
-        left = size - i
-        old = stream(value, i, left)
-        gradient = fma(old, decay, _clipped_sum(gradients, terms, i, left, low, high))
+        left, old, gradient = _read(update, i)
         mean, peak = stream(means, i, left), stream(peaks, i, left) * kept
         mean = fma(gradient - mean, mean_weight, mean)
-        magnitude = where(gradient < 0.0, 0.0 - gradient, gradient) + epsilon
+        magnitude = where(gradient < 0.0, 0.0 - gradient, gradient) + delta
         peak = where(peak > magnitude, peak, magnitude)
         store(means, i, left, mean)
         store(peaks, i, left, peak)
-        store_result(new_value, i, size, old - corrected_rate * mean / peak)
+        store_result(update.new_value, i, update.size, old - update.rate * mean / peak)

@@ -1,10 +1,10 @@
 """Pooling and response normalisation.
 
-Target pixel p draws on the source pixels `links[starts[p]:starts[p + 1]]` of the same image. A
-gradient follows the links backwards, so every kernel writes each value once. A task is one image.
+A pooling gradient follows the links backwards, so every kernel writes each value once.
 """
 
 from math import inf
+from typing import NamedTuple
 
 from dtrain.kernels.cpu.native.functions import exp, ln
 from dtrain.kernels.cpu.native.language import Float, Floats, Int, Ints, Vector, helper, kernel
@@ -22,21 +22,25 @@ from dtrain.kernels.cpu.native.vectors import (
 from dtrain.kernels.cpu.target import LANES
 
 
+class LinkTables(NamedTuple):
+    """The arguments that every kernel over links starts with. A task is usually one image.
+
+    Target pixel p draws on the source pixels `links[starts[p]:starts[p + 1]]` of the same image.
+    """
+
+    starts: Ints
+    links: Ints
+    sources: Int  # Pixels in an image.
+    targets: Int
+    channels: Int
+
+
 @kernel
 def max_pool(
-    first: Int,
-    last: Int,
-    starts: Ints,
-    links: Ints,
-    sources: Int,
-    targets: Int,
-    channels: Int,
-    x: Floats,
-    labels: Floats,
-    y: Floats,
-    places: Floats,
+    first: Int, last: Int, tables: LinkTables, x: Floats, labels: Floats, y: Floats, places: Floats
 ) -> None:
     """A maximum's place is the label of the link that it came by."""
+    starts, links, sources, targets, channels = tables
     for image in range(first, last):
         source = advance(x, image * sources * channels)
         for pixel in range(targets):
@@ -56,16 +60,13 @@ def max_pool(
 def max_pool_gradient(
     first: Int,
     last: Int,
-    starts: Ints,
-    links: Ints,
-    sources: Int,
-    targets: Int,
-    channels: Int,
+    tables: LinkTables,
     dy: Floats,
     labels: Floats,
     dx: Floats,
     places: Floats,
 ) -> None:
+    starts, links, sources, targets, channels = tables
     for image in range(first, last):
         for pixel in range(targets):
             start, stop = starts[pixel], starts[pixel + 1]
@@ -80,17 +81,9 @@ def max_pool_gradient(
 
 @kernel
 def weighted_pool(
-    first: Int,
-    last: Int,
-    starts: Ints,
-    links: Ints,
-    sources: Int,
-    targets: Int,
-    channels: Int,
-    x: Floats,
-    weights: Floats,
-    y: Floats,
+    first: Int, last: Int, tables: LinkTables, x: Floats, weights: Floats, y: Floats
 ) -> None:
+    starts, links, sources, targets, channels = tables
     for image in range(first, last):
         source = advance(x, image * sources * channels)
         for pixel in range(targets):
@@ -101,6 +94,14 @@ def weighted_pool(
                     value = stream(source, links[link] * channels + c, channels - c)
                     total = fma(value, weights[link], total)
                 store(y, (image * targets + pixel) * channels + c, channels - c, total)
+
+
+class Lrn(NamedTuple):
+    """The constants in y = x * (k + alpha * energy) ^ -beta. The energy is a mean of squares."""
+
+    k: Float
+    alpha: Float
+    beta: Float
 
 
 @helper
@@ -119,14 +120,13 @@ def lrn_across(
     x: Floats,
     channels: Int,
     size: Int,
-    k: Float,
-    alpha: Float,
-    beta: Float,
+    lrn: Lrn,
     y: Floats,
     scales: Floats,
     slopes: Floats,
 ) -> None:
     """y = x * scale. A neighbour's gradient is its own x times `slopes`. A task is one pixel."""
+    k, alpha, beta = lrn
     for at in range(first * channels, last * channels, channels):
         for c in range(0, channels, LANES):
             total, left = full(0.0), channels - c
@@ -166,25 +166,10 @@ def lrn_across_gradient(
 
 
 @kernel
-def square(first: Int, last: Int, size: Int, x: Floats, y: Floats) -> None:
-    for i in range(first * LANES, last * LANES, LANES):
-        value = load(x, i, size - i)
-        store(y, i, size - i, value * value)
-
-
-@kernel
 def lrn_scale(
-    first: Int,
-    last: Int,
-    size: Int,
-    x: Floats,
-    energy: Floats,
-    k: Float,
-    alpha: Float,
-    beta: Float,
-    y: Floats,
+    first: Int, last: Int, size: Int, x: Floats, energy: Floats, lrn: Lrn, y: Floats
 ) -> None:
-    """y = x * (k + alpha * energy) ^ -beta."""
+    k, alpha, beta = lrn
     for i in range(first * LANES, last * LANES, LANES):
         base = fma(load(energy, i, size - i), alpha, k)
         store(y, i, size - i, load(x, i, size - i) * _lrn_factor(base, 1.0 / base, beta))
@@ -192,17 +177,9 @@ def lrn_scale(
 
 @kernel
 def lrn_energy_gradient(
-    first: Int,
-    last: Int,
-    size: Int,
-    y: Floats,
-    dy: Floats,
-    energy: Floats,
-    k: Float,
-    alpha: Float,
-    beta: Float,
-    out: Floats,
+    first: Int, last: Int, size: Int, y: Floats, dy: Floats, energy: Floats, lrn: Lrn, out: Floats
 ) -> None:
+    k, alpha, beta = lrn
     for i in range(first * LANES, last * LANES, LANES):
         base = fma(load(energy, i, size - i), alpha, k)
         store(
