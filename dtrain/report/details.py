@@ -24,7 +24,7 @@ MOST_LINKS, MOST_MISTAKES = 12, 8
 
 
 def details(run: Run) -> Iterator[Markup]:
-    timed = [m for m in run.processes if m.steps and training_seconds(m) > 0]
+    timed = [p for p in run.processes if p.steps and training_seconds(p) > 0]
     cards = [_time_split(timed), _traffic(run.processes)] if timed else []
     for phase, confusion in run.confusion.items():
         cards += _confusion(phase, confusion)
@@ -37,10 +37,10 @@ def details(run: Run) -> Iterator[Markup]:
 
 def _time_split(processes: Sequence[ProcessStats]) -> Markup:
     parts = {
-        colour: [time_fraction(m, kind) for m in processes] for kind, (_, colour) in KINDS.items()
+        colour: [time_fraction(p, kind) for p in processes] for kind, (_, colour) in KINDS.items()
     }
     chart = charts.bars(
-        [str(m.process) for m in processes], parts, "share of a step", is_fraction=True
+        [str(p.process) for p in processes], parts, "share of a step", is_fraction=True
     )
     rows = (
         [

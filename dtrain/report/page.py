@@ -79,7 +79,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     total = f" of {status['train_steps']:,}" if "train_steps" in status else ""
     yield status["state"], f"step {status['step']:,}{total}"
     if processes:
-        counts = {role: sum(m.process.role == role for m in processes) for role in (WORKER, SERVER)}
+        counts = {role: sum(p.process.role == role for p in processes) for role in (WORKER, SERVER)}
         counts["host"] = len({stats.host for stats in processes})
         yield "cluster", ", ".join(counted(count, noun) for noun, count in counts.items())
     for phase in DASHES:

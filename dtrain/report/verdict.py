@@ -85,7 +85,7 @@ def judge(
     # Where workers have different layers, they take turns unless micro-batches overlap them.
     is_staged = any(layer["flops"] and len(layer["workers"]) < size for layer in layers)
     in_turns = min(waiting, sum(others) / micro_batches) if is_staged else 0.0
-    updating = min(waiting - in_turns, _server_share(processes, slowest))
+    updating = min(waiting - in_turns, _server_fraction(processes, slowest))
     candidates = [
         _input(slowest),
         _straggler(slowest, median(others or [computing]), is_staged),
@@ -97,9 +97,9 @@ def judge(
     return verdict if lost >= WORTH_REPORTING else _compute(computing, layers)
 
 
-def _server_share(processes: Sequence[ProcessStats], worker: ProcessStats) -> float:
-    """The busiest server's share of work. It idles while workers evaluate, which is left out."""
-    busy = [time_fraction(m, COMPUTE) for m in processes if m.process.role == SERVER and m.steps]
+def _server_fraction(processes: Sequence[ProcessStats], worker: ProcessStats) -> float:
+    """The fraction of a step in which the busiest server works, leaving out evaluations."""
+    busy = [time_fraction(p, COMPUTE) for p in processes if p.process.role == SERVER and p.steps]
     return max(busy, default=0) * sum(worker.seconds.values()) / training_seconds(worker)
 
 

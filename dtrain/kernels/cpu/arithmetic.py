@@ -1,18 +1,23 @@
-"""CPU kernels for arithmetic on elements and rows, and for ranking scores."""
+"""Activations, arithmetic on each value, a GRU's gates, losses and batch normalisation."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from dtrain.kernels.cpu.library import Library, empty, require_size
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.cpu.library import Library, ceil_div, empty, require_size
+from dtrain.kernels.cpu.target import LANES
+from dtrain.kernels.protocol import Array, NormStatistics
 
 LARGEST_WHOLE_POWER = 2**62
+GATE_WORK = 8
+"""A value's three transcendentals, in units as long as copying a float."""
+BLOCK = 64
+"""Terms in one running sum. The shape alone fixes the blocks, so threads change no bit."""
 
 
 class ArithmeticKernels:
-    """The part of `CpuKernels` that works element by element or row by row."""
+    """The part of `CpuKernels` that works element by element, or sums rows or channels."""
 
     _library: Library
 
@@ -21,6 +26,40 @@ class ArithmeticKernels:
         require_size(y.size, *inputs)
         self._library.map(name, y.size, *inputs, *constants, y)
         return y
+
+    # Activations
+
+    def relu(self, x: Array, slope: float) -> Array:
+        return self._map("leaky_relu", (x, x), slope)
+
+    def relu_gradient(self, y: Array, dy: Array, slope: float) -> Array:
+        return self._map("leaky_relu", (y, dy), slope)
+
+    def tanh(self, x: Array, inner: float, outer: float) -> Array:
+        return self._map("tanh", (x,), inner, outer)
+
+    def tanh_gradient(self, y: Array, dy: Array, inner: float, outer: float) -> Array:
+        square = -inner / outer if outer else 0.0
+        return self._map("quadratic_gradient", (y, dy), square, 0.0, inner * outer)
+
+    def sigmoid(self, x: Array) -> Array:
+        return self._map("sigmoid", (x,))
+
+    def sigmoid_gradient(self, y: Array, dy: Array) -> Array:
+        return self._map("quadratic_gradient", (y, dy), -1.0, 1.0, 0.0)
+
+    def softmax(self, x: Array) -> Array:
+        y, rows = empty(*x.shape), math.prod(x.shape[:-1])
+        self._library.call("softmax", rows, x.size, x, x.shape[-1], 1.0, y, None, False, None, None)
+        return y
+
+    def softmax_gradient(self, y: Array, dy: Array) -> Array:
+        require_size(y.size, dy)
+        dx, rows = empty(*y.shape), math.prod(y.shape[:-1])
+        self._library.call("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
+        return dx
+
+    # Arithmetic on values and rows
 
     def subtract(self, a: Array, b: Array) -> Array:
         return self._map("subtract", (a, b))
@@ -68,6 +107,42 @@ class ArithmeticKernels:
     def sum_of_squares(self, x: Array) -> float:
         return float(self.row_sums(self.multiply(x, x)).sum(dtype=np.float64))
 
+    # A GRU's step
+
+    def gru(
+        self, from_input: Sequence[Array], from_state: Sequence[Array], state: Array, first: int
+    ) -> tuple[Array, Array]:
+        rows, width = from_input[0].shape
+        require_size(rows * width, *from_input, *from_state)
+        y, gates = empty(rows, width), empty(rows, 4, width)
+        arguments = *from_input, *from_state, *_state_columns(state, rows, first, width), gates, y
+        self._library.call("gru", rows, y.size * GATE_WORK, width, *arguments)
+        return y, gates
+
+    def gru_gradient(
+        self, gates: Array, dy: Array, state: Array, first: int
+    ) -> tuple[list[Array], list[Array], Array]:
+        rows, width = dy.shape
+        require_size(4 * dy.size, gates)
+        update, reset, candidate, recalled = results = list(empty(4, rows, width))
+        d_state = empty(*state.shape)
+        arguments = gates, dy, *_state_columns(state, rows, first, width), *results, d_state
+        self._library.call("gru_gradient", rows, gates.size, width, *arguments)
+        return [update, reset, candidate], [update, reset, recalled], d_state
+
+    # Losses and rankings
+
+    def softmax_loss(
+        self, scores: Array, labels: Array, top_k: int, scale: float
+    ) -> tuple[float, int, Array]:
+        rows, classes = scores.shape
+        require_size(rows, labels)
+        gradient, losses = empty(rows, classes), np.empty(rows, np.float32)
+        ranks = np.empty(rows, np.int64)
+        arguments = scores, classes, scale, gradient, labels, True, losses, ranks
+        self._library.call("softmax", rows, scores.size, *arguments)
+        return sum(losses.tolist(), 0.0), int(np.count_nonzero(ranks < top_k)), gradient
+
     def best_indices(self, scores: Array, count: int) -> Array:
         rows, classes = scores.shape
         y = empty(rows, min(count, classes))
@@ -90,3 +165,69 @@ class ArithmeticKernels:
         arguments = chances, classes, labels, is_log, scale, losses, gradient
         self._library.call("likelihood", rows, chances.size, *arguments)
         return float(losses.sum(dtype=np.float64)), gradient
+
+    # Batch normalisation
+
+    def moments(self, x: Array) -> Array:
+        pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
+        blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
+        self._library.call("block_moments", len(blocks), x.size, x, pixels, channels, BLOCK, blocks)
+        return self._merged(blocks)
+
+    def merge_moments(self, parts: Sequence[Array]) -> Array:
+        return self._merged(np.array(parts))
+
+    def _merged(self, parts: Array) -> Array:
+        channels = parts.shape[-1]
+        while len(parts) != 1:
+            merged = empty(max(1, ceil_div(len(parts), BLOCK)), 3, channels)
+            arguments = parts, len(parts), channels, BLOCK, merged
+            self._library.call("merge_moments", len(merged), parts.size, *arguments)
+            parts = merged
+        return parts.reshape(3, channels)
+
+    def batch_norm(self, x: Array, statistics: NormStatistics, weight: Array, bias: Array) -> Array:
+        y, channels = empty(*x.shape), x.shape[-1]
+        require_size(channels, bias)
+        scale = self._factors(channels, statistics, weight, None)[0]
+        arguments = x, channels, statistics.mean, scale, bias, y
+        self._library.call("rescale", math.prod(x.shape[:-1]), x.size, *arguments)
+        return y
+
+    def batch_norm_sums(self, x: Array, dy: Array, statistics: NormStatistics) -> Array:
+        pixels, channels = math.prod(x.shape[:-1]), x.shape[-1]
+        require_size(x.size, dy)
+        require_size(channels, statistics.mean, statistics.variance)
+        blocks = empty(ceil_div(pixels, BLOCK), 3, channels)
+        arguments = x, dy, pixels, channels, BLOCK, *statistics, blocks
+        self._library.call("block_norm_sums", len(blocks), x.size, *arguments)
+        sums = empty(3, channels)
+        columns = ceil_div(sums.size, LANES)
+        self._library.call("add_rows", columns, 0, blocks, len(blocks), sums.size, sums, False)
+        return sums
+
+    def batch_norm_gradient(
+        self, x: Array, dy: Array, statistics: NormStatistics, weight: Array, sums: Array | None
+    ) -> Array:
+        require_size(x.size, dy)
+        dx, channels = empty(*x.shape), x.shape[-1]
+        factors = self._factors(channels, statistics, weight, sums)
+        arguments = x, dy, channels, statistics.mean, factors, dx
+        self._library.call("norm_gradient", math.prod(x.shape[:-1]), x.size, *arguments)
+        return dx
+
+    def _factors(
+        self, channels: int, statistics: NormStatistics, weight: Array, sums: Array | None
+    ) -> Array:
+        require_size(channels, statistics.mean, statistics.variance, weight)
+        require_size(3 * channels, sums)
+        factors = empty(3, channels)
+        arguments = statistics.variance, statistics.epsilon, weight, sums, factors
+        self._library.map("norm_factors", channels, *arguments)
+        return factors
+
+
+def _state_columns(state: Array, rows: int, first: int, width: int) -> tuple[Array, int, int]:
+    if len(state) != rows or not 0 <= first <= state.shape[1] - width:
+        raise ValueError(f"a state of {state.shape} lacks {rows} x {width} values from {first}")
+    return state, state.shape[1], first

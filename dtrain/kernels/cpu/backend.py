@@ -8,20 +8,16 @@ from itertools import accumulate as running_totals
 import numpy as np
 
 from dtrain.kernels.cpu.arithmetic import ArithmeticKernels
-from dtrain.kernels.cpu.batch_norm import BatchNormKernels
 from dtrain.kernels.cpu.choice import plan_convolution
 from dtrain.kernels.cpu.library import Library, address_table, ceil_div, empty, require_size
 from dtrain.kernels.cpu.linear import LinearKernels
 from dtrain.kernels.cpu.product import transpose
-from dtrain.kernels.cpu.sequences import SequenceKernels
 from dtrain.kernels.cpu.target import LANES
 from dtrain.kernels.cpu.windows import WindowKernels
 from dtrain.kernels.protocol import Array, Rule, Update, Window
 
 
-class CpuKernels(
-    ArithmeticKernels, BatchNormKernels, LinearKernels, SequenceKernels, WindowKernels
-):
+class CpuKernels(ArithmeticKernels, LinearKernels, WindowKernels):
     """Implements `ServerKernels` on NumPy arrays. Its base classes hold groups of the methods."""
 
     uses_numpy = True
@@ -88,6 +84,30 @@ class CpuKernels(
         shape = batch, height, width, channels
         return y.reshape(shape) if channels == 1 else self.unflatten(y, shape)
 
+    # Ids
+
+    def as_ids(self, x: Array, count: int) -> Array | None:
+        fits = ((x >= 0) & (x < count) & (x == np.floor(x))).all()
+        return x.astype(np.int64) if fits else None
+
+    def one_hot(self, ids: Array, count: int) -> Array:
+        y = np.zeros((ids.size, count), np.float32)
+        y[np.arange(ids.size), ids.ravel()] = 1
+        return y.reshape(*ids.shape, count)
+
+    def look_up(self, table: Array, ids: Array) -> Array:
+        return table.take(ids, 0)
+
+    def look_up_gradient(self, ids: Array, dy: Array, out: Array, accumulate: bool) -> None:
+        count, width = out.shape
+        require_size(ids.size * width, dy)
+        if ids.size and not 0 <= ids.min() <= ids.max() < count:
+            raise ValueError(f"expected ids below {count}, not {ids.min()} to {ids.max()}")
+        if not accumulate:
+            out.fill(0)
+        tasks = ceil_div(width, LANES)
+        self._library.call("scatter_add", tasks, dy.size, ids, ids.size, dy, width, out)
+
     # Convolution and biases
 
     def convolve(
@@ -116,49 +136,6 @@ class CpuKernels(
         arguments = dy, rows, columns, out, accumulate
         self._library.call("add_rows", ceil_div(columns, LANES), work, *arguments)
 
-    # Activations
-
-    def relu(self, x: Array, slope: float) -> Array:
-        return self._map("leaky_relu", (x, x), slope)
-
-    def relu_gradient(self, y: Array, dy: Array, slope: float) -> Array:
-        return self._map("leaky_relu", (y, dy), slope)
-
-    def tanh(self, x: Array, inner: float, outer: float) -> Array:
-        return self._map("tanh", (x,), inner, outer)
-
-    def tanh_gradient(self, y: Array, dy: Array, inner: float, outer: float) -> Array:
-        square = -inner / outer if outer else 0.0
-        return self._map("quadratic_gradient", (y, dy), square, 0.0, inner * outer)
-
-    def sigmoid(self, x: Array) -> Array:
-        return self._map("sigmoid", (x,))
-
-    def sigmoid_gradient(self, y: Array, dy: Array) -> Array:
-        return self._map("quadratic_gradient", (y, dy), -1.0, 1.0, 0.0)
-
-    def softmax(self, x: Array) -> Array:
-        y, rows = empty(*x.shape), math.prod(x.shape[:-1])
-        self._library.call("softmax", rows, x.size, x, x.shape[-1], 1.0, y, None, False, None, None)
-        return y
-
-    def softmax_gradient(self, y: Array, dy: Array) -> Array:
-        require_size(y.size, dy)
-        dx, rows = empty(*y.shape), math.prod(y.shape[:-1])
-        self._library.call("softmax_gradient", rows, y.size, y, dy, y.shape[-1], dx)
-        return dx
-
-    def softmax_loss(
-        self, scores: Array, labels: Array, top_k: int, scale: float
-    ) -> tuple[float, int, Array]:
-        rows, classes = scores.shape
-        require_size(rows, labels)
-        gradient, losses = empty(rows, classes), np.empty(rows, np.float32)
-        ranks = np.empty(rows, np.int64)
-        arguments = scores, classes, scale, gradient, labels, True, losses, ranks
-        self._library.call("softmax", rows, scores.size, *arguments)
-        return sum(losses.tolist(), 0.0), int(np.count_nonzero(ranks < top_k)), gradient
-
     # Randomness
 
     def dropout(
@@ -169,6 +146,13 @@ class CpuKernels(
         block = x, math.prod(x.shape[1:-1]), x.shape[-1]
         place = rows, first_feature, features
         self._library.call("dropout", len(x), x.size, *block, key % 2**64, *place, ratio, scale, y)
+        return y
+
+    def sample(self, means: Array, gaussian: bool, key: int, rows: Array) -> Array:
+        require_size(len(means), rows)
+        y = empty(*means.shape)
+        arguments = means, means.shape[1], gaussian, key % 2**64, rows, y
+        self._library.call("sample", len(y), y.size, *arguments)
         return y
 
     def fill_uniform(self, out: Array, key: int, start: int, low: float, high: float) -> None:

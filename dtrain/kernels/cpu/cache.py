@@ -50,18 +50,14 @@ def cached_build(on_compile: Callable[[], None]) -> Build:
 
 
 def cache_path() -> Path:
-    return cache_folder() / _file_name()
-
-
-def _file_name() -> str:
-    """A name that changes with anything that changes the machine code."""
+    """The file's name changes with anything that changes the machine code."""
     host = (target.TRIPLE, target.CPU_NAME, target.FEATURES, llvmlite.__version__)
     digest = hashlib.sha256(repr(host).encode())
     here = Path(__file__).parent
     sources = here / "target.py", here / "schemes.py", *sorted(here.glob("native/*.py"))
     for source in [*sources, *_numba_version_file()]:
         digest.update(source.read_bytes())
-    return f"kernels-{digest.hexdigest()[:24]}.bin"
+    return cache_folder() / f"kernels-{digest.hexdigest()[:24]}.bin"
 
 
 def _numba_version_file() -> list[Path]:

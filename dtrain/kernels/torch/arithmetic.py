@@ -1,17 +1,36 @@
-"""Activations, arithmetic on each value, and a GRU's gates."""
+"""Activations, arithmetic on each value, a GRU's gates, losses and batch normalisation."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from dtrain.kernels.protocol import NormStatistics
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """A row for each pixel."""
+    return x.flatten(0, -2) if x.ndim > 1 else x[None]
+
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else x * factor
 
 
+def _is_label(scores: Tensor, labels: Tensor) -> Tensor:
+    return torch.arange(scores.shape[1], device=scores.device) == labels[:, None]
+
+
+def _total(values: Tensor) -> float:
+    return float(values.sum(dtype=torch.float64).item())
+
+
+def _inverse_std(statistics: NormStatistics) -> Tensor:
+    return torch.rsqrt(statistics.variance + statistics.epsilon)
+
+
 class ArithmeticKernels:
-    """The part of `TorchKernels` that works element by element or row by row."""
+    """The part of `TorchKernels` that works element by element, or sums rows or channels."""
 
     def relu(self, x: Tensor, slope: float) -> Tensor:
         return torch.ops.aten.leaky_relu(x, slope)
@@ -68,7 +87,7 @@ class ArithmeticKernels:
         return x.flatten(1).sum(1, keepdim=True)
 
     def sum_of_squares(self, x: Tensor) -> float:
-        return float(x.square().sum(dtype=torch.float64).item())
+        return _total(x.square())
 
     def gru(
         self, from_input: Sequence[Tensor], from_state: Sequence[Tensor], state: Tensor, first: int
@@ -89,3 +108,69 @@ class ArithmeticKernels:
         d_state = torch.zeros_like(state)
         d_state.narrow(*mine).copy_(dy * update)
         return [d_update, d_reset, d_candidate], [d_update, d_reset, d_candidate * reset], d_state
+
+    # Losses and rankings. Each number that they return makes the host wait for the device.
+
+    def softmax_loss(
+        self, scores: Tensor, labels: Tensor, top_k: int, scale: float
+    ) -> tuple[float, int, Tensor]:
+        logs = scores.log_softmax(1)
+        gradient = logs.exp().sub_(_is_label(scores, labels).float()).mul_(scale)
+        loss = _total(-logs.gather(1, labels[:, None]))
+        return loss, self.count_correct(scores, labels, top_k), gradient
+
+    def likelihood_loss(
+        self, chances: Tensor, labels: Tensor, is_log: bool, scale: float
+    ) -> tuple[float, Tensor]:
+        picked, is_label = chances.gather(1, labels[:, None]), _is_label(chances, labels)
+        if is_log:
+            return _total(-picked), is_label.float().mul_(-scale)
+        picked = picked.clamp(min=torch.finfo(torch.float32).tiny)
+        return _total(-picked.log()), torch.where(is_label, -scale / picked, 0.0)
+
+    def count_correct(self, scores: Tensor, labels: Tensor, top_k: int) -> int:
+        own = scores.gather(1, labels[:, None])
+        is_later = torch.arange(scores.shape[1], device=scores.device) > labels[:, None]
+        ranks = torch.where(is_later, scores >= own, scores > own).sum(1)
+        return int((ranks < top_k).sum().item())
+
+    def best_indices(self, scores: Tensor, count: int) -> Tensor:
+        return scores.argsort(dim=1, stable=True).flip(1)[:, :count].float().contiguous()
+
+    # Batch normalisation, in the steps between which workers can exchange their sums
+
+    def moments(self, x: Tensor) -> Tensor:
+        rows = as_rows(x)
+        if not len(rows):
+            return x.new_zeros((3, x.shape[-1]))
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        return torch.stack([torch.full_like(mean, len(rows)), mean, variance])
+
+    def merge_moments(self, parts: Sequence[Tensor]) -> Tensor:
+        counts, means, variances = torch.stack(list(parts), 1).double()
+        count = counts.sum(0)
+        fractions = counts / count.clamp(min=1)
+        mean = (fractions * means).sum(0)
+        variance = (fractions * (variances + (means - mean).square())).sum(0)
+        return torch.stack([count, mean, variance]).float()
+
+    def batch_norm(
+        self, x: Tensor, statistics: NormStatistics, weight: Tensor, bias: Tensor
+    ) -> Tensor:
+        return torch.addcmul(bias, x - statistics.mean, weight * _inverse_std(statistics))
+
+    def batch_norm_sums(self, x: Tensor, dy: Tensor, statistics: NormStatistics) -> Tensor:
+        of_bias = as_rows(dy).sum(0)
+        of_weight = as_rows((x - statistics.mean).mul_(dy)).sum(0) * _inverse_std(statistics)
+        return torch.stack([torch.full_like(of_bias, len(as_rows(x))), of_bias, of_weight])
+
+    def batch_norm_gradient(
+        self, x: Tensor, dy: Tensor, statistics: NormStatistics, weight: Tensor, sums: Tensor | None
+    ) -> Tensor:
+        inverse = _inverse_std(statistics)
+        if sums is not None:
+            count, of_bias, of_weight = sums
+            dy = dy - torch.addcmul(
+                of_bias / count, x - statistics.mean, of_weight * inverse / count
+            )
+        return dy * (weight * inverse)

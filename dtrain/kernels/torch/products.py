@@ -6,9 +6,14 @@ import torch
 from torch import Tensor
 
 from dtrain.kernels.protocol import Window
-from dtrain.kernels.torch.moves import as_rows, channels_first, channels_last, store_gradient
+from dtrain.kernels.torch.arithmetic import as_rows
+from dtrain.kernels.torch.windows import channels_first, channels_last
 
 _INPUT, _WEIGHT = range(2)  # Among the results of convolution_backward.
+
+
+def _store_gradient(gradient: Tensor, out: Tensor, accumulate: bool) -> None:
+    (out.add_ if accumulate else out.copy_)(gradient)
 
 
 class ProductKernels:
@@ -30,10 +35,10 @@ class ProductKernels:
         return self._product(dy, weight)
 
     def linear_weight_gradient(self, x: Tensor, dy: Tensor, out: Tensor, accumulate: bool) -> None:
-        store_gradient(self._product(dy.T, x), out, accumulate)
+        _store_gradient(self._product(dy.T, x), out, accumulate)
 
     def bias_gradient(self, dy: Tensor, out: Tensor, accumulate: bool) -> None:
-        store_gradient(as_rows(dy).sum(0), out, accumulate)
+        _store_gradient(as_rows(dy).sum(0), out, accumulate)
 
     def convolve(
         self, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int
@@ -53,7 +58,7 @@ class ProductKernels:
         self, x: Tensor, dy: Tensor, window: Window, groups: int, out: Tensor, accumulate: bool
     ) -> None:
         unread = torch.empty_like(out, dtype=self.factor_type)
-        store_gradient(self._backward(_WEIGHT, x, dy, unread, window, groups), out, accumulate)
+        _store_gradient(self._backward(_WEIGHT, x, dy, unread, window, groups), out, accumulate)
 
     def _backward(
         self, wanted: int, x: Tensor, dy: Tensor, weight: Tensor, window: Window, groups: int

@@ -8,9 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from dtrain.kernels.protocol import LrnParams, Window
-from dtrain.kernels.torch.moves import channels_first, channels_last
 
 _NO_PAD, _DENSE = (0, 0), (1, 1)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    """A view in PyTorch's order of axes. It is what PyTorch calls channels_last in memory."""
+    return x.permute(0, 3, 1, 2)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1).contiguous()
 
 
 class _Frame:
