@@ -205,5 +205,5 @@ def test_setup_gives_a_bare_host_this_version_and_check_measures_it(remote, test
     settings = on(testbed, '{name: "h2" python: "/usr/bin/python3.11"}')
     assert_close(remote.train(smooth_job(data), *settings, *cluster(2)).params, alone.params)
     (version,) = (testbed.folder / "h2/tmp").glob(".local/share/dtrain/*/lib/*/*/dtrain/version.py")
-    version.write_text('VERSION = "0.0.1"\n')
+    version.write_text(version.read_text() + 'VERSION = "0.0.1"\n')
     assert "host h2 has dtrain 0.0.1+" in remote.start(smooth_job(data), *settings).finish(2).text
