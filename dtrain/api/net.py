@@ -140,7 +140,7 @@ class Net:
             self.input_gradients[name] = to_outer(kernels, captured.gradient) * scale
         for name, spec in self._local.model.params.items():
             if spec.is_statistic and name in gradients:
-                change: Any = gradients.pop(name) / spec.measurers
+                change: Any = gradients.pop(name) / spec.measuring_layers
                 self.params[name] = worker.params.values[name] - change
         return {name: gradients[name] for name in self.params if name in gradients}
 

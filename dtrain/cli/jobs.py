@@ -132,7 +132,9 @@ def resume(workspace: Path, settings: tuple[str, ...], detach: bool) -> None:
         os.chdir(launched_in)
     folder = _move(job, workspace)
     as_given, model = job_text(job), build_nets(job, folder.job, code)
-    request = Request(job, model, as_given, folder, launched_at, resume=True, as_launched=True)
+    request = Request(
+        job, model, as_given, folder, launched_at, resume=True, refuses_changed_inputs=True
+    )
     _train(request, release)
 
 

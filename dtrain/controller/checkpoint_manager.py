@@ -90,8 +90,8 @@ class CheckpointManager:
         self.writer.publish_model(step)
 
     async def _require_valid(self) -> None:
-        """Wait until the metrics so far are written, and refuse a run whose data has changed."""
-        await self.writer.disk.run(self.writer.require_intact)
+        """Wait until the metrics so far are on disk, and refuse a run whose data has changed."""
+        await self.writer.disk.run(self.writer.sync_metrics)
         await asyncio.to_thread(self.guard.require_unchanged, is_starting=False)
 
     async def _write(self, plan: Plan, action: Save) -> bool:

@@ -26,12 +26,12 @@ class CheckpointSchedule:
     def __init__(self, schedule: EventSchedule, servers: Sequence[Process], step: int) -> None:
         self.schedule, self.servers = schedule, servers
         self.last_step = schedule.last_step  # Or the step at which a stop ends the run.
-        self.agreed = step  # Of the latest snapshot outside the schedule.
+        self.extra_step = step  # Of the latest snapshot outside the schedule.
         self.released = step  # Of the latest snapshot that was written or let go.
         self.reached = dict.fromkeys(servers, step)
         self.paused: dict[Process, int] | None = None
         self.is_ending = self.is_saving = False
-        self.is_overrun = False  # Whether the processes have gone past the job's last step.
+        self.is_past_last_step = False  # Whether the processes have gone past the job's last step.
 
     def note(self, event: Reached | Paused | Saved) -> None:
         match event:
@@ -45,11 +45,11 @@ class CheckpointSchedule:
     def stop_early(self, schedule: EventSchedule) -> None:
         """End at a validation. Its snapshot is still there, since its Save awaits the score."""
         self.schedule, self.last_step = schedule, schedule.last_step
-        self.is_ending = self.is_overrun = True
+        self.is_ending = self.is_past_last_step = True
 
     def pause(self, for_checkpoint: bool, stopping: bool) -> list[Action] | None:
         """Begin to agree on a snapshot, if one is wanted and none is in the way."""
-        is_due = for_checkpoint and self.agreed <= self.released and not self.is_saving
+        is_due = for_checkpoint and self.extra_step <= self.released and not self.is_saving
         if self.paused is not None or self.is_ending or not (stopping or is_due):
             return None
         self.paused = {}
@@ -65,11 +65,11 @@ class CheckpointSchedule:
         if stopping:
             self.last_step, self.is_ending = min(step, self.last_step), True
         else:
-            self.agreed = step
-        return [Limit(server, self.last_step, self.agreed) for server in self.servers]
+            self.extra_step = step
+        return [Limit(server, self.last_step, self.extra_step) for server in self.servers]
 
     def _next_snapshot(self, step: int) -> int:
-        agreed = self.agreed if self.agreed > step else NEVER
+        agreed = self.extra_step if self.extra_step > step else NEVER
         return min(self.schedule.next_snapshot(step), agreed, self.last_step)
 
     def _save(self, metrics: MetricsComplete, saved: int | None, stopping: bool) -> list[Action]:
@@ -79,7 +79,7 @@ class CheckpointSchedule:
         is_ready = min(reached, metrics.trained) >= step
         is_validated = "validate" in self.schedule.evaluations_at(step)
         is_scored = metrics.evaluated >= step or not is_validated
-        is_settled = is_scored or (is_last and (stopping or self.is_overrun))
+        is_settled = is_scored or (is_last and (stopping or self.is_past_last_step))
         if self.schedule.job.cluster.nworker_groups > 1:
             # The last step is scored from its checkpoint. And the group that owes an earlier
             # line may be waiting for servers that are paused, or that wait for this very save.
@@ -90,5 +90,5 @@ class CheckpointSchedule:
         if self.is_saving or step == saved or not is_ready or not is_settled:
             return []
         self.is_saving = True
-        is_needed = is_last or step == self.agreed or self.schedule.is_checkpoint(step)
+        is_needed = is_last or step == self.extra_step or self.schedule.is_checkpoint(step)
         return [Save(step, is_last, only_if_best=not is_needed)]

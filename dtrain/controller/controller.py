@@ -12,7 +12,7 @@ from dtrain.controller.observer import Outcome
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.rendezvous import Rendezvous
 from dtrain.controller.request import RunContext
-from dtrain.controller.state import ControllerState, Phase
+from dtrain.controller.state import ControllerState, Mode
 from dtrain.controller.status import StatusReporter
 from dtrain.errors import InputError, RunError
 from dtrain.hosts.agent_link import GoneError
@@ -31,7 +31,7 @@ class Controller:
         self.writer, self.observer, point = context.writer, context.observer, context.restore_point
         self.metrics = MetricsWriter(context)
         self.aggregator = self.metrics.aggregator
-        self.processes = ProcessGroup(context, self.handle, self._on_message)
+        self.processes = ProcessGroup(context, self.handle, self._on_message, self._fail)
         self.checkpoints = CheckpointManager(context, self.processes)
         self.status = StatusReporter(context, self.processes, self.metrics)
         self.rendezvous = Rendezvous(context, self.processes, self.checkpoints)
@@ -52,16 +52,15 @@ class Controller:
             await self._close()
         if end.failure:
             raise (InputError if self.state.is_refused else RunError)(end.failure)
-        self.writer.finish_metrics()
         if end.is_finished and (saved := self.state.saved) is not None:
             await self.checkpoints.publish_model(saved)
             self.observer.advance(saved)
-        await self.writer.disk.run(self.writer.require_intact)
+        await self.writer.disk.run(self.writer.sync_metrics)
         return Outcome(end.is_finished, self.state.saved, self.aggregator.latest)
 
     def stop(self) -> None:
         """Checkpoint, if there is anything to save, and end."""
-        if self.state.snapshots and not self.state.stopping:
+        if self.state.checkpoints and not self.state.stopping:
             self.status.on_stop()
         self.handle(events.StopWanted())
 
@@ -135,12 +134,12 @@ class Controller:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             self.status.update(self.state)
-            if self.state.phase is Phase.TRAINING and self.checkpoints.poll_timer():
+            if self.state.mode is Mode.TRAINING and self.checkpoints.poll_timer():
                 self.handle(events.CheckpointWanted())
 
     def _on_stall(self, report: str) -> None:
         watchdog = self.processes.watchdog
-        if self.state.phase is Phase.TRAINING:
+        if self.state.mode is Mode.TRAINING:
             culprits = watchdog.busy_processes()
         elif not (culprits := sorted(self.state.awaited)):
             raise RunError(self.state.failure or report)
@@ -148,7 +147,7 @@ class Controller:
 
     async def _on_disconnect(self, process: Process, report: Disconnected) -> None:
         await asyncio.sleep(DISCONNECT_DELAY_SECONDS)
-        if self.state.phase is Phase.TRAINING and self.state.generation == report.generation:
+        if self.state.mode is Mode.TRAINING and self.state.generation == report.generation:
             name, peer = self.processes.name, Process(report.role, report.number)
             cause = f"{name(process)} lost its connection to {name(peer)}."
             self.handle(events.Fault(cause, seconds_ago=DISCONNECT_DELAY_SECONDS))
@@ -183,8 +182,11 @@ class Controller:
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        error = None if task.cancelled() else task.exception()
-        if error and not isinstance(error, GoneError) and not self._end.done():
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not isinstance(error, GoneError) and not self._end.done():
             self._end.set_exception(error)
 
     async def _close(self) -> None:

@@ -147,14 +147,14 @@ class Join(NamedTuple):
     generation: int
     step: int
     last_step: int
-    keep: bool  # Whether the servers keep their params.
+    servers_keep_state: bool
 
 
 class Prepare(NamedTuple):
-    """Check the links between hosts and, unless `keep`, load the servers. Ends in Prepared."""
+    """Check the links between hosts and, if need be, load the servers. Ends in Prepared."""
 
     generation: int
-    keep: bool
+    servers_keep_state: bool
 
 
 class Start(NamedTuple):

@@ -7,6 +7,7 @@ from dtrain.config.event_schedule import NEVER, EventSchedule, evaluation_steps
 from dtrain.controller.events import MetricsComplete
 from dtrain.net.graph import Graph
 from dtrain.net.metrics import metrics_of
+from dtrain.net.model import Model
 from dtrain.optim.schedules import learning_rate
 from dtrain.proto.control_pb2 import MetricsReport
 from dtrain.score import Score, read_score
@@ -18,17 +19,31 @@ def ranking_loss(line: Line) -> float:
     return float(line.get("loss", -line.get("accuracy", 0)))
 
 
+def waits_for_each_step(model: Model) -> bool:
+    """Whether a step counts as done only once all workers have reported it.
+
+    Otherwise the servers' version tells. But they never hear of a step that trains no param, and
+    a worker may die between its last push and the rows of an output layer.
+    """
+    return bool(model.graphs["train"].outputs) or all(spec.frozen for spec in model.params.values())
+
+
 class MetricsAggregator:
     """Collects the reports of each phase and step until all workers of a group have sent one."""
 
     def __init__(
-        self, schedule: EventSchedule, graphs: Mapping[str, Graph], first_step: int
+        self,
+        schedule: EventSchedule,
+        graphs: Mapping[str, Graph],
+        first_step: int,
+        waits_for_each_step: bool = False,
     ) -> None:
         self.job = job = schedule.job
         self.schedule, self.graphs, self.workers = schedule, graphs, 0
         self.open: dict[tuple[str, int], dict[int, MetricsReport]] = defaultdict(dict)
         # Several groups report each batch, and a line holds those that finished since the last.
         self.is_asynchronous, self.trained = job.cluster.nworker_groups > 1, first_step
+        self.waits_for_each_step = waits_for_each_step
         self.window: list[list[MetricsReport]] = []
         self.sync_bytes = 0
         self.latest: dict[str, Line] = {}  # By phase.
@@ -55,7 +70,7 @@ class MetricsAggregator:
         if phase == "sync":
             self.sync_bytes += report.network_bytes
             return []
-        is_any_batch = phase == "train" and self.is_asynchronous
+        is_any_batch = phase == "train" and (self.is_asynchronous or self.waits_for_each_step)
         if not (is_any_batch or self.due[phase] <= step <= self.schedule.last_step):
             return []
         self.open[phase, step][worker % self.workers] = report
@@ -68,8 +83,9 @@ class MetricsAggregator:
 
     @property
     def complete(self) -> MetricsComplete:
+        trained = min(step - (phase == "train") for phase, step in self.due.items())
         return MetricsComplete(
-            trained=min(step - (phase == "train") for phase, step in self.due.items()),
+            trained=min(trained, self.trained) if self.waits_for_each_step else trained,
             evaluated=min(self.due.values()) - 1,
         )
 

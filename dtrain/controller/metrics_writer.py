@@ -7,7 +7,7 @@ from functools import partial
 from dtrain.comm.pipe import Message
 from dtrain.config.event_schedule import EventSchedule
 from dtrain.controller import events
-from dtrain.controller.metrics import MetricsAggregator
+from dtrain.controller.metrics import MetricsAggregator, waits_for_each_step
 from dtrain.controller.request import RunContext
 from dtrain.optim.stopping import stop_of
 from dtrain.proto.control_pb2 import MetricsReport
@@ -27,7 +27,9 @@ class MetricsWriter:
         if self._stops_early(first_step, last_step):  # The run that is resumed had done so.
             last_step = first_step
         schedule = EventSchedule(self.job, last_step)
-        self.aggregator = MetricsAggregator(schedule, request.model.graphs, first_step)
+        self.aggregator = MetricsAggregator(
+            schedule, request.model.graphs, first_step, waits_for_each_step(request.model)
+        )
         self.stats = RunStats(self.writer, first_step, self.launched_at)
         self.outputs = OutputFiles(self.job, request.model, first_step)
 
@@ -60,6 +62,8 @@ class MetricsWriter:
             if line["phase"] == "validate" and self._stops_early(step, last_step):
                 self.aggregator.stop_early(step)
                 yield events.StoppedEarly(step)
+            yield self.aggregator.complete
+        if self.aggregator.waits_for_each_step:
             yield self.aggregator.complete
 
     def _stops_early(self, step: int, last_step: int) -> bool:

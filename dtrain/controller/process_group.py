@@ -25,9 +25,11 @@ class ProcessGroup:
         context: RunContext,
         on_event: Callable[[events.Event], None],
         on_message: Callable[[Process, Message], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         cluster, writer = context.job.cluster, context.writer
         self.writer, self.on_event, self.on_message = writer, on_event, on_message
+        self.on_error = on_error
         self.agents = AgentPool(cluster, self._receive)
         self.agents.has_room = lambda: writer.disk.pending_bytes < MOST_UNWRITTEN_BYTES
         self.watchdog = Watchdog(cluster.heartbeat_timeout, cluster.step_timeout)
@@ -36,7 +38,7 @@ class ProcessGroup:
         self._agent_progress: dict[int, int] = {}
 
     def spawn(self, process: Process) -> None:
-        host = self.topology.of(process)
+        host = self.topology.host_of(process)
         hello, granted = self.agents.hellos[host], self.agents.hosts[host].cores
         if granted == len(hello.cores):
             cores = self.topology.cores(process, hello.cores, hello.physical_cores)
@@ -77,7 +79,9 @@ class ProcessGroup:
 
     def machines(self) -> dict[int, dict[str, Any]]:
         hosts = self.agents.hosts
-        return {n: {"host": hosts[n].name, "cores": hosts[n].cores} for n in self.topology.used}
+        return {
+            n: {"host": hosts[n].name, "cores": hosts[n].cores} for n in self.topology.used_hosts
+        }
 
     def listing(
         self, summary: Callable[[Process], dict[str, Any]] = lambda _: {}
@@ -110,6 +114,12 @@ class ProcessGroup:
                 self.watchdog.progressed()
 
     def _receive(self, host: int, message: Message) -> None:
+        try:
+            self._handle(host, message)
+        except Exception as error:  # It is the launcher's own, and no fault of this host.
+            self.on_error(error)
+
+    def _handle(self, host: int, message: Message) -> None:
         envelope, body = message.envelope, message.envelope.WhichOneof("body")
         process = Process(envelope.role, envelope.number) if envelope.role else Process(AGENT, host)
         self.watchdog.heard(process, envelope.heartbeat if body == "heartbeat" else None)
@@ -135,7 +145,7 @@ class ProcessGroup:
             self._report_fault(process, fault)
         elif body == "exited" and process.role == AGENT:
             link, lost = self.agents.links[host], self._processes_on(host)
-            is_needed = host in self.topology.used or not self.topology.used
+            is_needed = host in self.topology.used_hosts or not self.topology.used_hosts
             if is_needed and (link.hello or not link.is_refusal):  # Rendezvous handles refusals.
                 fault = events.Fault(link.ending, lost, loses_reports=True)
                 self._report_fault(process, fault._replace(seconds_ago=link.silence.seconds))
@@ -162,10 +172,10 @@ class ProcessGroup:
             self.on_event(fault._replace(cause=cause))
 
     def _link(self, process: Process) -> AgentLink:
-        return self.agents.links[self.topology.of(process)]
+        return self.agents.links[self.topology.host_of(process)]
 
     def _processes_on(self, host: int) -> list[Process]:
-        return [process for process in self.pids if self.topology.of(process) == host]
+        return [process for process in self.pids if self.topology.host_of(process) == host]
 
     def _on_exit(self, processes: Sequence[Process]) -> None:
         for process in processes:

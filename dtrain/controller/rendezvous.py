@@ -10,6 +10,7 @@ from dtrain.comm.sockets import new_network
 from dtrain.config.files import input_paths
 from dtrain.controller import events
 from dtrain.controller.checkpoint_manager import CheckpointManager
+from dtrain.controller.metrics import waits_for_each_step
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.request import RunContext
 from dtrain.controller.transfer import load_params
@@ -42,11 +43,11 @@ class Rendezvous:
         self.cut_off: dict[int, str] = {}  # Hosts to go on without, and why.
         self.endpoints: dict[Process, Endpoint] = {}
         self.planned_for: Topology | None = None
-        self.has_trained = False
+        self.has_started = False
 
     async def gather_hosts(self, restore: bool, last_step: int) -> events.HostsGathered:
         membership = None
-        if self.has_trained:  # Before a host is sent a file that has changed.
+        if self.has_started:  # Before a host is sent a file that has changed.
             await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
         with suppress(GoneError):  # That is a fault, after which the action comes again.
             await self._connect()
@@ -62,9 +63,10 @@ class Rendezvous:
         self.processes.watchdog.is_starting = True
         network = new_network(self.job.cluster)
         for process in self.plan.topology.processes:
-            host = self.plan.topology.of(process)
+            host = self.plan.topology.host_of(process)
             setup = pack_plan(self.plan, self.paths[host])
-            setup.generation, setup.first_step, setup.last_step, setup.keep = action
+            setup.generation, setup.first_step, setup.last_step, setup.servers_keep_state = action
+            setup.reports_each_step = waits_for_each_step(self.plan.model)
             setup.profile = self.request.profiles is not None
             setup.loaded.extend(self.restore_point.files)
             setup.network.CopyFrom(network)
@@ -75,7 +77,7 @@ class Rendezvous:
         if broken := await self._check_links():
             return events.Fault(broken)
         await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
-        if not action.keep:
+        if not action.servers_keep_state:
             await load_params(self.processes, self.plan, self.restore_point)
         return events.Prepared(action.generation)
 
@@ -84,7 +86,7 @@ class Rendezvous:
         start = Start(endpoints=[self.endpoints[process] for process in members])
         for process in members:
             self.processes.send(process, Envelope(start=start))
-        self.processes.watchdog.is_starting, self.has_trained = False, True
+        self.processes.watchdog.is_starting, self.has_started = False, True
         self.processes.watchdog.progressed()
 
     def notice_long_wait(self, text: str) -> None:
@@ -99,8 +101,8 @@ class Rendezvous:
         # The steps that an early stop has cut off need no memory, like those that are done.
         skipped = self.restore_point.step + self.job.train_steps - last_step
         hosts, hellos = self.agents.hosts, self.agents.hellos
-        await asyncio.to_thread(require_memory, plan, hosts, hellos, skipped, self.has_trained)
-        for text in [] if self.has_trained else plan.notices():
+        await asyncio.to_thread(require_memory, plan, hosts, hellos, skipped, self.has_started)
+        for text in [] if self.has_started else plan.notices():
             self.observer.notice(text)
         owners = {plan.params.owner_of(c) for c in plan.params.chunks if c.contributors}
         return events.Membership(tuple(topology.processes), tuple(sorted(owners)))
@@ -112,7 +114,7 @@ class Rendezvous:
         """
         processes, agents, has_begun = self.processes, self.agents, bool(self.paths)
         while refusals := self.cut_off or await agents.connect(
-            processes.topology.used or list(agents.hosts)
+            processes.topology.used_hosts or list(agents.hosts)
         ):
             self.cut_off = {}
             if not has_begun:
@@ -125,15 +127,15 @@ class Rendezvous:
                 self.notice_long_wait(f"Going on without a host, since {reason}")
             await agents.close()
             processes.topology = Topology((), ())
-        if not all(map(agents.is_up, processes.topology.used or agents.hosts)):
+        if not all(map(agents.is_up, processes.topology.used_hosts or agents.hosts)):
             raise GoneError
-        if not processes.topology.used:
+        if not processes.topology.used_hosts:
             hosts = place_processes(self.job.cluster, agents.hosts)
-            await agents.locate(hosts.used)
+            await agents.locate(hosts.used_hosts)
             processes.topology = hosts
 
     async def _deliver_inputs(self) -> None:
-        used = self.processes.topology.used
+        used = self.processes.topology.used_hosts
         copies = [asyncio.create_task(self._deliver(host)) for host in used]
         # All to their end: one that ran on would be in the way of the next attempt's.
         await asyncio.gather(*copies, return_exceptions=True)
@@ -147,8 +149,8 @@ class Rendezvous:
             if not has_waited:
                 # If a process or host has died instead, its fault comes first and cancels this.
                 timeout = self.job.cluster.heartbeat_timeout
-                await asyncio.sleep(timeout + 1 if self.has_trained else 0.5)
-            if not self.has_trained:
+                await asyncio.sleep(timeout + 1 if self.has_started else 0.5)
+            if not self.has_started:
                 raise InputError(
                     f"{next(iter(broken.values()))}. Open a range of ports and name it with "
                     "first_port and last_port, or set that host's `address`."
@@ -160,10 +162,15 @@ class Rendezvous:
         return f"{text}."
 
     async def _broken_links(self) -> dict[tuple[int, int], str]:
-        hosts, pairs = self.processes.topology, list(permutations(self.processes.topology.used, 2))
+        hosts, pairs = (
+            self.processes.topology,
+            list(permutations(self.processes.topology.used_hosts, 2)),
+        )
 
         async def try_link(source: int, target: int) -> str:
-            for process in (process for process in hosts.processes if hosts.of(process) == target):
+            for process in (
+                process for process in hosts.processes if hosts.host_of(process) == target
+            ):
                 end = self.endpoints[process]
                 if reason := await self.agents.links[source].query(probe=Probe(endpoint=end)):
                     return (

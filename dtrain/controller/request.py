@@ -22,7 +22,9 @@ class Request:
     workspace: Workspace
     launched_at: float  # By `time.monotonic`.
     resume: bool = False
-    as_launched: bool = False  # Whether data that has changed since the last launch is refused.
+    refuses_changed_inputs: bool = (
+        False  # Whether data that has changed since the last launch is refused.
+    )
     profiles: Profiles | None = None
 
 

@@ -24,7 +24,7 @@ from dtrain.controller.events import Action, Event, Fault, Membership
 from dtrain.ps.topology import SERVER, Process
 
 
-class Phase(Enum):
+class Mode(Enum):
     """Where the current generation is in its life."""
 
     GATHERING = auto()
@@ -43,22 +43,22 @@ class ControllerState:
     ) -> None:
         self.schedule, self.metrics = schedule, metrics
         self.is_asynchronous = schedule.job.cluster.nworker_groups > 1
-        self.phase, self.generation, self.step = Phase.GATHERING, 0, 0
+        self.mode, self.generation, self.step = Mode.GATHERING, 0, 0
         self.membership = Membership((), ())
         self.running: set[Process] = set()
         self.dying: set[Process] = set()
         self.awaited: set[Process] = set()  # To join, or to halt.
         self.halted_at: dict[Process, int] = {}
-        self.snapshots: CheckpointSchedule | None = None  # None while the servers have no state.
+        self.checkpoints: CheckpointSchedule | None = None  # None while the servers have no state.
         self.saved = saved  # The step of the newest checkpoint.
-        self.wants_checkpoint = self.stopping = self.is_disturbed = False
-        self.has_trained = self.is_aborted = False
+        self.wants_checkpoint = self.stopping = self.faulted_while_gathering = False
+        self.has_started = self.is_aborted = False
         self.is_refused = False  # Whether it failed for good before it ever trained.
         self.exceptions: dict[str, int] = {}  # The step at which each was last raised.
         self.causes: list[str] = []  # Since the job last trained.
         self.first_cause = ""  # Since it last got further than ever.
-        self.got_to = 0  # The newest step that a process has halted at, since the last start.
-        self.restarts, self.furthest = 0, -1  # The restarts since it first got that far.
+        self.reached_step = 0  # The newest step that a process has halted at, since the last start.
+        self.restarts, self.furthest_step = 0, -1  # The restarts since it first got that far.
         self.failure: str | None = None
 
     @property
@@ -70,11 +70,11 @@ class ControllerState:
         return events.GatherHosts(restore=True)
 
     def handle(self, event: Event) -> list[Action]:
-        if self.phase is Phase.OVER:
+        if self.mode is Mode.OVER:
             return []
         actions = self._note(event) + self._checkpoint()
         if end := self._end():
-            self.phase = Phase.OVER
+            self.mode = Mode.OVER
             return [end]
         return actions + self._proceed()
 
@@ -84,11 +84,11 @@ class ControllerState:
                 return self._on_fault(event)
             case events.HostsGathered():
                 return self._on_hosts_gathered(event)
-            case events.Prepared(self.generation) if self.phase is Phase.PREPARING:
+            case events.Prepared(self.generation) if self.mode is Mode.PREPARING:
                 return self._start()
-            case events.Joined(process, self.generation) if self.phase is Phase.JOINING:
+            case events.Joined(process, self.generation) if self.mode is Mode.JOINING:
                 self.awaited.discard(process)
-            case events.Halted(process, self.generation, step) if self.phase is Phase.HALTING:
+            case events.Halted(process, self.generation, step) if self.mode is Mode.HALTING:
                 self.awaited.discard(process)
                 self.halted_at[process] = step
             case events.Exited(process):
@@ -98,16 +98,16 @@ class ControllerState:
             case events.Reached() | events.Paused() | events.Saved():
                 if isinstance(event, events.Saved) and event.is_written:
                     self.saved = event.step
-                if self.snapshots:
-                    self.snapshots.note(event)
+                if self.checkpoints:
+                    self.checkpoints.note(event)
             case events.CheckpointWanted():
                 self.wants_checkpoint = True
             case events.StopWanted():
                 self.stopping = True
             case events.StoppedEarly(step):
                 self.schedule = EventSchedule(self.schedule.job, step)
-                if self.snapshots:
-                    self.snapshots.stop_early(self.schedule)
+                if self.checkpoints:
+                    self.checkpoints.stop_early(self.schedule)
             case events.Aborted():
                 self.is_aborted = True
         return []
@@ -118,18 +118,18 @@ class ControllerState:
             return []  # It is known already.
         self.causes.append(fault.cause)
         is_final = fault.is_final or self._is_repeated(fault)
-        self.is_refused |= is_final and not self.has_trained
-        if is_final and not self._is_overrun:  # Steps past the end may fail as they like.
+        self.is_refused |= is_final and not self.has_started
+        if is_final and not self._is_past_last_step:  # Steps past the end may fail as they like.
             self.failure = self.failure or fault.cause
         if fault.loses_reports or any(process.role == SERVER for process in lost):
-            self.snapshots = None
+            self.checkpoints = None
         self.running -= lost
         self.dying |= lost
         self.awaited -= lost
         actions: list[Action] = [events.Recover(fault), *map(events.Kill, sorted(lost))]
-        if self.phase is Phase.GATHERING:
-            self.is_disturbed = True
-        elif self.phase is not Phase.HALTING:
+        if self.mode is Mode.GATHERING:
+            self.faulted_while_gathering = True
+        elif self.mode is not Mode.HALTING:
             actions += self._halt()
         return actions
 
@@ -142,32 +142,34 @@ class ControllerState:
         return step <= earlier
 
     @property
-    def _is_overrun(self) -> bool:
+    def _is_past_last_step(self) -> bool:
         """Whether the processes are past evaluating the last step."""
         if self.is_asynchronous and self.step < self.last_step == self.saved:
             return True
-        return self.snapshots is not None and self.snapshots.is_overrun
+        return self.checkpoints is not None and self.checkpoints.is_past_last_step
 
     def _halt(self) -> list[Action]:
-        self.phase, self.awaited, self.halted_at = Phase.HALTING, set(self.running), {}
+        self.mode, self.awaited, self.halted_at = (Mode.HALTING, set(self.running), {})
         return [events.Halt(process, self.generation) for process in sorted(self.running)]
 
     def _proceed(self) -> list[Action]:
         if self.awaited or self.dying or self.failure:
             return []
-        if self.phase is Phase.JOINING:
-            self.phase = Phase.PREPARING
-            return [events.Prepare(self.generation, keep=self.snapshots is not None)]
-        if self.phase is Phase.TRAINING and self._is_overrun and self.saved == self.last_step:
+        if self.mode is Mode.JOINING:
+            self.mode = Mode.PREPARING
+            return [
+                events.Prepare(self.generation, servers_keep_state=self.checkpoints is not None)
+            ]
+        if self.mode is Mode.TRAINING and self._is_past_last_step and self.saved == self.last_step:
             return self._halt()
-        if self.phase is not Phase.HALTING:
+        if self.mode is not Mode.HALTING:
             return []
-        if self._is_overrun:
-            self.snapshots = self.snapshots if self.is_asynchronous else None
+        if self._is_past_last_step:
+            self.checkpoints = self.checkpoints if self.is_asynchronous else None
             return self._gather_hosts()
-        self.got_to = max([self.got_to, *self.halted_at.values()])
-        if (progress := max(self.got_to, self.saved or 0)) > self.furthest:
-            self.furthest, self.restarts, self.first_cause = progress, 0, self.causes[0]
+        self.reached_step = max([self.reached_step, *self.halted_at.values()])
+        if (progress := max(self.reached_step, self.saved or 0)) > self.furthest_step:
+            self.furthest_step, self.restarts, self.first_cause = progress, 0, self.causes[0]
         self.restarts += 1
         if self.restarts > (allowed := self.schedule.job.cluster.max_restarts):
             tries = f"\nThe job got no further in {allowed} restarts." if allowed else ""
@@ -176,48 +178,48 @@ class ControllerState:
         return self._gather_hosts()
 
     def _gather_hosts(self) -> list[Action]:
-        self.phase = Phase.GATHERING
-        return [events.GatherHosts(restore=self.snapshots is None)]
+        self.mode = Mode.GATHERING
+        return [events.GatherHosts(restore=self.checkpoints is None)]
 
     def _on_hosts_gathered(self, event: events.HostsGathered) -> list[Action]:
         if event.membership:
             self.membership, self.running, self.dying = event.membership, set(), set()
         if event.restored_step is not None:
-            self.snapshots, self.step = None, event.restored_step
+            self.checkpoints, self.step = None, event.restored_step
             self.saved = event.restored_step if event.is_saved else None
-        if self.is_disturbed:
-            self.phase, self.is_disturbed = Phase.HALTING, False
+        if self.faulted_while_gathering:
+            self.mode, self.faulted_while_gathering = Mode.HALTING, False
             return []
-        if self.snapshots:
+        if self.checkpoints:
             served = [self.halted_at[server] for server in self.membership.owners]
             self.step = min(*served, self.metrics.trained, self.last_step)
             if self.is_asynchronous:
                 self.step = max(served, default=self.step)
         missing = [process for process in self.membership.processes if process not in self.running]
         self.running.update(missing)
-        self.phase, self.awaited = Phase.JOINING, set(self.running)
+        self.mode, self.awaited = Mode.JOINING, set(self.running)
         self.generation += 1
-        keep = self.snapshots is not None
+        keep = self.checkpoints is not None
         join = events.Join(self.generation, self.step, self.last_step, keep)
         return [*map(events.Spawn, missing), join]
 
     def _start(self) -> list[Action]:
-        if self.snapshots:
+        if self.checkpoints:
             redone = int(not self.is_asynchronous)
         else:
-            redone = max(self.got_to - self.step, 0)
-            self.snapshots = CheckpointSchedule(self.schedule, self.membership.owners, self.step)
-        start = events.Start(self.step, tuple(self.causes), redone, not self.has_trained)
-        self.phase, self.causes, self.got_to = Phase.TRAINING, [], self.step
-        self.has_trained = True
+            redone = max(self.reached_step - self.step, 0)
+            self.checkpoints = CheckpointSchedule(self.schedule, self.membership.owners, self.step)
+        start = events.Start(self.step, tuple(self.causes), redone, not self.has_started)
+        self.mode, self.causes, self.reached_step = (Mode.TRAINING, [], self.step)
+        self.has_started = True
         return [start]
 
     def _checkpoint(self) -> list[Action]:
-        if not self.snapshots:
+        if not self.checkpoints:
             return []
-        pauses = self.snapshots.pause(self.wants_checkpoint, self.stopping)
+        pauses = self.checkpoints.pause(self.wants_checkpoint, self.stopping)
         self.wants_checkpoint &= pauses is None
-        return (pauses or []) + self.snapshots.advance(self.metrics, self.saved, self.stopping)
+        return (pauses or []) + self.checkpoints.advance(self.metrics, self.saved, self.stopping)
 
     def _end(self) -> events.End | None:
         if self.is_aborted:
@@ -226,10 +228,10 @@ class ControllerState:
             return events.End(is_finished=True)
         if self.failure:
             # The servers may hold a checkpoint that is worth finishing.
-            is_saving = self.snapshots and (
-                self.snapshots.is_saving or self.awaited & set(self.snapshots.servers)
+            is_saving = self.checkpoints and (
+                self.checkpoints.is_saving or self.awaited & set(self.checkpoints.servers)
             )
             return None if is_saving else events.End(False, self.failure)
-        if self.stopping and (not self.snapshots or self.saved == self.snapshots.last_step):
+        if self.stopping and (not self.checkpoints or self.saved == self.checkpoints.last_step):
             return events.End(is_finished=False)
         return None

@@ -7,7 +7,7 @@ from dtrain.controller.events import Fault, Start
 from dtrain.controller.metrics_writer import MetricsWriter
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.request import RunContext
-from dtrain.controller.state import ControllerState, Phase
+from dtrain.controller.state import ControllerState, Mode
 from dtrain.plan.plan import Plan
 from dtrain.ps.topology import WORKER, Process
 from dtrain.workspace.activity import Activity
@@ -46,7 +46,7 @@ class StatusReporter:
 
     def update(self, state: ControllerState) -> None:
         writer, watchdog, activity = self.writer, self.processes.watchdog, self.stats.activity
-        is_training = state.phase is Phase.TRAINING
+        is_training = state.mode is Mode.TRAINING
         awaited = sorted(state.running if is_training else state.awaited)
         writer.update_status(stall=self.stalls.check(watchdog.stall.seconds, awaited, activity))
         if not is_training:
@@ -59,7 +59,7 @@ class StatusReporter:
         writer.update_digests(self.context.guard.fingerprints)
 
     def close(self, state: ControllerState) -> None:
-        step = max(self.writer.status["step"], self.aggregator.trained, state.got_to)
+        step = max(self.writer.status["step"], self.aggregator.trained, state.reached_step)
         self.writer.update_status(step=step, stall=None)
 
 

@@ -20,11 +20,11 @@ def require_memory(
     hosts: Mapping[int, HostProto],
     hellos: Mapping[int, Hello],
     first_step: int,
-    has_trained: bool,
+    has_started: bool,
 ) -> None:
     """Refuse a job that cannot fit. One that has trained is planned again when a host is lost."""
     for shortage in memory_shortages(plan, hosts, hellos, first_step):
-        if has_trained:
+        if has_started:
             raise RunError(f"the hosts that are left are too small: {shortage} Then resume.")
         raise InputError(shortage)
 

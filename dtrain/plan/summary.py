@@ -150,7 +150,7 @@ def _peak_activation_bytes(net: PartitionedNet, parts: list[Part], sizes: BlockS
 
 
 def _server(plan: Plan, server: int) -> dict[str, Any]:
-    chunks, states = plan.params.chunks_of(server).values(), len(state_names(plan.job.updater))
+    chunks, states = plan.params.chunks_on(server).values(), len(state_names(plan.job.updater))
     topology, group = plan.topology, server // plan.topology.servers_per_group
 
     def memory(chunk: Chunk) -> int:

@@ -126,7 +126,7 @@ class Spawn(_message.Message):
     def __init__(self, cores: _Optional[_Iterable[int]] = ..., threads: _Optional[int] = ...) -> None: ...
 
 class Setup(_message.Message):
-    __slots__ = ("job", "dataset_infos", "worker_hosts", "server_hosts", "generation", "first_step", "last_step", "plan_digest", "keep", "loaded", "network", "user_code", "profile")
+    __slots__ = ("job", "dataset_infos", "worker_hosts", "server_hosts", "generation", "first_step", "last_step", "plan_digest", "servers_keep_state", "loaded", "network", "user_code", "reports_each_step", "profile")
     class UserCodeEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -142,10 +142,11 @@ class Setup(_message.Message):
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     LAST_STEP_FIELD_NUMBER: _ClassVar[int]
     PLAN_DIGEST_FIELD_NUMBER: _ClassVar[int]
-    KEEP_FIELD_NUMBER: _ClassVar[int]
+    SERVERS_KEEP_STATE_FIELD_NUMBER: _ClassVar[int]
     LOADED_FIELD_NUMBER: _ClassVar[int]
     NETWORK_FIELD_NUMBER: _ClassVar[int]
     USER_CODE_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_EACH_STEP_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     job: _job_pb2.JobProto
     dataset_infos: _containers.RepeatedScalarFieldContainer[str]
@@ -155,12 +156,13 @@ class Setup(_message.Message):
     first_step: int
     last_step: int
     plan_digest: str
-    keep: bool
+    servers_keep_state: bool
     loaded: _containers.RepeatedScalarFieldContainer[str]
     network: Network
     user_code: _containers.ScalarMap[str, bytes]
+    reports_each_step: bool
     profile: bool
-    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., dataset_infos: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., generation: _Optional[int] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., plan_digest: _Optional[str] = ..., keep: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., profile: _Optional[bool] = ...) -> None: ...
+    def __init__(self, job: _Optional[_Union[_job_pb2.JobProto, _Mapping]] = ..., dataset_infos: _Optional[_Iterable[str]] = ..., worker_hosts: _Optional[_Iterable[int]] = ..., server_hosts: _Optional[_Iterable[int]] = ..., generation: _Optional[int] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., plan_digest: _Optional[str] = ..., servers_keep_state: _Optional[bool] = ..., loaded: _Optional[_Iterable[str]] = ..., network: _Optional[_Union[Network, _Mapping]] = ..., user_code: _Optional[_Mapping[str, bytes]] = ..., reports_each_step: _Optional[bool] = ..., profile: _Optional[bool] = ...) -> None: ...
 
 class Network(_message.Message):
     __slots__ = ("token", "address", "first_port", "last_port", "public_key", "secret_key", "timeout_ms")

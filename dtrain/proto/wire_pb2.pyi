@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Header(_message.Message):
-    __slots__ = ("kind", "sender", "clock", "chunks", "offsets", "sizes", "token", "batch", "counts", "is_last")
+    __slots__ = ("kind", "sender", "clock", "chunks", "offsets", "sizes", "token", "job_step", "step_counts", "batches", "slowest_clock", "is_last")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         GRADIENTS: _ClassVar[Header.Kind]
@@ -42,8 +42,10 @@ class Header(_message.Message):
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
-    BATCH_FIELD_NUMBER: _ClassVar[int]
-    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    JOB_STEP_FIELD_NUMBER: _ClassVar[int]
+    STEP_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    BATCHES_FIELD_NUMBER: _ClassVar[int]
+    SLOWEST_CLOCK_FIELD_NUMBER: _ClassVar[int]
     IS_LAST_FIELD_NUMBER: _ClassVar[int]
     kind: Header.Kind
     sender: int
@@ -52,7 +54,9 @@ class Header(_message.Message):
     offsets: _containers.RepeatedScalarFieldContainer[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     token: int
-    batch: int
-    counts: _containers.RepeatedScalarFieldContainer[int]
+    job_step: int
+    step_counts: _containers.RepeatedScalarFieldContainer[int]
+    batches: _containers.RepeatedScalarFieldContainer[int]
+    slowest_clock: int
     is_last: bool
-    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., clock: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ..., batch: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., is_last: _Optional[bool] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Header.Kind, str]] = ..., sender: _Optional[int] = ..., clock: _Optional[int] = ..., chunks: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., token: _Optional[int] = ..., job_step: _Optional[int] = ..., step_counts: _Optional[_Iterable[int]] = ..., batches: _Optional[_Iterable[int]] = ..., slowest_clock: _Optional[int] = ..., is_last: _Optional[bool] = ...) -> None: ...

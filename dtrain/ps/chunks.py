@@ -157,6 +157,8 @@ def _segments(params: Mapping[str, ParamSpec], uses: Iterable[ParamUse]) -> Iter
         for use in by_param[name]:
             for run in range(bisect_left(edges, use.rows.start), bisect_left(edges, use.rows.stop)):
                 uses_of[run].append(use)
+        if len({any(use.trains for use in users) for users in uses_of}) > 1:
+            raise ValueError(f'some rows of param "{name}" are trained, and others are not')
         for (start, stop), users in zip(pairwise(edges), uses_of, strict=True):
             contributors = {use.worker for use in users if use.trains and not spec.frozen}
             yield DenseChunk(

@@ -13,7 +13,11 @@ from dtrain.ps.layout import ArenaLayout, Span
 
 
 class Codec(ABC):
-    """One tensor in the arena: its flat float32 `values`, and the `encoded` form that is sent."""
+    """One tensor in the arena: its flat float32 `values`, and the `encoded` form that is sent.
+
+    A subclass sets `span` and `encoded`. A codec serves values, gradients and syncs alike. Its
+    size is fixed, at most half that of float32, and any state that it keeps is lost in a recovery.
+    """
 
     is_in_place: ClassVar[bool] = False  # Whether those two are the same memory.
     encoded: Array

@@ -20,7 +20,7 @@ class ParamSpec:
     lr_scale: float
     wd_scale: float
     is_statistic: bool = False  # The workers say how it changes, and no updater touches it.
-    measurers: int = 0  # The layers whose changes to a statistic are averaged.
+    measuring_layers: int = 0  # The layers whose changes to a statistic are averaged.
     is_sparse: bool = False  # Only the rows that a step reads travel and change.
 
     @property
@@ -33,13 +33,14 @@ class ParamSpec:
 
     @property
     def frozen(self) -> bool:
-        return self.measurers == 0 if self.is_statistic else self.lr_scale == 0
+        return self.measuring_layers == 0 if self.is_statistic else self.lr_scale == 0
 
 
 class Params(Protocol):
     """Where a model finds its dense params and leaves their gradients. Any call may wait."""
 
-    def value(self, name: str, rows: range) -> Array: ...
+    def value(self, name: str, rows: range) -> Array:
+        """This step's value. Ask again in each step, and never write: it may be the server's."""
 
     def gradient(self, name: str, rows: range) -> Array:
         """The array to write this step's gradient to. It holds old data, so write all of it."""

@@ -40,10 +40,10 @@ class ParamPlan:
         return len(self.topology.served_by(0)) if self.updater.type in (kSGD, kNesterov) else 1
 
     @cached_property
-    def has_trained_params(self) -> bool:
+    def has_started_params(self) -> bool:
         return any(chunk.contributors for chunk in self.chunks)
 
-    def chunks_of(self, server: int) -> dict[int, Chunk]:
+    def chunks_on(self, server: int) -> dict[int, Chunk]:
         return self._chunks_by_rank[server % self.topology.servers_per_group]
 
     @cached_property
@@ -53,7 +53,7 @@ class ParamPlan:
             found[chunk.server][number] = chunk
         return found
 
-    def chunks_for(self, group: int) -> list[Chunk]:
+    def chunks_for_group(self, group: int) -> list[Chunk]:
         """The chunks with the numbers of a worker group's processes in place of ranks."""
         workers = self.topology.workers_of(group)
         servers = self.topology.servers_of(self.topology.server_group_of(group))
@@ -96,12 +96,16 @@ class ParamPlan:
 
         @cache
         def enough_bytes(peer: Process) -> float:
-            is_near = self.cluster.share_memory and topology.of(sender) == topology.of(peer)
+            is_near = self.cluster.share_memory and topology.host_of(sender) == topology.host_of(
+                peer
+            )
             if not is_near or {sender.role, peer.role} != {WORKER, SERVER}:
                 return MESSAGE_BYTES
             # With no link and no GPU to keep busy, an early message overlaps nothing: its reader
             # would only take the core, and the cache, from its writer.
-            return SHARED_MESSAGE_BYTES if self.uses_gpus or len(topology.used) > 1 else math.inf
+            return (
+                SHARED_MESSAGE_BYTES if self.uses_gpus or len(topology.used_hosts) > 1 else math.inf
+            )
 
         sizes = [chunk.dense_bytes for chunk in self.chunks]
         return Batcher(send, sizes, enough_bytes, topology.sharing_cores_with(sender))

@@ -62,10 +62,10 @@ class Topology:
         return workers + [Process(SERVER, number) for number in range(len(self.servers))]
 
     @property
-    def used(self) -> list[int]:
+    def used_hosts(self) -> list[int]:
         return sorted({*self.workers, *self.servers})
 
-    def of(self, process: Process) -> int:
+    def host_of(self, process: Process) -> int:
         if process.role == AGENT:
             return process.number
         return (self.workers if process.role == WORKER else self.servers)[process.number]
@@ -74,16 +74,16 @@ class Topology:
         self, process: Process, available: Sequence[int], physical: Sequence[int] = ()
     ) -> Sequence[int]:
         """Its CPUs, among those of its host. Servers overlap workers, who wait for them."""
-        host = self.of(process)
-        alike = [p for p in self.processes if p.role == process.role and self.of(p) == host]
+        host = self.host_of(process)
+        alike = [p for p in self.processes if p.role == process.role and self.host_of(p) == host]
         return _cpu_share(available, physical, len(alike), alike.index(process))
 
     def sharing_cores_with(self, process: Process) -> set[Process]:
         """The processes that share its cores, on a host that has a core for each of a role."""
-        host = self.of(process)
+        host = self.host_of(process)
         available = range(max(self.workers.count(host), self.servers.count(host)))
         own = set(self.cores(process, available))
-        neighbours = (p for p in self.processes if p != process and self.of(p) == host)
+        neighbours = (p for p in self.processes if p != process and self.host_of(p) == host)
         return {p for p in neighbours if own.intersection(self.cores(p, available))}
 
 

@@ -34,8 +34,8 @@ def main() -> None:
         ProcessLoop(Process(role, number), threads, control, shared_file).run()
     except DtrainError as error:
         print(error)
-        may_pass = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
-        failure = Failure(cause=str(error), is_final=not may_pass)
+        may_be_transient = any(isinstance(e, UserCodeError) for e in (error, error.__context__))
+        failure = Failure(cause=str(error), is_final=not may_be_transient)
     except MemoryError:
         traceback.print_exc()
         failure = Failure(cause=OUT_OF_MEMORY)

@@ -88,7 +88,7 @@ class ProcessLoop:
                 self.role.handle(message)
 
     def _make_role(self, setup: Setup) -> Role:
-        """The one place that knows what kind of model the job has."""
+        """Derive the plan, and for a worker make the Trainer of the job's model."""
         plan, (role, number) = unpack_plan(setup), self.process
         layout = BridgeLayout(plan)
         self.topology, self.shares_memory = plan.topology, plan.job.cluster.share_memory
@@ -124,7 +124,7 @@ class ProcessLoop:
         self.mailbox.routes = {
             peer: Route(endpoint, is_remote, self.shares_memory and not is_remote)
             for peer, endpoint in zip(self.topology.processes, start.endpoints, strict=True)
-            for is_remote in [self.topology.of(peer) != self.topology.of(self.process)]
+            for is_remote in [self.topology.host_of(peer) != self.topology.host_of(self.process)]
         }
         self.mailbox.stopwatch.restart()
         self.mailbox.stopwatch.flush()  # A first profile tells the launcher this host's time.

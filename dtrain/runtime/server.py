@@ -28,7 +28,7 @@ class Server:
 
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox, self.steps = mailbox, range(setup.first_step, setup.last_step)
-        if not setup.keep:
+        if not setup.servers_keep_state:
             is_snapshot = EventSchedule(setup.job, setup.last_step).is_snapshot
             self.params.reset(mailbox.arena, self.steps, is_snapshot, set(setup.loaded))
         self.params.join(mailbox, setup.first_step)

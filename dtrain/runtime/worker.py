@@ -36,6 +36,7 @@ class Worker:
     def join(self, setup: Setup, mailbox: Mailbox) -> None:
         self.mailbox, self.schedule = mailbox, EventSchedule(setup.job, setup.last_step)
         self.steps = range(setup.first_step, setup.last_step)
+        self.reports_each_step = setup.reports_each_step or self.plan.topology.worker_groups > 1
         self.client = Client(self.plan, self.number, mailbox, self.kernels, setup.first_step)
         self.batches = BatchQueue(self.plan, self.number, mailbox, self.steps)
         self.trainer.join(self.client, mailbox)
@@ -56,18 +57,18 @@ class Worker:
             for coming in batches.coming():
                 self.trainer.prefetch(coming)  # Now, since the servers keep us waiting anyway.
             self._evaluate(step)
-            self.client.batch, report.staleness = step, batches.lead
+            self.client.job_step, report.staleness = step, batches.lead
             with self._failing_in(f"step {step + 1}"):
                 self._add(report, self.trainer.train(step))
             report.tensor_bytes += self.client.finish_step()
             batches.finish()
             if batches.clock == WARM_UP_STEPS or batches.is_over:
                 self.control.send_heartbeat()  # The launcher times the steps between these two.
-            if self.schedule.is_display(step + 1) or not is_alone:
+            if self.schedule.is_display(step + 1) or self.reports_each_step:
                 self._send(report, step + 1)
                 report = MetricsReport(phase="train")
         batches.close()
-        # Of several groups none holds the final params, until a generation starts from them.
+        # With several groups, the last evaluation runs in an extra generation that has no steps.
         if is_alone or (
             self.steps.start == self.steps.stop and self.number in topology.workers_of(0)
         ):
@@ -102,7 +103,7 @@ class Worker:
         report.samples += result.samples
         report.tensor_bytes += result.tensor_bytes + self.client.finish_pass()
         self.passes += 1
-        if not self.plan.has_trained_params:  # Nothing else would make it hear the launcher.
+        if not self.plan.has_started_params:  # Nothing else would make it hear the launcher.
             self.mailbox.drain()
 
     def _send(self, report: MetricsReport, step: int) -> None:

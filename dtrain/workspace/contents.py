@@ -34,7 +34,7 @@ def files_of(root: Path) -> Files:
     for folder, subfolders, names in os.walk(root, followlinks=True):
         # A list of images may lie in the folder that the runs go to.
         subfolders[:] = [
-            name for name in subfolders if not Workspace(Path(folder, name)).has_lock()
+            name for name in subfolders if not Workspace(Path(folder, name)).is_workspace()
         ]
         found += [Path(folder, name) for name in names if name != IGNORED]
     return {str(path.relative_to(root)): path for path in sorted(found) if path.is_file()}

@@ -55,7 +55,7 @@ class Workspace:
         has_metrics = self.metrics.exists() and self.metrics.stat().st_size > 0
         return has_metrics or self.model.exists() or bool(self.checkpoints.steps())
 
-    def has_lock(self) -> bool:
+    def is_workspace(self) -> bool:
         """Whether a launcher has ever taken this folder."""
         return self._lock.exists() and self.status_file.exists()
 

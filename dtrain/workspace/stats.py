@@ -105,7 +105,7 @@ class RunStats:
             {
                 "role": process.role,
                 "index": process.number,
-                **self.hosts[plan.topology.of(process)],
+                **self.hosts[plan.topology.host_of(process)],
                 **vars(self.activity.usage[process]),
             }
             for process in plan.topology.processes

@@ -101,8 +101,12 @@ class WorkspaceWriter:
             text = _encoded(line)
             self.try_to_write(partial(self._append_metrics, text), len(text))
 
-    def finish_metrics(self) -> None:
-        self.write(self._append_metrics)
+    def sync_metrics(self) -> None:
+        """Make all lines so far survive a power cut. Call it on the disk's thread."""
+        self.require_intact()
+        self._append_metrics()
+        with self.workspace.metrics.open("rb") as file:
+            os.fsync(file)
 
     def add_recovery(self, recovery: Line) -> None:
         self.try_to_write(partial(_append, self.workspace.recoveries, _encoded(recovery)))

@@ -13,7 +13,7 @@ from functools import partial
 from dtrain.config.event_schedule import EventSchedule
 from dtrain.controller import events
 from dtrain.controller.metrics import MetricsAggregator
-from dtrain.controller.state import ControllerState, Phase
+from dtrain.controller.state import ControllerState, Mode
 from dtrain.proto.control_pb2 import MetricsReport
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.server import shard
@@ -147,7 +147,7 @@ class Server(Member):
     shard = None
 
     def join(self, order):
-        if not order.keep:
+        if not order.servers_keep_state:
             layout = self.layout
             own = [c for c in layout.chunks if layout.home[c] == self.process.number]
             self.shard = shard.Shard(
@@ -313,8 +313,8 @@ class World:
                     self.chores.append((lambda: True, partial(self.prepare, generation)))
                 case events.Join() | events.Start():
                     if isinstance(action, events.Join):
-                        assert not action.keep or action.step >= self.newest - 1
-                        self.newest = self.newest if action.keep else action.step
+                        assert not action.servers_keep_state or action.step >= self.newest - 1
+                        self.newest = self.newest if action.servers_keep_state else action.step
                         self.aggregator.begin(len(self.layout.workers), action.step)
                     for member in self.members.values():
                         member.orders.append(action)
@@ -390,7 +390,7 @@ class World:
             self.tell(events.Exited(process))
 
     def stall(self, process):
-        if self.state.phase is Phase.TRAINING:
+        if self.state.mode is Mode.TRAINING:
             self.tell(events.Fault("stall"))
 
     def checkpoint(self, process):

@@ -8,7 +8,9 @@ import psutil
 import pytest
 
 from dtrain.data.formats.lmdb_store import write_lmdb
+from tests.gates import Gates
 from tests.jobs import CLASSES, HYBRID, IMAGE, cluster, smooth_job, wait_for
+from tests.tables import table_job, write_table
 
 PLAN = [*cluster(2, 2), *HYBRID]
 ENDLESS = [*PLAN, "train_steps=100000000"]
@@ -91,3 +93,29 @@ def test_a_label_outside_the_classes_names_its_record(runner, data):
     assert 'step 4: record 37 (key "00000037") of' in run.text
     assert f"has label {CLASSES}, but the net has {CLASSES} classes" in run.text
     assert run.checkpoints == [3]
+
+
+def test_a_job_that_trains_no_param_does_all_its_steps(runner):
+    write_table(runner.folder / "train.csv")
+    gates, frozen = (
+        Gates(runner.folder, 7),
+        [f"neuralnet.layer.fc2.param[{n}].lr_scale=0" for n in (0, 1)],
+    )
+    run = runner.start(gates.added_to(table_job("train_steps: 12")), *frozen)
+    with gates.at(7, run):
+        run.until(lambda: run.status["step"] == 7)
+        assert not run.checkpoints
+        os.kill(run.pid("worker"), signal.SIGKILL)
+    assert [recovery["step"] for recovery in run.finish().recoveries] == [7]
+
+
+@pytest.mark.slow
+def test_an_error_in_the_launcher_is_not_blamed_on_a_host(runner, data):
+    (runner.folder / "rate.py").write_text(
+        "import sys, dtrain\n@dtrain.register('kRate')\nclass Rate(dtrain.Schedule):\n"
+        "    def rate(self, step, base): return -1 if step and 'launch' in sys.argv else base\n"
+    )
+    rate = 'updater.learning_rate={ user_type: "kRate" base_lr: 0.01 }'
+    run = runner.start(smooth_job(data), "user_code=rate.py", rate).finish(1)
+    assert "error: Rate.rate(3, 0.01) is -1" in run.text
+    assert "Recovering" not in run.text

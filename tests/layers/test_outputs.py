@@ -90,3 +90,28 @@ def test_a_write_that_fails_ends_the_run_and_keeps_the_old_file(runner, data):
     run = runner.start(writing(data, output("kCSVOutput", "fc2", "out.csv"))).finish(code=1)
     assert "an output layer's file cannot be written" in run.text
     assert (runner.folder / "out.csv").read_text() == "old"
+
+
+DIE_AFTER_PUSHING = """
+import os
+from dtrain.runtime import net_trainer
+
+def send_outputs(control, net, sizes, batch, plain=net_trainer.send_outputs):
+    if batch == 5 and not os.path.exists("died"):
+        os.mkdir("died")
+        net.params.finish_step()
+        net.params.wait_for_values()
+        os.abort()
+    plain(control, net, sizes, batch)
+
+net_trainer.send_outputs = send_outputs
+"""
+
+
+@pytest.mark.slow
+def test_a_step_that_was_applied_before_its_rows_were_sent_is_done_again(runner, data):
+    (runner.folder / "die.py").write_text(DIE_AFTER_PUSHING)
+    job = writing(data, output("kCSVOutput", "fc2", "seen.csv", "include: kTrain"))
+    run = runner.train(job, "user_code=die.py")
+    assert [recovery["step"] for recovery in run.recoveries] == [5]
+    assert len(read_csv(runner, "seen.csv")) == 12 * 10

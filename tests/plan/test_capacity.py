@@ -70,11 +70,11 @@ def test_losing_a_host_that_held_half_the_net_ends_the_run(data):
     text = wide(data, rest="partition_dim: 1")
     both, alone = (plan_of(text, hosts=Topology(each, each)) for each in ((0, 1), (0, 0)))
     hellos = dict.fromkeys(HOSTS, Hello(memory_bytes=3 * model_bytes(both)))
-    require_memory(both, HOSTS, hellos, 0, has_trained=False)
+    require_memory(both, HOSTS, hellos, 0, has_started=False)
     with pytest.raises(RunError, match=r"left are too small.* 19.2 MB .* small, which has 14.4 MB"):
-        require_memory(alone, {0: HOSTS[0]}, hellos, 4, has_trained=True)
+        require_memory(alone, {0: HOSTS[0]}, hellos, 4, has_started=True)
     with pytest.raises(InputError, match="partition_dim: 1"):
-        require_memory(alone, HOSTS, hellos, 0, has_trained=False)
+        require_memory(alone, HOSTS, hellos, 0, has_started=False)
 
 
 def test_launch_refuses_a_job_of_terabytes_and_plan_warns_of_it(runner, data):

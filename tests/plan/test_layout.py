@@ -35,7 +35,7 @@ def test_chunks_cover_each_param_once_and_balance_the_servers(data, servers):
         assert rows == list(range(spec.shape[0]))
     assert max(chunk.nbytes for chunk in plan.params.chunks) < 1.01 * MAX_CHUNK_BYTES
     loads = [
-        sum(c.nbytes for c in plan.params.chunks_of(server).values()) for server in range(servers)
+        sum(c.nbytes for c in plan.params.chunks_on(server).values()) for server in range(servers)
     ]
     assert max(loads) < 1.03 * min(loads)
 

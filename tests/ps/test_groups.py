@@ -57,7 +57,7 @@ class Worker:
     def __init__(self, world, number, mailbox, step):
         self.world, self.plan, self.number, self.mailbox = world, world.plan, number, mailbox
         self.group, self.rank = divmod(number, self.plan.topology.workers_per_group)
-        self.chunks, self.clock = self.plan.chunks_for(self.group), step
+        self.chunks, self.clock = self.plan.chunks_for_group(self.group), step
         self.batches, self.has = (
             BatchQueue(self.plan, number, mailbox, range(step, world.steps)),
             {},
@@ -118,7 +118,9 @@ class World:
         boxes = {process: Mailbox(self, process) for process in self.plan.topology.processes}
         self.workers = [Worker(self, p.number, boxes[p], step) for p in boxes if p.role == WORKER]
         for server in self.servers:
-            setup = Setup(first_step=step, last_step=self.steps, keep=keep, loaded=["w"])
+            setup = Setup(
+                first_step=step, last_step=self.steps, servers_keep_state=keep, loaded=["w"]
+            )
             server.join(setup, boxes[Process(SERVER, server.number)])
             server.start()
 

@@ -70,7 +70,7 @@ def train(topology, kernels, **cluster):
         mailbox, number = mailboxes[process], process.number
         mailbox.watch(halted, raise_halt)
         mailbox.routes = {
-            peer: Route(other.endpoint, topology.of(peer) != topology.of(process), False)
+            peer: Route(other.endpoint, topology.host_of(peer) != topology.host_of(process), False)
             for peer, other in mailboxes.items()
         }
         role = Worker(plan, number, kernels, control, LinearRegression(number))

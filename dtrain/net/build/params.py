@@ -40,7 +40,9 @@ def assign_params(job: JobProto, graphs: Mapping[str, Graph]) -> dict[str, Param
     for node in train.nodes.values():
         for name in node.params:
             if node.layer.measures and params[name].is_statistic:
-                params[name] = replace(params[name], measurers=params[name].measurers + 1)
+                params[name] = replace(
+                    params[name], measuring_layers=params[name].measuring_layers + 1
+                )
     if rbms := [node for node in train.nodes.values() if isinstance(node.layer, RBMLayer)]:
         below = params.keys() - {name for node in rbms for name in node.params}
         params |= {name: replace(params[name], lr_scale=0) for name in below}

@@ -4,7 +4,7 @@ On a host other than a chunk's server, the workers form a reduce group. Its lead
 gradients and passes the values on to them, so that the chunk crosses the network once.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from functools import cache
 
 from dtrain.comm.mailbox import Mailbox
@@ -26,9 +26,10 @@ class Client:
     ) -> None:
         self.plan, self.worker, self.mailbox = plan, worker, mailbox
         self.clock = first_step  # It counts this group's steps, which are the job's if it is alone.
-        self.batch = first_step  # The job's step that the gradients belong to.
+        self.job_step = first_step  # The job's step that the gradients belong to.
         self.values = ValueReceiver(plan, worker, mailbox)
-        self.chunks_of: dict[str, list[int]] = defaultdict(list)  # Those that it has gradients of.
+        # The chunks that it has gradients of.
+        self.param_chunks: dict[str, list[int]] = {name: [] for name in plan.specs}
         self.targets: dict[int, Process] = {}
         # By dense chunk: this worker's gradient, and then those of the workers that it leads.
         self.buffers: dict[int, list[Codec]] = {}
@@ -36,9 +37,9 @@ class Client:
         # A server that has a chunk to which this worker adds nothing must not wait for its push.
         self.unpushed_servers: set[Process] = set()
         self.pushed_bytes = 0  # In each step.
-        for number, chunk in enumerate(plan.chunks_for(self.values.group)):
+        for number, chunk in enumerate(plan.chunks_for_group(self.values.group)):
             if worker in chunk.contributors:
-                self.chunks_of[chunk.param].append(number)
+                self.param_chunks[chunk.param].append(number)
                 self.targets[number], led = route_of(
                     worker, chunk, chunk.contributors, plan.topology
                 )
@@ -68,11 +69,11 @@ class Client:
         return self.values.value(name, rows, self.clock)
 
     def gradient(self, name: str, rows: range) -> Array:
-        self.acknowledge()
+        self.wait_and_acknowledge()
         return self._view(name, rows)
 
     def finish_gradient(self, name: str) -> None:
-        for number in self.chunks_of[name]:
+        for number in self.param_chunks[name]:
             self._reduce(number, self.clock)
         if self.leads:
             self.mailbox.drain()
@@ -86,7 +87,7 @@ class Client:
 
     def finish_step(self) -> int:
         """Push what is left and move on to the next clock. Gives the step's dense bytes."""
-        self.acknowledge()
+        self.wait_and_acknowledge()
         self.pushes.flush()
         self.has_acknowledged = False
         self.clock += 1
@@ -95,7 +96,7 @@ class Client:
     def wait_for_values(self) -> None:
         self.values.wait(self.values.chunks, self.clock)
 
-    def acknowledge(self) -> None:
+    def wait_and_acknowledge(self) -> None:
         """Wait for all of this step's params.
 
         A push also acknowledges them, so that the server may reuse the old buffers.
@@ -120,7 +121,11 @@ class Client:
 
     def _push(self, peer: Process, clock: int, numbers: list[int]) -> None:
         header = Header(
-            kind=Header.GRADIENTS, sender=self.worker, clock=clock, chunks=numbers, batch=self.batch
+            kind=Header.GRADIENTS,
+            sender=self.worker,
+            clock=clock,
+            chunks=numbers,
+            job_step=self.job_step,
         )
         spans = [self.buffers[number][0].span for number in numbers if number in self.buffers]
         self.mailbox.send(peer, header, spans)

@@ -69,7 +69,10 @@ class RemoteTable:
         self.client, self.name, self.kernels = client, name, kernels
         self.chunks = [n for n, chunk in client.rows.chunks.items() if chunk.param == name]
         self.stripes = client.rows.chunks[self.chunks[0]].stripes
-        self.width, self.is_trained = client.plan.specs[name].row_size, name in client.chunks_of
+        self.width, self.is_trained = (
+            client.plan.specs[name].row_size,
+            bool(client.param_chunks[name]),
+        )
         self.pulled: RowVectors | None = None  # For other micro-batches, times and tied layers.
         self.gradients: list[RowVectors] = []
 
@@ -89,7 +92,7 @@ class RemoteTable:
 
     def finish(self) -> None:
         (ids, gradients), self.gradients = sum_by_row(self.kernels, self.gradients), []
-        self.client.acknowledge()
+        self.client.wait_and_acknowledge()
         for chunk, chosen, indices in self._by_chunk(ids):
             self.client.rows.push(chunk, self.client.clock, indices, gradients.take(chosen, 0))
         self.client.finish_gradient(self.name)

@@ -1,7 +1,7 @@
 """Receives the values of a worker's chunks, and passes them on within its host."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from functools import cache, partial
 
@@ -34,10 +34,10 @@ class ValueReceiver:
         self.plan, self.worker, self.mailbox = plan, worker, mailbox
         self.group = worker // plan.topology.workers_per_group
         self.chunks = {
-            n: c for n, c in enumerate(plan.chunks_for(self.group)) if worker in c.readers
+            n: c for n, c in enumerate(plan.chunks_for_group(self.group)) if worker in c.readers
         }
         self.clocks = dict.fromkeys(self.chunks, -1)
-        self.chunks_of: dict[str, list[int]] = defaultdict(list)
+        self.param_chunks: dict[str, list[int]] = {name: [] for name in plan.specs}
         self.sources: dict[int, Process] = {}
         self.followers: dict[int, list[int]] = {}
         self.buffers: dict[int, list[Codec]] = {}  # Of the dense chunks.
@@ -46,7 +46,7 @@ class ValueReceiver:
         self.decoded_rows: dict[int, Array] = {}
         self.decoded_at: dict[int, int] = {}
         for number, chunk in self.chunks.items():
-            self.chunks_of[chunk.param].append(number)
+            self.param_chunks[chunk.param].append(number)
             route = route_of(worker, chunk, chunk.readers, plan.topology)
             self.sources[number], self.followers[number] = route
             if isinstance(chunk, DenseChunk):
@@ -57,10 +57,10 @@ class ValueReceiver:
         mailbox.handlers[Header.VALUES] = self._on_values
 
     def value(self, name: str, rows: range, clock: int) -> Array:
-        self.wait(self.chunks_of[name], clock)
+        self.wait(self.param_chunks[name], clock)
         if name not in self.decoded:
             return self._view(name, rows, clock % 2)
-        for number in self.chunks_of[name]:
+        for number in self.param_chunks[name]:
             if self.decoded_at.get(number) != clock:
                 self.decoded_at[number] = clock
                 self.buffers[number][clock % 2].decode(self.decoded_rows[number])
@@ -100,6 +100,6 @@ class ValueReceiver:
         self.mailbox.send(follower, header, [self.buffers[n][clock % 2].span for n in numbers])
 
     def _find_view(self, name: str, rows: range, clock: int) -> Array:
-        changes = any(self.chunks[number].contributors for number in self.chunks_of[name])
+        changes = any(self.chunks[number].contributors for number in self.param_chunks[name])
         span = self.plan.layout.value(name, rows, clock * changes, self.group)
         return self.mailbox.arena.floats(span).reshape(-1, *self.plan.specs[name].shape[1:])

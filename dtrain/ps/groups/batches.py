@@ -65,7 +65,9 @@ def serve_batches(plan: ParamPlan, mailbox: Mailbox, steps: range) -> None:
     def send(assignments: Iterable[Assignment]) -> None:
         for group, batches, slowest, is_last in assignments:
             for worker in topology.workers_of(group):
-                header = Header(kind=Header.BATCHES, clock=slowest, counts=batches, is_last=is_last)
+                header = Header(
+                    kind=Header.BATCHES, batches=batches, slowest_clock=slowest, is_last=is_last
+                )
                 mailbox.send(Process(WORKER, worker), header)
 
     mailbox.handlers[Header.BATCH_DONE] = lambda header: send(
@@ -89,7 +91,7 @@ class BatchQueue:
             self.own_scheduler = BatchScheduler(steps, 1, 1, True)
             self._take(*self.own_scheduler.start())
         mailbox.handlers[Header.BATCHES] = lambda header: self._take(
-            Assignment(0, tuple(header.counts), header.clock, header.is_last)
+            Assignment(0, tuple(header.batches), header.slowest_clock, header.is_last)
         )
 
     @property

@@ -1,8 +1,8 @@
 """A server that synchronises its chunks with the other server groups (local SGD).
 
-The global values follow a Shard of their own, which takes server groups for groups of one worker,
-and their changes for gradients. So a global version counts the steps of all groups, and
-checkpoints work as they do with one group.
+A second Shard decides on the global values. It treats each server group as a group of one worker,
+and its change as a gradient. So a global version counts the steps of all groups, and checkpoints
+work as they do with one group.
 """
 
 from collections.abc import Callable, Collection
@@ -34,7 +34,7 @@ class SyncingServer(ParamServer):
         topology = self.plan.topology
         self.group, self.rank = divmod(self.number, topology.servers_per_group)
         owned = [n for n in self.shard.contributors if self.chunks[n].owner_group == self.group]
-        self.saved_shard = shard.Shard(
+        self.global_shard = shard.Shard(
             {n: [0] for n in owned}, 1, steps.start, steps.stop, is_snapshot, topology.server_groups
         )
         self.changes = self.plan.batcher(Process(SERVER, self.number), self._send_changes)
@@ -43,7 +43,7 @@ class SyncingServer(ParamServer):
     def join(self, mailbox: Mailbox, first_step: int) -> None:
         super().join(mailbox, first_step)
         self.shard = self._new_shard(range(first_step, NEVER), lambda _: False)
-        self.newest_batch = first_step
+        self.newest_job_step = first_step
         self.working_groups, self.all_steps = len(self.groups), 0
         mailbox.handlers[Header.CHANGES] = self._on_changes
         mailbox.handlers[Header.GLOBAL_VALUES] = self._on_replies
@@ -58,16 +58,16 @@ class SyncingServer(ParamServer):
             self.copies[number] = LocalCopy(
                 state, SyncBuffers(plan, state.chunk, self.group, arena)
             )
-            if number in self.saved_shard.contributors and number not in self.globals:
+            if number in self.global_shard.contributors and number not in self.globals:
                 self.globals[number] = GlobalCopy(plan, state, arena)
         self.awaited = set(self.copies)
         self.opening = self.shard.handle(shard.Started(self.first_step))
-        self._tell_saved_shard(shard.Started(self.first_step))
+        self._tell_global_shard(shard.Started(self.first_step))
         if not self.awaited:
             self._open(self.opening)
 
-    def _tell_saved_shard(self, event: shard.Event) -> None:
-        for action in self.saved_shard.handle(event):
+    def _tell_global_shard(self, event: shard.Event) -> None:
+        for action in self.global_shard.handle(event):
             match action:
                 case shard.Snapshot(chunk, step):
                     self.states[chunk].snapshot(step)
@@ -81,13 +81,13 @@ class SyncingServer(ParamServer):
         self.replies.flush()
 
     def _on_gradients(self, header: Header) -> None:
-        self.newest_batch = max(self.newest_batch, header.batch)
+        self.newest_job_step = max(self.newest_job_step, header.job_step)
         super()._on_gradients(header)
         self.changes.flush()
 
     def _apply(self, action: shard.Apply) -> None:
         """The local version lags the job's step, which sets the learning rate."""
-        self.states[action.chunk].apply(action, self.newest_batch)
+        self.states[action.chunk].apply(action, self.newest_job_step)
         self.copies[action.chunk].note_update()
         self._offer_change(action.chunk)
 
@@ -104,7 +104,7 @@ class SyncingServer(ParamServer):
     def _send_changes(self, owner: Process, clock: int, chunks: list[int]) -> None:
         copies = [self.copies[chunk] for chunk in chunks]
         header = Header(kind=Header.CHANGES, sender=self.number, clock=clock, chunks=chunks)
-        header.counts.extend(copy.steps_under_way for copy in copies)
+        header.step_counts.extend(copy.steps_under_way for copy in copies)
         self.mailbox.send(owner, header, [copy.buffers.change.span for copy in copies])
 
     def _send_replies(self, peer: Process, clock: int, chunks: list[int]) -> None:
@@ -116,8 +116,8 @@ class SyncingServer(ParamServer):
         if self.mailbox.routes[Process(SERVER, header.sender)].is_remote:
             self.listener.synced(2 * sum(header.sizes))  # With the reply.
         group = header.sender // self.plan.topology.servers_per_group
-        for chunk, steps in zip(header.chunks, header.counts, strict=True):
-            self._tell_saved_shard(shard.Pushed(0, header.clock, [chunk], group, steps))
+        for chunk, steps in zip(header.chunks, header.step_counts, strict=True):
+            self._tell_global_shard(shard.Pushed(0, header.clock, [chunk], group, steps))
 
     def _on_replies(self, header: Header) -> None:
         for chunk in header.chunks:

@@ -22,7 +22,7 @@ class ChunkState(Protocol):
         """Make the value ready to be sent from its `spans`."""
 
     def spans(self, clock: int, group: int) -> list[Span]:
-        """What goes to a group's readers, with the word that the value is there."""
+        """The tensors to attach to a group's VALUES message."""
 
     def apply(self, action: Apply, step: int) -> None:
         """Make the next version, at the learning rate of the job's `step`."""

@@ -1,6 +1,7 @@
 """A dense chunk on its server: the tensors, and the arithmetic on them."""
 
 import copy
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -35,17 +36,18 @@ class DenseState:
         self,
         plan: ParamPlan,
         chunk: DenseChunk,
-        groups: range,
+        senders: Mapping[int, Iterable[int]],
         arena: Arena,
         updater: Updater,
         step: int,
     ) -> None:
+        """`senders` has the workers that push this chunk, by each group that the server serves."""
         self.chunk, self.spec, self.kernels = chunk, plan.specs[chunk.param], updater.kernels
         self.updater, self.looks_ahead = updater, updater.conf.type != plan.updater.type
-        self.buffers = [plan.value_buffers(arena, chunk, group) for group in groups]
+        self.buffers = [plan.value_buffers(arena, chunk, group) for group in senders]
         self.gradients = [
-            [plan.gradient_buffer(arena, chunk, workers[rank]) for rank in chunk.contributors]
-            for workers in map(plan.topology.workers_of, groups)
+            [plan.gradient_buffer(arena, chunk, worker) for worker in workers]
+            for workers in senders.values()
         ]
         self.latest = self.buffers[0][step % 2].values  # It lies with the group that pushed last.
         self.global_value: Array | None = None  # If this server owns it among several groups.
@@ -83,14 +85,14 @@ class DenseState:
         new = self.latest = buffers[1 - action.clock % 2].values
         gradients = self.chunk.codec.summands(self.gradients[action.group])
         if spec.is_statistic:
-            # No updater: it takes the mean of what its layers ask for. They reckon from the
-            # value that they saw; from a newer one, the same fall could make a variance negative.
+            # No updater: the layers' mean change applies to the value that the workers read.
+            # Applied to a newer value, it could make a variance negative.
             seen = buffers[action.clock % 2].values
-            update = Update(gradients, seen, new, 1 / spec.measurers, 0)
+            update = Update(gradients, seen, new, 1 / spec.measuring_layers, 0)
             self.kernels.update("sgd", update, [0], None)
             return
         state, scales = self.states[action.group % len(self.states)], (spec.lr_scale, spec.wd_scale)
-        self.updater.apply(step, gradients, old, new, state, *scales, updates=action.step)
+        self.updater.apply(step, gradients, old, new, state, *scales, updates=action.version)
 
     def snapshot(self, step: int) -> None:
         self.snapshots[step] = [array.copy() for array in self._saved()]

@@ -34,13 +34,13 @@ class ParamServer:
         self, plan: ParamPlan, number: int, kernels: ServerKernels, listener: Listener
     ) -> None:
         self.plan, self.number, self.kernels, self.listener = plan, number, kernels, listener
-        self.chunks, topology = plan.chunks_of(number), plan.topology
+        self.chunks, topology = plan.chunks_on(number), plan.topology
         self.last_stripes = {n: max(chunk.stripe_rows()) for n, chunk in self.chunks.items()}
         self.groups = topology.served_by(number // topology.servers_per_group)
         # By worker group, counted among those that it serves, and then by chunk.
         self.readers: list[dict[int, list[Process]]] = [{} for _ in self.groups]
         self.reduce_groups: list[dict[int, dict[int, tuple[int, ...]]]] = [{} for _ in self.groups]
-        for group, chunks in enumerate(map(plan.chunks_for, self.groups)):
+        for group, chunks in enumerate(map(plan.chunks_for_group, self.groups)):
             for n, chunk in ((n, chunks[n]) for n in self.chunks):
                 leaders = chunk.reduce_groups(chunk.readers, topology)
                 self.readers[group][n] = [Process(WORKER, leader) for leader in leaders]
@@ -63,13 +63,14 @@ class ParamServer:
         self.rows.states, self.rows.fetched_step = {}, None
         for n, chunk in self.chunks.items():
             if isinstance(chunk, DenseChunk):
-                self.states[n] = DenseState(plan, chunk, self.groups, arena, dense, step)
+                senders = {g: self.reduce_groups[i][n] for i, g in enumerate(self.groups)}
+                self.states[n] = DenseState(plan, chunk, senders, arena, dense, step)
             elif isinstance(chunk, SparseChunk):
                 self.states[n] = self.rows.states[n] = SparseState(plan, chunk, sparse, step)
             if chunk.param not in loaded:
                 self.states[n].initialise(plan.seed)
-        # The second is the one that checkpoints follow. Only several server groups have two.
-        self.shard = self.saved_shard = self._new_shard(steps, is_snapshot)
+        # Checkpoints follow the global shard, which is another only with several server groups.
+        self.shard = self.global_shard = self._new_shard(steps, is_snapshot)
 
     def join(self, mailbox: Mailbox, first_step: int) -> None:
         self.mailbox, self.first_step = mailbox, first_step
@@ -83,8 +84,10 @@ class ParamServer:
     def halt(self) -> int:
         """End the generation, and give the step from which this server can go on."""
         self.rows.delayed.clear()  # A checkpoint goes on, and must not answer on closed sockets.
-        self._tell_saved_shard(shard.Halted())
-        return self.saved_shard.oldest if self.saved_shard.repeats else self.saved_shard.newest
+        self._tell_global_shard(shard.Halted())
+        return (
+            self.global_shard.oldest if self.global_shard.redoes_steps else self.global_shard.newest
+        )
 
     def awaited_workers(self) -> list[Process]:
         return [
@@ -95,12 +98,12 @@ class ParamServer:
 
     def pause(self) -> int:
         """Let no chunk pass the newest version that any has, and give that."""
-        newest = self.saved_shard.newest
-        self.limit(newest, self.saved_shard.snapshot_step)
+        newest = self.global_shard.newest
+        self.limit(newest, self.global_shard.snapshot_step)
         return newest
 
     def limit(self, last_step: int, snapshot_step: int) -> None:
-        self._tell_saved_shard(shard.Limited(last_step, snapshot_step))
+        self._tell_global_shard(shard.Limited(last_step, snapshot_step))
 
     def fetch(
         self, chunk: int, stripe: int, step: int, send: Callable[[list[Array]], None]
@@ -116,7 +119,7 @@ class ParamServer:
         for chunk in chunks:
             self.states[chunk].release(step)
         self.rows.retry()
-        self._tell_saved_shard(shard.Fetched(chunks, step))
+        self._tell_global_shard(shard.Fetched(chunks, step))
 
     def _new_shard(self, steps: range, is_snapshot: Callable[[int], bool]) -> shard.Shard:
         return shard.Shard(
@@ -128,7 +131,7 @@ class ParamServer:
             len(self.groups),
         )
 
-    def _tell_saved_shard(self, event: shard.Event) -> None:
+    def _tell_global_shard(self, event: shard.Event) -> None:
         self._do(self.shard.handle(event))
 
     def _open(self, actions: list[shard.Action]) -> None:
@@ -165,7 +168,7 @@ class ParamServer:
         self.batcher.flush()
 
     def _apply(self, action: shard.Apply) -> None:
-        self.states[action.chunk].apply(action, action.step)
+        self.states[action.chunk].apply(action, action.version)
 
     def _group_of(self, worker: int) -> int:
         return worker // self.plan.topology.workers_per_group - self.groups.start

@@ -56,10 +56,10 @@ class Snapshot(NamedTuple):
 
 
 class Apply(NamedTuple):
-    """Sum the gradients of a group's clock, and make version step + 1 for its next clock."""
+    """Sum the gradients of a group's clock, and make the next version, for its next clock."""
 
     chunk: int
-    step: int
+    version: int  # The one that it has now.
     clock: int
     group: int = 0
 
@@ -97,21 +97,23 @@ class Shard:
         self.contributors, self.workers, self.groups = contributors, workers, range(groups)
         self.last_step, self.snapshot_step = last_step, first_step
         self.is_snapshot = lru_cache(2)(is_snapshot)  # Every chunk asks about each step.
-        self.repeats = groups == 1
+        self.redoes_steps = groups == 1
         self.oldest = self.newest = first_step
         self.versions = dict.fromkeys(contributors, first_step)
-        self.fetched = dict.fromkeys(contributors, first_step)
+        self.released = dict.fromkeys(contributors, first_step)
         self.snapshots: dict[int, int] = {}  # The step of each chunk's snapshot.
-        self.owed: dict[int, int] = {}  # The version that a chunk is to reach with no gradient.
+        self.catch_up_to: dict[
+            int, int
+        ] = {}  # The version that a chunk is to reach with no gradient.
         # The rest is of one generation, and by chunk and group.
-        self.open_for = {(chunk, g): first_step for chunk in contributors for g in self.groups}
-        self.missing = {(chunk, g): set(contributors[chunk]) for chunk, g in self.open_for}
+        self.open_clocks = {(chunk, g): first_step for chunk in contributors for g in self.groups}
+        self.missing = {(chunk, g): set(contributors[chunk]) for chunk, g in self.open_clocks}
         # Those that miss no gradient, oldest first, with the steps that it stands for.
         self.complete: dict[tuple[int, int], int] = {}
         self.acknowledged: list[list[int]] = [[] for _ in self.groups]
 
     def awaited_workers(self, group: int = 0) -> set[int]:
-        clocks = {chunk: self.open_for[chunk, group] for chunk in self.contributors}
+        clocks = {chunk: self.open_clocks[chunk, group] for chunk in self.contributors}
         clock = min(clocks.values(), default=-1)
         silent = {worker for worker, at in enumerate(self.acknowledged[group]) if at < clock}
         return silent.union(*(self.missing[c, group] for c, at in clocks.items() if at == clock))
@@ -121,21 +123,21 @@ class Shard:
         match event:
             case Started(step):
                 self.acknowledged = [[step - 1] * self.workers for _ in self.groups]
-                self.owed = {chunk: step for chunk, at in self.versions.items() if at < step}
-                actions += [self._open(chunk, step, group) for chunk, group in self.open_for]
+                self.catch_up_to = {chunk: step for chunk, at in self.versions.items() if at < step}
+                actions += [self._open(chunk, step, group) for chunk, group in self.open_clocks]
             case Halted():
                 self.complete.clear()
-                self.owed.clear()
+                self.catch_up_to.clear()
             case Pushed(worker, clock, chunks, group, steps):
                 self.acknowledged[group][worker] = max(clock, self.acknowledged[group][worker])
                 for chunk in chunks:
-                    if clock == self.open_for[chunk, group]:  # A repeat must not count twice.
+                    if clock == self.open_clocks[chunk, group]:  # A repeat must not count twice.
                         (missing := self.missing[chunk, group]).discard(worker)
                         if not missing:
                             self.complete[chunk, group] = steps
             case Fetched(chunks, step):
                 for chunk in chunks:
-                    self.fetched[chunk] = step
+                    self.released[chunk] = step
                     if self.snapshots.get(chunk) == step:
                         del self.snapshots[chunk]
             case Limited(last_step, snapshot_step):
@@ -146,25 +148,25 @@ class Shard:
 
     def _open(self, chunk: int, clock: int, group: int) -> Publish:
         self.complete.pop((chunk, group), None)
-        self.open_for[chunk, group] = clock
+        self.open_clocks[chunk, group] = clock
         self.missing[chunk, group] = set(self.contributors[chunk])
         return Publish(chunk, clock, group)
 
     def _advance(self, actions: list[Action]) -> None:
-        has_moved = bool(self.owed)
-        for chunk in list(self.owed):
+        has_moved = bool(self.catch_up_to)
+        for chunk in list(self.catch_up_to):
             self._catch_up(chunk, actions)
         for (chunk, group), steps in list(self.complete.items()):
-            clock, step = self.open_for[chunk, group], self.versions[chunk]
+            clock, step = self.open_clocks[chunk, group], self.versions[chunk]
             if clock > min(self.acknowledged[group]):
                 continue
-            if clock == step or not self.repeats:
+            if clock == step or not self.redoes_steps:
                 if not self._count_step(chunk, actions):
                     continue
                 has_moved = True
                 actions.append(Apply(chunk, step, clock, group))
                 if steps > 1:
-                    self.owed[chunk] = step + steps
+                    self.catch_up_to[chunk] = step + steps
                     self._catch_up(chunk, actions)
             actions.append(self._open(chunk, clock + 1, group))
         if has_moved and (oldest := min(self.versions.values())) > self.oldest:
@@ -172,17 +174,17 @@ class Shard:
             actions += map(Reached, filter(self._has_snapshot, passed))
 
     def _catch_up(self, chunk: int, actions: list[Action]) -> None:
-        while self.versions[chunk] < self.owed[chunk]:
+        while self.versions[chunk] < self.catch_up_to[chunk]:
             if not self._count_step(chunk, actions):
                 return
-        del self.owed[chunk]
+        del self.catch_up_to[chunk]
 
     def _count_step(self, chunk: int, actions: list[Action]) -> bool:
         """Raise a chunk's version, unless it has to wait."""
         step = self.versions[chunk]
         if step >= self.last_step:
             return False
-        if step > self.fetched[chunk] and self._has_snapshot(step):
+        if step > self.released[chunk] and self._has_snapshot(step):
             if chunk in self.snapshots:
                 return False  # Training waits for a slow disk, rather than pile up copies.
             self.snapshots[chunk] = step

@@ -59,7 +59,7 @@ class SparseState:
         self.gradients: dict[int, RowVectors] = {}  # By worker.
         self.previous: RowVectors | None = None  # What the last update overwrote.
         self.overwritten: _Overwritten | None = None
-        self.fetched = (-1, 0)  # A checkpoint's step, and the rows that it has got.
+        self.fetch_position = (-1, 0)  # A checkpoint's step, and the rows that it has got.
 
     def initialise(self, seed: int) -> None:
         spec, key = self.spec, random_key(seed, "init", self.spec.name)
@@ -75,10 +75,10 @@ class SparseState:
             target[:] = values
 
     def begin(self, clock: int) -> None:
-        """All groups read the same rows anyway."""
+        """Nothing to do: all groups read the one copy."""
 
     def publish(self, clock: int, group: int) -> None:
-        """Readers hear only that they may pull."""
+        """Nothing to do: workers pull the rows."""
 
     def spans(self, clock: int, group: int) -> list[Span]:
         return []
@@ -97,7 +97,9 @@ class SparseState:
         indices, total = sum_by_row(self.updater.kernels, gradients)
         value, *state = old = [array.take(indices, 0) for array in self.arrays]
         if kept := self.overwritten:
-            kept.keep(indices, old, self.fetched[1] if self.fetched[0] == kept.step else 0)
+            kept.keep(
+                indices, old, self.fetch_position[1] if self.fetch_position[0] == kept.step else 0
+            )
         self.version, self.previous = self.version + 1, (indices.copy(), value)
         if not len(indices):
             return
@@ -112,7 +114,7 @@ class SparseState:
 
     def fetch(self, stripe: int, step: int) -> list[Array]:
         indices = self.chunk.stripes.indices_of(stripe)
-        arrays, self.fetched = (
+        arrays, self.fetch_position = (
             [array[indices].copy() for array in self.arrays],
             (step, indices.stop),
         )
@@ -121,7 +123,7 @@ class SparseState:
         return [array.reshape(-1) for array in arrays]
 
     def release(self, step: int) -> None:
-        self.fetched = (-1, 0) if self.fetched[0] == step else self.fetched
+        self.fetch_position = (-1, 0) if self.fetch_position[0] == step else self.fetch_position
         if self.overwritten and self.overwritten.step == step:
             self.overwritten = None
 
