@@ -38,6 +38,7 @@ class Controller:
         saved = point.step if point.is_checkpointed else None
         self.state = ControllerState(self.aggregator.schedule, self.aggregator.complete, saved)
         self._end: asyncio.Future[events.End] = asyncio.get_running_loop().create_future()
+        self.disk_timeout = context.job.cluster.heartbeat_timeout  # After this, users are told.
         self._tasks: set[asyncio.Task[None]] = set()
         self._preparing: asyncio.Task[None] | None = None
 
@@ -124,9 +125,15 @@ class Controller:
         self.handle(events.Saved(action.step, is_written))
 
     async def _watch_workspace(self) -> None:
+        loop = asyncio.get_running_loop()
+        text = f"Waiting for the disk of {self.writer.workspace.root}."
         while True:
             await asyncio.sleep(TICK_SECONDS)
-            await self.writer.disk.run(self.writer.require_intact)
+            notice = loop.call_later(self.disk_timeout, self.observer.notice, text)
+            try:
+                await self.writer.disk.run(self.writer.require_intact)
+            finally:
+                notice.cancel()
             if await self.writer.disk.run(self.writer.workspace.stop_request.exists):
                 self.stop()
 

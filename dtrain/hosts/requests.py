@@ -98,8 +98,8 @@ def _probe(endpoint: Endpoint) -> str:
 
 
 def _test_speed(request: SpeedTest) -> str:
-    from dtrain.comm import gauge
+    from dtrain.comm import speed_test
 
     if request.HasField("peer"):
-        return str(gauge.bytes_per_second(request.network, request.peer))
-    return str(gauge.start_sink(request.network))
+        return str(speed_test.bytes_per_second(request.network, request.peer))
+    return str(speed_test.start_sink(request.network))

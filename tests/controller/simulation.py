@@ -188,7 +188,7 @@ class Server(Member):
         return chunk, step % 2
 
     def apply(self, action):
-        world, chunk, step = self.world, action.chunk, action.step
+        world, chunk, step = self.world, action.chunk, action.version
         gradients = [world.gradients[chunk, w] for w in self.layout.contributors[chunk]]
         world.values[chunk, 1 - step % 2] = hash((world.values[chunk, step % 2], *gradients))
         world.newest = max(world.newest, step + 1)

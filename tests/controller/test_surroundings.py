@@ -165,7 +165,7 @@ def test_a_worker_that_prints_to_a_blocked_disk_waits_and_lives(runner, undistur
         assert "Recovering" not in run.text
         return (runner.folder / "blocked").exists()
 
-    wait_for(is_blocked, "the worker to wait")
+    wait_for(lambda: is_blocked() and "Waiting for the disk" in run.text, "the worker to wait")
     with pipe.rename(runner.folder / "pipe").open("rb") as blocked_write:
         blocked_write.read()
     assert run.finish().model_bytes == undisturbed
