@@ -19,8 +19,7 @@ from dtrain.checkpoint.restore import initial_restore_point
 from dtrain.checkpoint.tensor_file import read_shapes
 from dtrain.data.dataset_info import DatasetInfo, Store
 from dtrain.errors import InputError, located, suggest
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.layers.inputs import Input
 from dtrain.layers.shapes import outer_shape, to_outer
 from dtrain.layers.store_input import MemoryData, StoreInput

@@ -1,20 +1,25 @@
-"""A run's checkpoints: when another is worth its cost, and which one to go back to."""
+"""Moves params between the servers and a run's checkpoints, a few stripes at a time."""
 
 import asyncio
 import math
 import time
+from collections.abc import AsyncIterator
 from functools import partial
+from pathlib import Path
 
+from dtrain.checkpoint.format import CheckpointWriter
 from dtrain.checkpoint.restore import RestorePoint
+from dtrain.comm.pipe import Message
 from dtrain.controller.events import Save
 from dtrain.controller.metrics import ranking_loss
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.request import RunContext
 from dtrain.controller.resume import latest_restore_point
-from dtrain.controller.transfer import save_checkpoint
 from dtrain.errors import InputError, RunError
-from dtrain.plan.plan import Plan
-from dtrain.proto.control_pb2 import Envelope
+from dtrain.hosts.agent_link import answers
+from dtrain.optim.updaters import state_names
+from dtrain.proto.control_pb2 import Envelope, Fetch
+from dtrain.ps.plan import ParamPlan
 from dtrain.ps.topology import SERVER, Process
 from dtrain.workspace.io_queue import IOQueue
 
@@ -24,7 +29,7 @@ GUESSED_BYTES_PER_SECOND = 1e8  # Of params; it serves until a checkpoint has be
 
 
 class CheckpointManager:
-    """Times, writes and prunes checkpoints, on a thread of their own."""
+    """Decides when a checkpoint is worth its cost, and writes, prunes and loads them."""
 
     def __init__(self, context: RunContext, processes: ProcessGroup) -> None:
         self.job, self.guard, self.initial = context.job, context.guard, context.restore_point
@@ -54,7 +59,7 @@ class CheckpointManager:
         self.restart_timer()
         return True
 
-    async def save(self, plan: Plan, action: Save) -> bool:
+    async def save(self, plan: ParamPlan, action: Save) -> bool:
         """Write a snapshot as a checkpoint, or else release it. Returns whether it is written."""
         async with self._busy:
             step, began = action.step, time.monotonic()
@@ -85,6 +90,22 @@ class CheckpointManager:
                     raise RunError(str(error)) from None
                 return self.initial
 
+    async def load(self, plan: ParamPlan, point: RestorePoint) -> None:
+        """Send every server group the params that the restore point has."""
+
+        async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+            for number, stripe, wanted in plan.stripes():
+                if (chunk := plan.chunks[number]).param in point.files:
+                    arrays = await asyncio.to_thread(point.read, chunk.param, wanted)
+                    data = b"".join(rows.tobytes() for rows in arrays)
+                    for group in range(plan.topology.server_groups):
+                        server = Process(SERVER, plan.topology.servers_of(group)[chunk.server])
+                        yield self.processes.ask(server, Envelope(load=number, stripe=stripe), data)
+
+        await asyncio.to_thread(point.require_unchanged)
+        async for _ in answers(requests()):
+            pass
+
     async def publish_model(self, step: int) -> None:
         await self._require_valid()
         self.writer.publish_model(step)
@@ -94,13 +115,11 @@ class CheckpointManager:
         await self.writer.disk.run(self.writer.sync_metrics)
         await asyncio.to_thread(self.guard.require_unchanged, is_starting=False)
 
-    async def _write(self, plan: Plan, action: Save) -> bool:
+    async def _write(self, plan: ParamPlan, action: Save) -> bool:
         folder = self.workspace.checkpoints.path(action.step)
         try:
             await self.disk.run(self.workspace.require_held)
-            await save_checkpoint(
-                self.processes, plan, action.step, folder, self.disk, self._require_valid
-            )
+            await self._fetch_into(folder, plan, action.step)
         except OSError as error:
             await self.disk.run(self.workspace.require_held)
             failure = f"cannot write {folder}: {error.strerror}."
@@ -109,3 +128,23 @@ class CheckpointManager:
             self.notify(f"Warning: {failure} Training goes on, and earlier checkpoints stay.")
             return False
         return True
+
+    async def _fetch_into(self, folder: Path, plan: ParamPlan, step: int) -> None:
+        """Write a step that every server has reached. Training goes on meanwhile."""
+        stripes, disk = plan.stripes(), self.disk
+
+        async def requests() -> AsyncIterator[asyncio.Future[Message]]:
+            for number, stripe, _ in stripes:
+                fetch = Envelope(fetch=Fetch(chunk=number, step=step), stripe=stripe)
+                yield self.processes.ask(plan.owner_of(plan.chunks[number]), fetch)
+
+        names = (plan.chunks[number].param for number, _, _ in stripes)
+        writer = CheckpointWriter(folder, step, state_names(plan.updater))
+        try:
+            await disk.run(partial(writer.open, {n: spec.shape for n, spec in plan.specs.items()}))
+            async for reply in answers(requests()):
+                await disk.run(partial(writer.append, next(names), reply.payload))
+            await self._require_valid()
+            await disk.run(writer.publish)
+        finally:
+            disk.put(writer.close)

@@ -121,7 +121,7 @@ class Controller:
         self.handle(event)
 
     async def _save(self, action: events.Save) -> None:
-        is_written = await self.checkpoints.save(self.rendezvous.plan, action)
+        is_written = await self.checkpoints.save(self.rendezvous.plan.params, action)
         self.handle(events.Saved(action.step, is_written))
 
     async def _watch_workspace(self) -> None:

@@ -13,7 +13,6 @@ from dtrain.controller.checkpoint_manager import CheckpointManager
 from dtrain.controller.metrics import waits_for_each_step
 from dtrain.controller.process_group import ProcessGroup
 from dtrain.controller.request import RunContext
-from dtrain.controller.transfer import load_params
 from dtrain.errors import InputError, RunError
 from dtrain.hosts.agent_link import GoneError
 from dtrain.hosts.file_sender import FileSender
@@ -78,7 +77,7 @@ class Rendezvous:
             return events.Fault(broken)
         await asyncio.to_thread(self.guard.require_unchanged, is_starting=True)
         if not action.servers_keep_state:
-            await load_params(self.processes, self.plan, self.restore_point)
+            await self.checkpoints.load(self.plan.params, self.restore_point)
         return events.Prepared(action.generation)
 
     def start(self) -> None:

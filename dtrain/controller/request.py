@@ -22,9 +22,7 @@ class Request:
     workspace: Workspace
     launched_at: float  # By `time.monotonic`.
     resume: bool = False
-    refuses_changed_inputs: bool = (
-        False  # Whether data that has changed since the last launch is refused.
-    )
+    refuses_changed_inputs: bool = False  # Since the launch that it resumes.
     profiles: Profiles | None = None
 
 

@@ -17,7 +17,7 @@ from dtrain.config.syntax import parse_into
 from dtrain.controller.input_guard import Fingerprint, InputGuard
 from dtrain.data.dataset_info import DatasetInfo
 from dtrain.data.formats.csv_columns import plain_name
-from dtrain.errors import InputError, explain_read_errors, located
+from dtrain.errors import InputError, located
 from dtrain.layers.inputs import Input, same_columns
 from dtrain.layers.store_input import StoreInput
 from dtrain.net.build.phases import layers_of
@@ -45,8 +45,6 @@ def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
     # job.conf has what the data settled, such as train_steps in place of train_epochs.
     conf = Conf(launches[-1]["job"], str(workspace.launches)) if launches else None
     job = make_job(conf or read_conf(workspace.job), read_conf(workspace.cluster), settings)
-    with explain_read_errors(str(workspace.root)):
-        code = {path: copy.read_bytes() for path, copy in stored.code.items()}
 
     def missing_from(folder: Path) -> int:
         return sum(not (folder / path).exists() for path in input_paths(job))
@@ -57,7 +55,7 @@ def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
         copy = None if (folder / path).exists() else staged_copy(workspace.root, path)
         return os.path.relpath(copy.resolve(), folder.resolve()) if copy else path
 
-    return LaunchedJob(with_paths(job, find), code, folder)
+    return LaunchedJob(with_paths(job, find), stored.read_code(), folder)
 
 
 def latest_restore_point(
@@ -96,8 +94,7 @@ def compare_with_run(
     try:
         stored = read_stored_run(workspace)
         parse_into(stored.job.cluster, *read_conf(workspace.cluster))
-        with explain_read_errors(str(workspace.root)):
-            code = {path: copy.read_bytes() for path, copy in stored.code.items()}
+        code = stored.read_code()
     except InputError as error:
         notify(f"Warning: the job and its data cannot be compared with the run so far: {error}")
         return []

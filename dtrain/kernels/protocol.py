@@ -10,6 +10,7 @@ A back end may have arrays of its own, in a device's memory. Outside kernels, th
 in `upload` and `download`, and in the arguments that are said to be NumPy arrays.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -311,3 +312,9 @@ class ServerKernels(Kernels, Protocol):
 
         The rule's kernel in cpu/native/updaters.py names its constants and its state.
         """
+
+
+def random_key(*path: int | str) -> int:
+    """A 64-bit key for draws. It depends only on its arguments, such as (seed, layer, step)."""
+    digest = hashlib.blake2b(repr(path).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, "little")

@@ -1,8 +1,7 @@
 """Dropout."""
 
 from dtrain.errors import InputError
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
 from dtrain.layers.shapes import Shape
 

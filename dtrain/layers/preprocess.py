@@ -6,8 +6,7 @@ import numpy as np
 
 from dtrain.data.order import split_mix
 from dtrain.errors import InputError
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.layers.base import Context, FeatureSplit, Forward, Gradients, Layer, register
 from dtrain.layers.checks import require_at_least, require_image
 from dtrain.layers.shapes import Shape, show_shape

@@ -7,8 +7,7 @@ chain's. Nothing flows into the input.
 
 import math
 
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, Kernels, random_key
 from dtrain.layers.base import Context, Forward, Gradients, Layer, Param, register
 from dtrain.layers.checks import require_at_least, unused_fields
 from dtrain.layers.loss import Loss

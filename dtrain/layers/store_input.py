@@ -21,8 +21,7 @@ from dtrain.data.read_options import ReadOptions
 from dtrain.data.statistics import read_statistic
 from dtrain.data.store import StoreView, locate, open_store, read_finite
 from dtrain.errors import InputError, suggest
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.layers.base import Context, register
 from dtrain.layers.checks import require_at_least, unused_fields
 from dtrain.layers.inputs import VALUES, Input

@@ -10,8 +10,7 @@ from typing import Any, SupportsFloat
 import numpy as np
 
 from dtrain.errors import InputError, RunError
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.layers.base import Context, Forward, Gradients, Layer, register
 from dtrain.layers.loss import ClassLoss, EuclideanLoss, Loss
 from dtrain.layers.shapes import Shape, inner_shape, outer_shape, to_inner, to_outer

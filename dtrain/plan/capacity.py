@@ -9,8 +9,8 @@ from rich.filesize import decimal
 from dtrain.errors import InputError, RunError
 from dtrain.net.partition.parts import BlockSizes
 from dtrain.optim.updaters import state_names
-from dtrain.plan.devices import TORCH_ON_CPU, torch_device
 from dtrain.plan.plan import Plan
+from dtrain.plan.processes import TORCH_ON_CPU, torch_device
 from dtrain.proto.cluster_pb2 import HostProto
 from dtrain.proto.control_pb2 import Hello
 

@@ -20,7 +20,7 @@ from dtrain.net.partition.placement import (
     stated_placement,
 )
 from dtrain.net.partition.rewrite import partition
-from dtrain.plan.devices import device_notices
+from dtrain.plan.processes import device_notices
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.chunks import ParamUse
 from dtrain.ps.params import ParamSpec

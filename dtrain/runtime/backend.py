@@ -3,8 +3,8 @@
 from dtrain.comm.control import Control
 from dtrain.kernels.protocol import Kernels
 from dtrain.kernels.torch import load_kernels
-from dtrain.plan.devices import TORCH_ON_CPU, torch_device
 from dtrain.plan.plan import Plan
+from dtrain.plan.processes import TORCH_ON_CPU, torch_device
 from dtrain.proto.control_pb2 import Envelope, Heartbeat
 from dtrain.proto.job_pb2 import JobProto
 from dtrain.ps.topology import Process

@@ -15,7 +15,7 @@ from dtrain.config.files import with_paths
 from dtrain.config.paths import as_utf8, missing_path
 from dtrain.config.syntax import parse_into
 from dtrain.data.dataset_info import DatasetInfo
-from dtrain.errors import InputError, located
+from dtrain.errors import InputError, explain_read_errors, located
 from dtrain.layers.inputs import Input
 from dtrain.layers.store_input import StoreInput
 from dtrain.net.model import Model, build_model
@@ -42,6 +42,10 @@ class StoredRun(NamedTuple):
     code: dict[str, Path]  # The copy of each user_code file, by the job's path.
     infos: list[tuple[str, str, DatasetInfo]]  # With the phase and name of each input layer.
     statistics: dict[str, Any]
+
+    def read_code(self) -> dict[str, bytes]:
+        with explain_read_errors(CODE):
+            return {path: copy.read_bytes() for path, copy in self.code.items()}
 
 
 def write_description(workspace: Workspace, job: JobProto, model: Model) -> None:

@@ -72,7 +72,7 @@ def test_the_trace_puts_all_hosts_on_one_clock_and_is_bounded():
         late = Profile(host=host, sent_at=103 + skew, spans=[Profile.Span(start=102 + skew)])
         profiles.add(process, late, received_at=103.5)
         profiles.add(process, Profile(host=host, sent_at=104 + skew), received_at=104)
-    times = [event["ts"] for event in profiles.trace(origin=100)["traceEvents"] if "ts" in event]
+    times = [event["ts"] for event in profiles.trace(100)["traceEvents"] if "ts" in event]
     assert times == [2e6, 2e6]
     profiles.add(FIRST, Profile(host="a", spans=[Profile.Span()] * MOST_SPANS), 0)
     assert len(profiles.spans) == MOST_SPANS

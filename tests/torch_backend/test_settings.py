@@ -4,7 +4,7 @@ import pytest
 
 from dtrain.config.notices import notices
 from dtrain.errors import InputError
-from dtrain.plan.devices import torch_device
+from dtrain.plan.processes import torch_device
 from dtrain.ps.topology import Topology
 from tests.in_process import plan_of
 from tests.jobs import parse_job, smooth_job

@@ -7,8 +7,7 @@ import numpy as np
 
 from dtrain.data.formats.text import numbering, show_bytes
 from dtrain.errors import InputError, RunError
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array, Kernels
+from dtrain.kernels.protocol import Array, Kernels, random_key
 from dtrain.layers.base import Context, Param
 from dtrain.layers.ids import NextId
 from dtrain.layers.loss import ClassLoss, LikelihoodLoss

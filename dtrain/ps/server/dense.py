@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from dtrain.comm.arena import Arena
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array, ServerKernels, Update
+from dtrain.kernels.protocol import Array, ServerKernels, Update, random_key
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Updater, state_names
 from dtrain.proto.updater_pb2 import kNesterov, kSGD

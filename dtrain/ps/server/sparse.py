@@ -10,8 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dtrain.comm.mailbox import Mailbox
-from dtrain.kernels.keys import random_key
-from dtrain.kernels.protocol import Array
+from dtrain.kernels.protocol import Array, random_key
 from dtrain.optim.initialisers import initialise
 from dtrain.optim.updaters import Updater, state_names
 from dtrain.proto.wire_pb2 import Header
