@@ -64,7 +64,7 @@ def _open_run(request: Request, observer: QueuedObserver, stack: ExitStack) -> R
     guard, changes = stack.enter_context(closing(InputGuard(input_files(model)))), []
     if not point and workspace.checkpoints.steps():
         changes = compare_with_run(
-            job, model, workspace, guard, not request.refuses_changed_inputs, notify
+            job, model, workspace, guard, request.refuses_changed_inputs, notify
         )
     point = point or latest_restore_point(job, model, workspace, notify)
     if changes:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -31,16 +30,8 @@ INSTEAD = "Undo that change, or start a new run from this one's params with chec
 MOST_NAMED = 5
 
 
-class LaunchedJob(NamedTuple):
-    """A job as a workspace has stored it."""
-
-    job: JobProto
-    code: Sources
-    folder: Path  # Where its relative paths start.
-
-
-def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
-    """The job of a workspace's latest launch, with these further settings."""
+def launched_job(workspace: Workspace, settings: Sequence[str]) -> tuple[JobProto, Sources, Path]:
+    """The latest launch's job with these further settings, its code, and where its paths start."""
     stored, launches = read_stored_run(workspace), workspace.launch_lines()
     # job.conf has what the data settled, such as train_steps in place of train_epochs.
     conf = Conf(launches[-1]["job"], str(workspace.launches)) if launches else None
@@ -55,7 +46,7 @@ def launched_job(workspace: Workspace, settings: Sequence[str]) -> LaunchedJob:
         copy = None if (folder / path).exists() else staged_copy(workspace.root, path)
         return os.path.relpath(copy.resolve(), folder.resolve()) if copy else path
 
-    return LaunchedJob(with_paths(job, find), stored.read_code(), folder)
+    return with_paths(job, find), stored.read_code(), folder
 
 
 def latest_restore_point(
@@ -84,7 +75,7 @@ def compare_with_run(
     model: Model,
     workspace: Workspace,
     guard: InputGuard,
-    allows_changed_files: bool,
+    refuses_changed_inputs: bool,
     notify: Callable[[str], None],
 ) -> list[str]:
     """A line for each difference. Data that the params were not trained for is refused.
@@ -101,23 +92,22 @@ def compare_with_run(
     with located(f"cannot resume {workspace.root}"):
         reordered = _match_inputs(model, stored)
         changed = guard.changed_since(_read_fingerprints(workspace))
-        for path in () if allows_changed_files else (p for p in changed if p not in reordered):
+        # A table whose columns have moved cannot be compared by its bytes.
+        if refuses_changed_inputs and (refused := [p for p in changed if p not in reordered]):
             raise InputError(
-                f"{path} has changed since the last launch. Restore it, or use `dtrain launch "
-                "--resume` to go on with the change."
+                f"{refused[0]} has changed since the last launch. Restore it, or use `dtrain "
+                "launch --resume` to go on with the change."
             )
-    changed += [p for p, source in model.user_code.sources.items() if code.get(p, source) != source]
-    for path, source in code.items() if not allows_changed_files else ():
-        if Path(path).is_file() and Path(path).read_bytes() != source:
+    for path, source in model.user_code.sources.items():
+        if source != code.get(path, source):
+            changed.append(path)
+        elif Path(path).is_file() and Path(path).read_bytes() != source:
             notify(
                 f"{path} has changed, but the run keeps the code that it began with. To go on "
                 "with the new code, use `dtrain launch --resume`."
             )
-    stored.job.cluster.workspace = job.cluster.workspace
-    if not job.cluster.HasField("workspace"):
-        stored.job.cluster.ClearField("workspace")
     return [
-        *differences(stored.job, job),
+        *(line for line in differences(stored.job, job) if "cluster.workspace:" not in line),
         *(f"{path}: its content has changed" for path in changed),
         *(f"{path}: its columns have moved, and are matched by name" for path in reordered),
     ]

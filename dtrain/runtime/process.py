@@ -46,10 +46,7 @@ class Role(Protocol):
 
 
 class _HaltError(BaseException):
-    """Unwinds whatever the role is waiting in."""
-
-    def __init__(self, generation: int) -> None:
-        self.generation = generation
+    """Unwinds whatever the role is waiting in. Its argument is the generation."""
 
 
 class ProcessLoop:
@@ -69,7 +66,7 @@ class ProcessLoop:
                 self._take_order()
             except _HaltError as halt:
                 self.control.make_heartbeat = lambda: Heartbeat(waiting_for="the launcher")
-                halted = Halted(generation=halt.generation)
+                halted = Halted(generation=halt.args[0])
                 if self.role and self.mailbox:
                     halted.step = self.role.halt()
                     self.mailbox.close()

@@ -33,13 +33,10 @@ class Server:
             self.params.reset(mailbox.arena, self.steps, is_snapshot, set(setup.loaded))
         self.params.join(mailbox, setup.first_step)
 
-    def start(self) -> None:
+    def run(self) -> None:
         if self.plan.topology.worker_groups > 1 and self.number == SCHEDULER.number:
             serve_batches(self.plan, self.mailbox, self.steps)
         self.params.start()
-
-    def run(self) -> None:
-        self.start()
         self.mailbox.wait_until(lambda: False, "gradients")
 
     def halt(self) -> int:

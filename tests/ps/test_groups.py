@@ -49,6 +49,9 @@ class Mailbox:
         self.routes = defaultdict(lambda: Route(None, False, True))
         self.stopwatch = Stopwatch()
 
+    def wait_until(self, is_ready, peer):
+        """Only a server's endless loop waits here, and the world delivers its messages."""
+
     def send(self, peer, header, spans=()):
         self.world.links[self.process, peer].append(header)
 
@@ -122,7 +125,7 @@ class World:
                 first_step=step, last_step=self.steps, servers_keep_state=keep, loaded=["w"]
             )
             server.join(setup, boxes[Process(SERVER, server.number)])
-            server.start()
+            server.run()
 
         def deliver(link):
             header = self.links[link].popleft()
