@@ -28,7 +28,7 @@ for place in sys.argv[1:]:
         client.connect(f"tcp://{place}")
         with contextlib.suppress(zmq.Again):  # Once it has been turned away.
             for kind in (Header.GRADIENTS, Header.VALUES):
-                header = Header(kind=kind, step=7, chunks=[0], offsets=[0], sizes=[400])
+                header = Header(kind=kind, clock=7, chunks=[0], offsets=[0], sizes=[400])
                 client.send_multipart([header.SerializeToString(), b"\\x7f" * 400], zmq.DONTWAIT)
             client.send(b"\\xff" * 10, zmq.DONTWAIT)
             client.send(bytes(20 << 20), zmq.DONTWAIT)
