@@ -135,6 +135,7 @@ def test_a_workspace_predicts_and_evaluates_as_it_did(copied):
 
 
 @pytest.mark.parametrize("copied", stored("runs"), indirect=True)
+@pytest.mark.slow
 def test_a_workspace_resumes_as_it_did(copied):
     _, name, recorded = copied
     if "resume" in recorded:
@@ -159,6 +160,7 @@ def test_a_stopped_run_goes_on_from_its_workspace_alone(copied):
 
 
 @pytest.mark.parametrize("copied", [p for p in stored("runs") if "dense" in p.id], indirect=True)
+@pytest.mark.slow
 def test_the_other_commands_read_a_workspace(copied):
     workspace = Path("runs", copied.name)
     # With no input, `eval` must find the job's test data in the folder that has moved.

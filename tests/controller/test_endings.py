@@ -95,6 +95,7 @@ def test_a_label_outside_the_classes_names_its_record(runner, data):
     assert run.checkpoints == [3]
 
 
+@pytest.mark.slow
 def test_a_job_that_trains_no_param_does_all_its_steps(runner):
     write_table(runner.folder / "train.csv")
     gates, frozen = (

@@ -54,6 +54,7 @@ def test_resume_keeps_the_settings_and_the_code_from_any_folder(project, copy, t
     assert "differs from the run so far:\n  train_steps: 6 -> 12\nTraining" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_launch_names_and_records_all_that_differs(copy):
     (copy.folder / "gates.py").write_text(DOUBLE + "# An edit.\n")
     write_table(copy.folder / "train.csv", seed=1)
@@ -90,6 +91,7 @@ def test_moved_columns_are_matched_by_name(project, copy):
         ({"columns": ("width", "depth", "kind")}, 'the column "height" is missing'),
     ],
 )
+@pytest.mark.slow
 def test_other_classes_or_columns_are_refused(copy, change, message):
     before = {path: path.read_bytes() for path in (copy.folder / "half").glob("*.*")}
     write_table(copy.folder / "train.csv", **change)
@@ -141,6 +143,7 @@ def test_a_damaged_status_is_named(copy, damage):
     assert "status.json is damaged" in copy.dtrain("status", "half", code=2).stderr
 
 
+@pytest.mark.slow
 def test_damaged_records_do_not_keep_a_run_from_resuming(project, copy):
     for name in ("status.json", "activity.json", "digests.json"):
         (copy.folder / "half" / name).write_text('{"launches": 5}')
@@ -153,6 +156,7 @@ def test_damaged_records_do_not_keep_a_run_from_resuming(project, copy):
     assert [json.loads(line)["step"] for line in lines] == [4, 8, 12]
 
 
+@pytest.mark.slow
 def test_closed_streams_and_a_name_that_is_not_utf8(project, copy):
     name = b"caf\xe9"
     launch = [*DTRAIN, "launch", "job1.conf", "--set", SLOW, "--workspace", name]

@@ -38,6 +38,7 @@ def test_a_replaced_worker_runs_the_code_that_the_run_began_with(runner, gates, 
     assert "gate-" in (run.workspace / "code/0-gates.py").read_text()
 
 
+@pytest.mark.slow
 def test_a_table_that_changes_is_kept_until_a_process_has_to_read_it(runner, gates, undisturbed):
     gates = Gates(runner.folder, 3, 7)
     run = runner.start(gates.added_to(table_job()), "checkpoint_freq=5")
@@ -52,6 +53,7 @@ def test_a_table_that_changes_is_kept_until_a_process_has_to_read_it(runner, gat
     assert run.model_bytes == undisturbed
 
 
+@pytest.mark.slow
 def test_no_checkpoint_is_kept_of_data_that_changed_in_place(runner):
     rng, gates = np.random.default_rng(0), Gates(runner.folder, 7)
     np.save(runner.folder / "x.npy", rng.normal(size=(30, 4)).astype("f4"))
@@ -120,6 +122,7 @@ def test_a_paused_terminal_does_not_stop_training(runner, gates, undisturbed):
     os.close(terminal)
 
 
+@pytest.mark.slow
 def test_a_disk_that_takes_no_write_does_not_stop_the_launcher(runner, gates, undisturbed):
     gates = Gates(runner.folder, 3)
     run = runner.start(gates.added_to(table_job()))
