@@ -10,6 +10,10 @@ from dtrain.comm.pipe import END, HEARTBEAT_SECONDS, LENGTHS, Message, frame
 from dtrain.proto.control_pb2 import Envelope, Heartbeat
 
 
+def loading_heartbeat() -> Heartbeat:
+    return Heartbeat(is_loading=True)
+
+
 class Control:
     """Sends heartbeats from a thread, so that a long kernel does not look like death."""
 
@@ -17,7 +21,7 @@ class Control:
         self._socket = socket.socket(fileno=descriptor)
         self._sending = threading.Lock()
         self._heartbeat_order = threading.Lock()
-        self.make_heartbeat: Callable[[], Heartbeat] = Heartbeat
+        self.make_heartbeat: Callable[[], Heartbeat] = loading_heartbeat
         threading.Thread(target=self._send_heartbeats, name="heartbeat", daemon=True).start()
 
     def fileno(self) -> int:

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dtrain.hosts.silence import STARTUP_SECONDS, Silence
 from dtrain.proto.control_pb2 import Heartbeat
 from dtrain.ps.topology import Process
-from dtrain.runtime.backend import LOADING
 
 # While a generation starts, kernels may be compiled, which is slow but no fault.
 COMPILE_SECONDS = 300
@@ -49,7 +48,7 @@ class Watchdog:
 
     def _timeout(self, process: Process) -> float:
         heartbeat = self.heartbeats.get(process)
-        is_loading = heartbeat is None or heartbeat.waiting_for == LOADING
+        is_loading = heartbeat is None or heartbeat.is_loading
         return max(self.heartbeat_timeout, STARTUP_SECONDS * is_loading)
 
     def busy_processes(self) -> list[Process]:

@@ -281,7 +281,7 @@ class SpeedTest(_message.Message):
     def __init__(self, network: _Optional[_Union[Network, _Mapping]] = ..., peer: _Optional[_Union[Endpoint, _Mapping]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("step", "progress", "waiting_for", "memory_bytes", "seconds", "sent_bytes")
+    __slots__ = ("step", "progress", "waiting_for", "is_loading", "memory_bytes", "seconds", "sent_bytes")
     class SecondsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -299,16 +299,18 @@ class Heartbeat(_message.Message):
     STEP_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    IS_LOADING_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SENT_BYTES_FIELD_NUMBER: _ClassVar[int]
     step: int
     progress: int
     waiting_for: str
+    is_loading: bool
     memory_bytes: int
     seconds: _containers.ScalarMap[str, float]
     sent_bytes: _containers.ScalarMap[str, int]
-    def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., sent_bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    def __init__(self, step: _Optional[int] = ..., progress: _Optional[int] = ..., waiting_for: _Optional[str] = ..., is_loading: _Optional[bool] = ..., memory_bytes: _Optional[int] = ..., seconds: _Optional[_Mapping[str, float]] = ..., sent_bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("host", "sent_at", "steps", "seconds", "cpu_seconds", "totals", "spans")

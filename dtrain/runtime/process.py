@@ -5,7 +5,7 @@ from functools import partial
 from typing import Protocol
 
 from dtrain.comm.arena import Arena
-from dtrain.comm.control import Control
+from dtrain.comm.control import Control, loading_heartbeat
 from dtrain.comm.mailbox import Mailbox, Route
 from dtrain.comm.pipe import Message
 from dtrain.comm.system import resident_bytes
@@ -65,7 +65,7 @@ class ProcessLoop:
             try:
                 self._take_order()
             except _HaltError as halt:
-                self.control.make_heartbeat = lambda: Heartbeat(waiting_for="the launcher")
+                self.control.make_heartbeat = _idle_heartbeat
                 halted = Halted(generation=halt.args[0])
                 if self.role and self.mailbox:
                     halted.step = self.role.halt()
@@ -86,6 +86,8 @@ class ProcessLoop:
 
     def _make_role(self, setup: Setup) -> Role:
         """Derive the plan, and for a worker make the Trainer of the job's model."""
+        self.control.make_heartbeat = loading_heartbeat
+        self.control.send_heartbeat()
         plan, (role, number) = unpack_plan(setup), self.process
         layout = BridgeLayout(plan)
         self.topology, self.shares_memory = plan.topology, plan.job.cluster.share_memory
@@ -93,7 +95,7 @@ class ProcessLoop:
         self.largest_tensor = layout.largest_tensor
         if role != WORKER:
             return Server(plan.params, number, self.kernels, self.control)
-        kernels = torch_kernels(plan, self.process, self.threads, self.control) or self.kernels
+        kernels = torch_kernels(plan, self.process, self.threads) or self.kernels
         trainer = NetTrainer(plan, layout, number, kernels, self.control)
         return Worker(plan.params, number, kernels, self.control, trainer)
 
@@ -107,6 +109,7 @@ class ProcessLoop:
         self.mailbox.watch(self.control.fileno(), self._take_order)
         self.mailbox.on_disconnect = partial(self._report_disconnect, setup.generation)
         role.join(setup, self.mailbox)
+        self.control.make_heartbeat = _idle_heartbeat
         print(f"{self.process}: generation {setup.generation}, from step {setup.first_step}")
         joined = Joined(generation=setup.generation, endpoint=self.mailbox.endpoint)
         self.control.send(Envelope(joined=joined))
@@ -127,6 +130,10 @@ class ProcessLoop:
         self.mailbox.stopwatch.flush()  # A first profile tells the launcher this host's time.
         self.control.make_heartbeat = partial(_heartbeat, self.role, self.mailbox)
         self.role.run()
+
+
+def _idle_heartbeat() -> Heartbeat:
+    return Heartbeat(waiting_for="the launcher")
 
 
 def _heartbeat(role: Role, mailbox: Mailbox) -> Heartbeat:

@@ -215,3 +215,14 @@ def test_a_full_disk_costs_no_good_checkpoint(runner, data, undisturbed):
         assert runner.train(job, *PLAN, resume=run).model_bytes == undisturbed.model_bytes
     finally:
         subprocess.run(["umount", "--lazy", "disk"], cwd=runner.folder, check=True)
+
+
+@pytest.mark.slow
+def test_code_that_blocks_the_heartbeat_while_it_loads_is_no_death(runner, data):
+    job = job_calling(
+        runner,
+        data,
+        "import ctypes, sys\ndef wait(call, x): pass\n"
+        "if 'worker' in sys.argv: ctypes.PyDLL(None).sleep(5)  # It holds the interpreter.\n",
+    )
+    assert not runner.train(job, "cluster.heartbeat_timeout=3").recoveries

@@ -4,7 +4,6 @@ from dtrain.controller.watchdog import Watchdog
 from dtrain.hosts.silence import STARTUP_SECONDS
 from dtrain.proto.control_pb2 import Heartbeat
 from dtrain.ps.topology import SERVER, WORKER, Process
-from dtrain.runtime.backend import LOADING
 from dtrain.workspace.activity import Activity
 
 worker, server = Process(WORKER, 3), Process(SERVER, 0)
@@ -16,12 +15,12 @@ def wait(watchdog, seconds):
         watchdog.stall.tick()
 
 
-def test_a_process_gets_longer_for_its_first_heartbeat_and_for_loading_pytorch():
+def test_a_process_gets_longer_for_its_first_heartbeat_and_while_it_loads_code():
     watchdog = Watchdog(heartbeat_timeout=2, step_timeout=30)
     watchdog.expect(worker)
     wait(watchdog, STARTUP_SECONDS - 1)
     assert watchdog.silent_processes() == []
-    watchdog.heard(worker, Heartbeat(waiting_for=LOADING))
+    watchdog.heard(worker, Heartbeat(is_loading=True))
     wait(watchdog, STARTUP_SECONDS - 1)
     assert watchdog.silent_processes() == []
     watchdog.heard(worker, Heartbeat())
