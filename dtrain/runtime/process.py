@@ -110,6 +110,7 @@ class ProcessLoop:
         self.mailbox.on_disconnect = partial(self._report_disconnect, setup.generation)
         role.join(setup, self.mailbox)
         self.control.make_heartbeat = _idle_heartbeat
+        self.control.send_heartbeat()  # From now on, a silence is no longer excused.
         print(f"{self.process}: generation {setup.generation}, from step {setup.first_step}")
         joined = Joined(generation=setup.generation, endpoint=self.mailbox.endpoint)
         self.control.send(Envelope(joined=joined))
